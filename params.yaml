@@ -1,0 +1,114 @@
+# The one source of parameters for Snakemake and DVC. A mistyped key is an error.
+version: 1                # of this file's format
+seed: 0                   # one value, or a list
+models: [att2in, updown, transformer]
+pin: []                   # finished work to keep when capswitch changes: att2in, att2in/ce, features
+precision: auto           # auto: bfloat16 where it is native and safe; or float32
+
+# Changing these three reruns nothing.
+device: auto              # auto takes cuda, then mps, then cpu
+threads: 1                # for each job; auto: all CPUs, up to 8
+save_every_seconds: 300   # also at each validation, and on SIGTERM
+
+data:
+  name: scenes            # scenes, flickr8k or coco; generated or downloaded unless path is set
+  path: null              # a Flickr8k folder, or a JSON file in Karpathy's format; only ever read
+  images: null            # the folder of images, if they are not beside or below path
+  scenes:
+    train: 3000
+    val: 500
+    test: 500
+    seed: 0
+
+vocabulary:
+  min_count: 5
+  rule: train             # train: min_count or more in training; toolkit: more, over all splits
+  max_words: 16           # training captions are cut to this
+
+features:
+  backbone: pixels        # pixels, or the name or folder of a Hugging Face vision model
+  image_size: 24          # null: the backbone's own
+  grid: 2                 # regions along each side
+  batch_size: 16
+
+retriever:                # measures R@K; it also takes the schedule keys of ce
+  seed: 0
+  hidden_size: 96
+  dropout: 0.0
+  temperature: 0.07
+  epochs: 12
+  batch_size: 100
+  captions_per_image: 2
+  lr: 0.003
+  decay_every: 3
+
+architectures:
+  att2in:
+    embedding_size: 48
+    hidden_size: 96
+    attention_size: 48
+    dropout: 0.1
+  updown:
+    embedding_size: 48
+    hidden_size: 80
+    attention_size: 48
+    dropout: 0.1
+  transformer:
+    hidden_size: 64
+    feedforward_size: 128
+    encoder_layers: 1
+    decoder_layers: 2
+    heads: 4
+    dropout: 0.0
+    region_dropout: 0.1
+
+ce:
+  epochs: 8
+  batch_size: 20          # images
+  captions_per_image: 5
+  lr: 0.003               # the highest rate
+  schedule: step          # constant, step, noam (with warmup_steps) or plateau (with patience)
+  decay: 0.8              # step: times decay every decay_every epochs, counted from decay_after
+  decay_every: 1
+  decay_after: 4
+  clip: 0.1               # each value of the gradient
+  label_smoothing: 0.0
+  sampling_increase: 0.0  # scheduled sampling: this much more every sampling_every epochs
+  sampling_every: 5
+  sampling_max: 0.25
+  validate_every: null    # steps; null: once an epoch
+  per_model: {}           # keys that differ for one model, such as transformer: {lr: 0.001}
+
+rl:                       # starts from the best CE weights; it also takes the schedule keys of ce
+  epochs: 4
+  batch_size: 20
+  lr: 0.001
+  schedule: constant
+  baseline: leave_one_out # or greedy
+  samples: 5
+  validate_every: null
+  per_model: {}
+
+finetune:
+  methods: [sft, wft]     # each wft cell is decoded both plainly and with the bias product
+  lr: [0.03, 0.01, 0.003]
+  beta_prime: [0.1, 1.0]
+  procedure: shared       # shared: one pass without dropout; noisy: the authors', dropout on
+  epochs: 1
+  batch_size: 10
+
+decode:
+  decoder: beam           # beam, greedy or sample (with temperature)
+  beam_size: 5
+  max_steps: 20
+  length_penalty: none    # none, average or wu (with length_alpha)
+  suppress_unknown: true
+  ban_bad_endings: false
+  batch_size: 100
+
+select:
+  min_cider_share: 0.5    # a cell must keep this share of the RL model's validation CIDEr
+
+tracking:
+  enabled: true
+  experiment: scenes      # its name in MLflow

@@ -1,0 +1,1 @@
+"""Switch RL-trained image captioners from generic to discriminative captions."""

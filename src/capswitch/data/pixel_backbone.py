@@ -1,0 +1,22 @@
+"""A backbone with nothing to download: each grid cell's raw pixels, and its place."""
+
+import torch
+from torch import Tensor
+
+from capswitch.data.backbone import Backbone
+
+
+class PixelBackbone(Backbone):
+    def __init__(
+        self, name: str, image_size: int | None, grid: int, device: torch.device, precision: str
+    ) -> None:
+        cell = max(1, image_size // grid) if image_size else 12
+        super().__init__(name, cell * grid, grid, device)
+
+    def regions(self, pixels: Tensor) -> Tensor:
+        images, grid, cell = len(pixels), self.grid, self.image_size // self.grid
+        cells = pixels.view(images, 3, grid, cell, grid, cell).permute(0, 2, 4, 1, 3, 5)
+        values = 2 * cells.reshape(images, grid * grid, -1) - 1
+        # Scaled, so that a cell's place is not lost among its many pixels.
+        places = cell * torch.eye(grid * grid, device=pixels.device).expand(images, -1, -1)
+        return torch.cat([values, places], dim=-1)

@@ -1,0 +1,85 @@
+"""Generated pictures with five captions each, written as image files and Karpathy's JSON.
+
+As in real captions, some writers name a thing exactly and others fall back on a vaguer word,
+and most exact words are rare. That is what lets RL collapse, and the switch help.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from random import Random
+from typing import NamedTuple, TypeVar
+
+from PIL import Image, ImageDraw
+
+from capswitch.data.corpus import SPLITS
+from capswitch.data.scene_parts import COLOURS, PLACES, THINGS
+from capswitch.files import write_json
+
+_CELL = 48  # a picture is 2 by 2 cells
+_DOT = 8  # one dot of a sprite
+_DETAIL = (0.15, 0.3, 0.45, 0.6, 0.75)  # each writer's chance of choosing an exact word
+
+Entry = TypeVar("Entry")
+
+
+class Figure(NamedTuple):
+    thing: tuple[str, str, str]
+    colour: tuple[str, str, tuple[int, int, int]]
+    column: int
+    row: int
+
+
+def write_scenes(folder: Path, counts: Mapping[str, int], seed: int) -> None:
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    images = []
+    for split in SPLITS:
+        for number in range(counts[split]):
+            name = f"{split}-{number:05}.png"
+            random = Random(f"{seed}/{name}")
+            figures = [
+                Figure(_zipf(THINGS, random), _zipf(COLOURS, random), *divmod(cell, 2))
+                for cell in sorted(random.sample(range(4), 2))
+            ]
+            place, background = _zipf(PLACES, random)
+            _paint(figures, background, random).save(folder / "images" / name)
+            captions = [_caption(figures, place, detail, random) for detail in _DETAIL]
+            random.shuffle(captions)
+            sentences = [{"raw": caption} for caption in captions]
+            images.append({"filename": name, "split": split, "sentences": sentences})
+    write_json(folder / "dataset_scenes.json", {"dataset": "scenes", "images": images}, None)
+
+
+def _zipf(entries: Sequence[Entry], random: Random) -> Entry:
+    return random.choices(entries, [1 / (rank + 2) for rank in range(len(entries))])[0]
+
+
+def _paint(figures: list[Figure], background: tuple[int, int, int], random: Random) -> Image.Image:
+    picture = Image.new("RGB", (2 * _CELL, 2 * _CELL), background)
+    brush = ImageDraw.Draw(picture)
+    for figure in figures:
+        left, top = (_CELL * cell + random.randint(2, 6) for cell in (figure.column, figure.row))
+        red, green, blue = (value + random.randint(-12, 12) for value in figure.colour[2])
+        for y, dots in enumerate(figure.thing[2].split()):
+            for x in (x for x, dot in enumerate(dots) if dot == "#"):
+                corner = (left + x * _DOT, top + y * _DOT)
+                box = (corner, (corner[0] + _DOT - 1, corner[1] + _DOT - 1))
+                brush.rectangle(box, (red, green, blue))
+    return picture
+
+
+def _caption(figures: list[Figure], place: str, detail: float, random: Random) -> str:
+    first, second = figures
+    stacked = "above" if first.column == second.column else "beside"
+    link = random.choices([stacked, "and", "near"], [5, 3, 2])[0]
+    words = [_describe(first, detail, random), link, _describe(second, detail, random)]
+    if random.random() < detail:
+        words.append(place)
+    return " ".join(words).capitalize() + "."
+
+
+def _describe(figure: Figure, detail: float, random: Random) -> str:
+    colour, thing = (
+        exact if random.random() < detail else vague
+        for exact, vague, _ in (figure.colour, figure.thing)
+    )
+    return f"{'an' if colour[0] in 'aeiou' else 'a'} {colour} {thing}"

@@ -1,0 +1,98 @@
+"""Batched beam search, with the conventions of the first paper's code."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from capswitch.data.batches import Regions, Sentences
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.decoding.cursor import Cursor, Decoded
+from capswitch.decoding.endings import BAD_ENDINGS
+from capswitch.devices import send
+from capswitch.models.captioner import Captioner
+from capswitch.models.classifier import Classifier
+
+_SUPPRESSION = 1000.0
+
+
+@torch.no_grad()
+def beam_search(
+    model: Captioner,
+    regions: Regions,
+    *,
+    classifier: Classifier | None = None,
+    max_steps: int = 20,
+    beam_size: int = 5,
+    length_penalty: str = "none",
+    length_alpha: float = 1.0,
+    suppress_unknown: bool = True,
+    ban_bad_endings: bool = False,
+) -> Decoded:
+    """Each image's best caption. One that ends leaves the beam, and the live ones refill it."""
+    vocabulary = model.vocabulary
+    cursor = Cursor(model, regions, classifier, width=1)
+    divisor = _length_divisor(length_penalty, length_alpha)
+    best = _Best(cursor, vocabulary.end, max_steps)
+    cannot_end = _bad_ending_mask(vocabulary, cursor.device) if ban_bad_endings else None
+    sums = torch.zeros_like(cursor.tokens, dtype=torch.float32)  # [images, beams]
+    history = cursor.tokens[..., None][..., :0]  # [images, beams, steps so far]
+    for length in range(1, max_steps + 1):
+        log_probs = cursor.advance().log_softmax(-1)
+        if suppress_unknown and vocabulary.unknown is not None:
+            log_probs[..., vocabulary.unknown] -= _SUPPRESSION
+        if cannot_end is not None:
+            log_probs[..., vocabulary.end].masked_fill_(cannot_end[cursor.tokens], -torch.inf)
+        extended = log_probs.add_(sums[..., None]).flatten(1)
+        sums, choices = extended.topk(min(beam_size, extended.shape[1]))
+        parents, tokens = choices // len(vocabulary), choices % len(vocabulary)
+        history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
+        cursor.follow(parents)
+        cursor.tokens = tokens
+        ended = (tokens == vocabulary.end) | (length == max_steps)
+        to_beat = best.offer(history, sums.masked_fill(~ended, -torch.inf), divisor(length))
+        sums = sums.masked_fill(ended, -torch.inf)
+        # A sum only falls, so this is the most that any live caption can still score.
+        sums, history = cursor.drop(sums.amax(1) / divisor(max_steps) <= to_beat, sums, history)
+        if len(sums) == 0:
+            break
+    return Decoded(Sentences(best.tokens[:, None], best.lengths[:, None]), best.sums[:, None])
+
+
+class _Best:
+    """The best finished caption of each image so far."""
+
+    def __init__(self, cursor: Cursor, end: int, max_steps: int) -> None:
+        self.cursor = cursor
+        self.tokens = cursor.images.new_full((len(cursor.images), max_steps), end)
+        self.lengths = torch.zeros_like(cursor.images)
+        self.sums = torch.full_like(cursor.images, -torch.inf, dtype=torch.float32)
+        self.scores = self.sums.clone()
+
+    def offer(self, history: Tensor, sums: Tensor, divisor: float) -> Tensor:
+        """Keep any caption that beats the best, and return the scores to beat now."""
+        images, length = self.cursor.images, history.shape[-1]
+        top, beam = sums.max(1)
+        better = top / divisor > self.scores[images]
+        caption = history.take_along_dim(beam[:, None, None], 1).squeeze(1)
+        written = self.tokens[:, :length]
+        written[images] = torch.where(better[:, None], caption, written[images])
+        self.lengths[images] = self.lengths[images].masked_fill(better, length)
+        self.sums[images] = torch.where(better, top, self.sums[images])
+        self.scores[images] = torch.where(better, top / divisor, self.scores[images])
+        return self.scores[images]
+
+
+def _length_divisor(penalty: str, alpha: float) -> Callable[[int], float]:
+    divisors: dict[str, Callable[[int], float]] = {
+        "none": lambda _: 1.0,
+        "average": float,
+        "wu": lambda length: ((5 + length) / 6) ** alpha,
+    }
+    return divisors[penalty]
+
+
+def _bad_ending_mask(vocabulary: Vocabulary, device: torch.device) -> Tensor:
+    mask = torch.zeros(len(vocabulary), dtype=torch.bool)
+    mask[[vocabulary.ids[word] for word in BAD_ENDINGS & vocabulary.ids.keys()]] = True
+    return send(mask, device)

@@ -1,0 +1,54 @@
+"""Where a search stands: the model's state for the images that are still being decoded."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from capswitch.data.batches import Regions, Sentences
+from capswitch.models.body import select
+from capswitch.models.captioner import Captioner
+from capswitch.models.classifier import Classifier
+
+
+class Decoded(NamedTuple):
+    sentences: Sentences
+    log_probs: Tensor  # [images, width], summed over each caption, its end token included
+
+
+class Cursor:
+    def __init__(
+        self, model: Captioner, regions: Regions, classifier: Classifier | None, width: int
+    ) -> None:
+        self.body = model.body
+        self.classifier = model.classifier if classifier is None else classifier
+        self.device = regions.features.device
+        self.memory = self.body.encode(regions)
+        self.state = self.body.start(self.memory, width)
+        self.images = torch.arange(len(regions.features), device=self.device)
+        shape = (len(self.images), width)
+        self.tokens = torch.full(shape, model.vocabulary.start, device=self.device)
+
+    def advance(self) -> Tensor:
+        """Read `tokens`, and give the next ones' logits, [images, width, vocabulary]."""
+        hidden, self.state = self.body.step(self.memory, self.state, self.tokens)
+        return self.classifier(hidden)
+
+    def follow(self, parents: Tensor) -> None:
+        """Continue each of [images, new width] from the state at that place of its image."""
+        first_rows = torch.arange(len(parents), device=self.device) * self.tokens.shape[1]
+        rows = (first_rows[:, None] + parents).flatten()
+        flat = select(tuple(tensor.flatten(0, 1) for tensor in self.state), rows)
+        self.state = tuple(tensor.unflatten(0, parents.shape) for tensor in flat)
+
+    def drop(self, finished: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
+        """Leave out finished images, here and in `others`.
+
+        Only on the CPU: to learn which they are, a GPU would have to wait for the host.
+        """
+        if self.device.type != "cpu" or not finished.any():
+            return others
+        kept = (~finished).nonzero()[:, 0]
+        self.memory, self.state = select(self.memory, kept), select(self.state, kept)
+        self.images, self.tokens = select((self.images, self.tokens), kept)
+        return select(others, kept)

@@ -1,0 +1,45 @@
+"""When a long job saves its state: at intervals, and when it is asked to stop."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Self
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Interrupted(Exception):
+    """The job was asked to stop, and has saved its state."""
+
+
+class SavePoints:
+    """Inside this context, a stop signal waits for the next `offer`."""
+
+    def __init__(self, every_seconds: float) -> None:
+        self.every_seconds = every_seconds
+        self.saved_at = time.monotonic()
+        self.stopping = False
+        self.former_handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self.former_handlers = {stop: signal.signal(stop, self._ask) for stop in STOP_SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for stop, handler in self.former_handlers.items():
+            signal.signal(stop, handler)
+
+    def _ask(self, _signal: int, _frame: FrameType | None) -> None:
+        self.stopping = True
+
+    def offer(self, save: Callable[[], None], *, force: bool = False) -> None:
+        """Call wherever the state is whole. Saves if it is time, and stops if asked to."""
+        stopping = self.stopping
+        if force or stopping or time.monotonic() - self.saved_at >= self.every_seconds:
+            save()
+            self.saved_at = time.monotonic()
+        if stopping:
+            raise Interrupted

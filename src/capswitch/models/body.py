@@ -1,0 +1,62 @@
+"""A body turns image features and a prefix into the hidden state that the classifier reads."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from capswitch.data.batches import Forced, Regions
+from capswitch.devices import send
+
+# What is computed once for an image. Every tensor is [images, ...].
+Memory = tuple[Tensor, ...]
+# What is carried along each of an image's captions. Every tensor is [images, width, ...].
+State = tuple[Tensor, ...]
+
+
+def select(tensors: tuple[Tensor, ...], images: Tensor) -> tuple[Tensor, ...]:
+    return tuple(tensor.index_select(0, images) for tensor in tensors)
+
+
+class Body(nn.Module, ABC):
+    hidden_size: int
+
+    @abstractmethod
+    def encode(self, regions: Regions) -> Memory: ...
+
+    @abstractmethod
+    def start(self, memory: Memory, width: int) -> State: ...
+
+    @abstractmethod
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        """Read tokens [images, width], and give hidden states [images, width, hidden_size]."""
+
+    def new_classifier(self, vocabulary_size: int) -> nn.Linear:
+        return nn.Linear(self.hidden_size, vocabulary_size)
+
+    def forward(self, regions: Regions, captions: Forced) -> Tensor:
+        """Teacher forcing: one hidden state for each target, [targets, hidden_size]."""
+        return self.force(regions, captions, passes=1)[0]
+
+    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+        """Later passes repeat each step with dropout masks of their own, and keep no state."""
+        device = regions.features.device
+        # Longest first, so that each step drops the captions that have ended.
+        lengths, order = captions.lengths.flatten().sort(descending=True, stable=True)
+        alive = torch.arange(int(lengths[0]))[:, None] < lengths
+        rows = send(order, device)
+        memory = select(self.encode(regions), rows // captions.lengths.shape[1])
+        inputs = captions.inputs.flatten(0, 1).index_select(0, rows)
+        state = self.start(memory, 1)
+        outputs: list[list[Tensor]] = [[] for _ in range(passes)]
+        for time, count in enumerate(alive.sum(1).tolist()):
+            if count < len(memory[0]):
+                memory = tuple(tensor[:count] for tensor in memory)
+                state = tuple(tensor[:count] for tensor in state)
+            results = [self.step(memory, state, inputs[:count, time, None]) for _ in outputs]
+            for output, (hidden, _) in zip(outputs, results, strict=True):
+                output.append(hidden.squeeze(1))
+            state = results[0][1]
+        times, places = alive.nonzero(as_tuple=True)
+        by_caption = send((order[places] * len(alive) + times).argsort(), device)
+        return [torch.cat(output).index_select(0, by_caption) for output in outputs]

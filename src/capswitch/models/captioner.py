@@ -1,0 +1,28 @@
+"""A captioner is a body and a classifier, and carries its own vocabulary."""
+
+from typing import Any
+
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.models import ARCHITECTURES
+from capswitch.models.body import Body
+from capswitch.models.classifier import Classifier
+from capswitch.models.stored import StoredModel
+from capswitch.tables import resolve
+
+
+class Captioner(StoredModel):
+    kind = "captioner"
+
+    def __init__(
+        self, vocabulary: Vocabulary, architecture: str, feature_size: int, sizes: dict[str, Any]
+    ) -> None:
+        super().__init__(
+            vocabulary, architecture=architecture, feature_size=feature_size, sizes=sizes
+        )
+        build = resolve(ARCHITECTURES, architecture)
+        self.body: Body = build(len(vocabulary), feature_size, **sizes)
+        self.output = self.body.new_classifier(len(vocabulary))
+
+    @property
+    def classifier(self) -> Classifier:
+        return Classifier(self.output.weight, self.output.bias)

@@ -1,0 +1,47 @@
+"""The parts that the LSTM captioners share."""
+
+import torch
+from torch import Tensor, nn
+
+from capswitch.data.batches import Regions
+from capswitch.models.body import Body, Memory
+
+
+class AttentiveBody(Body):
+    """Word and region embeddings, and additive attention over the regions."""
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        feature_size: int,
+        embedding_size: int,
+        hidden_size: int,
+        attention_size: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.hidden_size = hidden_size
+        self.dropout = nn.Dropout(dropout)
+        self.words = nn.Embedding(vocabulary_size, embedding_size)
+        self.regions = nn.Linear(feature_size, hidden_size)
+        self.key = nn.Linear(hidden_size, attention_size)
+        self.query = nn.Linear(hidden_size, attention_size)
+        self.score = nn.Linear(attention_size, 1)
+
+    def activate(self, values: Tensor) -> Tensor:
+        activated: Tensor = self.dropout(values.relu())
+        return activated
+
+    def encode(self, regions: Regions) -> Memory:
+        values = self.activate(self.regions(regions.features))
+        return values, self.key(values), ~regions.mask
+
+    def attend(self, memory: Memory, hidden: Tensor) -> Tensor:
+        """[images, width, hidden] -> a mix of the regions, of the same shape."""
+        values, keys, padded = memory[:3]
+        scores = self.score((keys[:, None] + self.query(hidden)[:, :, None]).tanh_()).squeeze(-1)
+        weights: Tensor = scores.masked_fill(padded[:, None], -torch.inf).softmax(-1)
+        return weights @ values
+
+    def zeros(self, memory: Memory, width: int) -> Tensor:
+        return memory[0].new_zeros(len(memory[0]), width, self.hidden_size, dtype=torch.float32)

@@ -1,0 +1,168 @@
+"""A pre-norm encoder-decoder Transformer over regions, decoding with a key-value cache."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from capswitch.data.batches import Forced, Regions
+from capswitch.models.body import Body, Memory, State
+
+
+class Norm(nn.LayerNorm):
+    """Divides by the unbiased standard deviation, as the released checkpoints need."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        size = values.shape[-1]
+        gain = self.weight * math.sqrt((size - 1) / size)
+        return functional.layer_norm(values, (size,), gain, self.bias, eps=1e-12)
+
+
+class Attention(nn.Module):
+    def __init__(self, size: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.dropout = dropout
+        self.query, self.key, self.value, self.output = (nn.Linear(size, size) for _ in range(4))
+
+    def _by_head(self, values: Tensor) -> Tensor:
+        return values.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def remember(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """[rows, length, size] -> keys and values, each [rows, heads, length, size / heads]."""
+        return self._by_head(self.key(values)), self._by_head(self.value(values))
+
+    def forward(
+        self, asking: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
+    ) -> Tensor:
+        dropout = self.dropout if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(
+            self._by_head(self.query(asking)), keys, values, mask, dropout, is_causal=causal
+        )
+        output: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
+        return output
+
+
+class Layer(nn.Module):
+    def __init__(self, size: int, inner_size: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.own_norm, self.own = Norm(size), Attention(size, heads, dropout)
+        self.feed_norm = Norm(size)
+        self.widen, self.narrow = nn.Linear(size, inner_size), nn.Linear(inner_size, size)
+
+    def add(self, stream: Tensor, update: Tensor) -> Tensor:
+        added: Tensor = stream + self.dropout(update)
+        return added
+
+    def feed(self, stream: Tensor) -> Tensor:
+        inner = self.dropout(self.widen(self.feed_norm(stream)).relu())
+        return self.add(stream, self.narrow(inner))
+
+
+class EncoderLayer(Layer):
+    def forward(self, stream: Tensor, mask: Tensor) -> Tensor:
+        normed = self.own_norm(stream)
+        looked = self.own(normed, *self.own.remember(normed), mask, False)
+        return self.feed(self.add(stream, looked))
+
+
+class DecoderLayer(Layer):
+    def __init__(self, size: int, inner_size: int, heads: int, dropout: float) -> None:
+        super().__init__(size, inner_size, heads, dropout)
+        self.cross_norm, self.cross = Norm(size), Attention(size, heads, dropout)
+
+    def forward(self, stream: Tensor, image: Memory, past: State) -> tuple[Tensor, State]:
+        """The stream is [images * width, length, size]: whole captions, or one token after `past`."""
+        normed = self.own_norm(stream)
+        cache: State = self.own.remember(normed)
+        if past:
+            cache = tuple(torch.cat(pair, dim=2) for pair in zip(past, cache, strict=True))
+        stream = self.add(stream, self.own(normed, *cache, None, stream.shape[1] > 1))
+        # An image's captions ask together, so its keys and values are never repeated.
+        asking = self.cross_norm(stream).view(len(image[0]), -1, stream.shape[-1])
+        stream = self.add(stream, self.cross(asking, *image, False).view_as(stream))
+        return self.feed(stream), cache
+
+
+class Transformer(Body):
+    def __init__(
+        self,
+        vocabulary_size: int,
+        feature_size: int,
+        *,
+        hidden_size: int = 512,
+        feedforward_size: int = 2048,
+        encoder_layers: int = 6,
+        decoder_layers: int = 6,
+        heads: int = 8,
+        dropout: float = 0.1,
+        region_dropout: float = 0.5,
+    ) -> None:
+        super().__init__()
+        self.hidden_size = hidden_size
+        sizes = (hidden_size, feedforward_size, heads, dropout)
+        self.words = nn.Embedding(vocabulary_size, hidden_size)
+        self.encoder = nn.ModuleList(EncoderLayer(*sizes) for _ in range(encoder_layers))
+        self.decoder = nn.ModuleList(DecoderLayer(*sizes) for _ in range(decoder_layers))
+        self.encoder_norm, self.decoder_norm = Norm(hidden_size), Norm(hidden_size)
+        for matrix in (weight for weight in self.parameters() if weight.ndim == 2):
+            nn.init.xavier_uniform_(matrix)
+        self.regions = nn.Linear(feature_size, hidden_size)  # keeps PyTorch's initialisation
+        self.dropout, self.region_dropout = nn.Dropout(dropout), nn.Dropout(region_dropout)
+
+    def new_classifier(self, vocabulary_size: int) -> nn.Linear:
+        classifier = super().new_classifier(vocabulary_size)
+        nn.init.xavier_uniform_(classifier.weight)
+        return classifier
+
+    def encode(self, regions: Regions) -> Memory:
+        return self._encode(self._embed(regions), regions.mask)
+
+    def start(self, memory: Memory, width: int) -> State:
+        return ()
+
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        past = tuple(tensor.flatten(0, 1) for tensor in state)
+        hidden, cache = self._decode(memory, tokens.reshape(-1, 1), past)
+        return hidden.view(*tokens.shape, -1), tuple(
+            tensor.unflatten(0, tokens.shape) for tensor in cache
+        )
+
+    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+        """All positions at once. The passes share the embedded regions and nothing after."""
+        embedded, inputs = self._embed(regions), captions.inputs.flatten(0, 1)
+        memories = (self._encode(embedded, regions.mask) for _ in range(passes))
+        hiddens = (self._decode(memory, inputs, ())[0] for memory in memories)
+        return [hidden.flatten(0, 1).index_select(0, captions.positions) for hidden in hiddens]
+
+    def _embed(self, regions: Regions) -> Tensor:
+        embedded: Tensor = self.region_dropout(self.regions(regions.features).relu())
+        return embedded
+
+    def _encode(self, stream: Tensor, real: Tensor) -> Memory:
+        """Each decoder layer's keys and values for the image, then the mask."""
+        mask = real[:, None, None]
+        for layer in self.encoder:
+            stream = layer(stream, mask)
+        stream = self.encoder_norm(stream)
+        layers = (layer for layer in self.decoder if isinstance(layer, DecoderLayer))
+        return *(tensor for layer in layers for tensor in layer.cross.remember(stream)), mask
+
+    def _decode(self, memory: Memory, tokens: Tensor, past: State) -> tuple[Tensor, State]:
+        first = past[0].shape[2] if past else 0
+        places = _sinusoids(first, tokens.shape[1], self.hidden_size, tokens.device)
+        stream = self.dropout(self.words(tokens) * math.sqrt(self.hidden_size) + places)
+        cache: State = ()
+        for number, layer in enumerate(self.decoder):
+            own = slice(2 * number, 2 * number + 2)
+            stream, grown = layer(stream, (*memory[own], memory[-1]), past[own])
+            cache += grown
+        return self.decoder_norm(stream), cache
+
+
+def _sinusoids(first: int, count: int, size: int, device: torch.device) -> Tensor:
+    rates = (torch.arange(0, size, 2, device=device) * (-math.log(10_000) / size)).exp()
+    angles = torch.arange(first, first + count, device=device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :size]

@@ -1,0 +1,51 @@
+"""UpDown (Anderson et al. 2018): one LSTM decides where to look, and another what to say."""
+
+import torch
+from torch import Tensor, nn
+
+from capswitch.data.batches import Regions
+from capswitch.models.body import Memory, State
+from capswitch.models.recurrent import AttentiveBody
+
+
+class UpDown(AttentiveBody):
+    def __init__(
+        self,
+        vocabulary_size: int,
+        feature_size: int,
+        *,
+        embedding_size: int = 1000,
+        hidden_size: int = 1000,
+        attention_size: int = 512,
+        dropout: float = 0.5,
+    ) -> None:
+        super().__init__(
+            vocabulary_size, feature_size, embedding_size, hidden_size, attention_size, dropout
+        )
+        self.whole_image = nn.Linear(feature_size, hidden_size)
+        self.looker = nn.LSTMCell(2 * hidden_size + embedding_size, hidden_size)
+        self.speaker = nn.LSTMCell(2 * hidden_size, hidden_size)
+
+    def encode(self, regions: Regions) -> Memory:
+        whole = self.activate(self.whole_image(regions.mean(regions.features)))
+        return *super().encode(regions), whole
+
+    def start(self, memory: Memory, width: int) -> State:
+        return (self.zeros(memory, width),) * 4
+
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        look, look_cell, speech, speech_cell = state
+        whole = memory[3][:, None].expand_as(speech)
+        word = self.activate(self.words(tokens))
+        look, look_cell = _advance(self.looker, [speech, whole, word], look, look_cell)
+        seen = self.attend(memory, look)
+        speech, speech_cell = _advance(self.speaker, [seen, look], speech, speech_cell)
+        return self.dropout(speech), (look, look_cell, speech, speech_cell)
+
+
+def _advance(
+    lstm: nn.LSTMCell, inputs: list[Tensor], hidden: Tensor, cell: Tensor
+) -> tuple[Tensor, Tensor]:
+    joined = torch.cat(inputs, dim=-1).flatten(0, 1)
+    new_hidden, new_cell = lstm(joined, (hidden.flatten(0, 1), cell.flatten(0, 1)))
+    return new_hidden.view_as(hidden), new_cell.view_as(cell)

@@ -1,0 +1,1 @@
+"""Parameters, the graph of jobs, their files under results/, and MLflow."""

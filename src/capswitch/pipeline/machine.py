@@ -1,0 +1,38 @@
+"""What this machine has, found without importing PyTorch."""
+
+import math
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+
+def output_of(*command: str) -> str | None:
+    """What a program prints, or None if it is absent or fails."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def cpu_count() -> int:
+    """The CPUs that this process may use, within a container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    count = len(affinity(0)) if affinity else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        count = min(count, math.ceil(int(quota) / int(period)))
+    return count
+
+
+def gpu_count(device: str) -> int:
+    """How many accelerators jobs would share under this `device` setting."""
+    if device == "cpu":
+        return 0
+    if os.uname().sysname == "Darwin":
+        return int(os.uname().machine == "arm64")
+    listed = (output_of("nvidia-smi", "--list-gpus") or "").splitlines()
+    count = sum(line.startswith("GPU") for line in listed)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
+    return max(count, device != "auto")

@@ -1,0 +1,113 @@
+"""The one loader of params.yaml. It reads YAML 1.2, as DVC does, so 5e-5 is a number."""
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from capswitch.data.text_files import read_text
+from capswitch.errors import CapswitchError, suggest
+from capswitch.pipeline.job import flatten
+from capswitch.pipeline.schema import Params
+
+PARAMS = Path("params.yaml")
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{source}, line {mark.line + 1}" if mark else source
+        problem = getattr(error, "problem", None) or error
+        raise CapswitchError(f"{where}: {problem}. Correct the YAML there.") from None
+
+
+def load_params(path: Path = PARAMS, overrides: Mapping[str, Any] | None = None) -> Params:
+    """`overrides` come from Snakemake's --config, which leaves some numbers as text."""
+    if not path.is_file():
+        raise CapswitchError(
+            f"There is no {path} here. Go to a study's folder, or make one with `capswitch init`."
+        )
+    values = parse_yaml(read_text(path), path)
+    if not isinstance(values, dict):
+        raise CapswitchError(f"{path} must hold keys and values. `capswitch init` writes one.")
+    for key, value in flatten(overrides or {}).items():
+        assign(values, key, _reparsed(value))
+    return validate(values, path)
+
+
+def _reparsed(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_reparsed(item) for item in value]
+    return parse_yaml(value, "--config") if isinstance(value, str) else value
+
+
+def assign(values: MutableMapping[str, Any], dotted_key: str, value: Any) -> None:
+    *sections, key = dotted_key.split(".")
+    for section in sections:
+        if not isinstance(values.get(section), MutableMapping):
+            values[section] = {}
+        values = values[section]
+    values[key] = value
+
+
+def validate(values: Mapping[str, Any], source: object) -> Params:
+    """Name all the faults at once."""
+    try:
+        params = Params.model_validate(values)
+        faults = list(_conflicts(params))
+    except ValidationError as error:
+        faults = list(_describe(error))
+    if faults:
+        raise CapswitchError("\n".join(f"{source}: {fault}" for fault in dict.fromkeys(faults)))
+    return params
+
+
+def _conflicts(params: Params) -> Iterator[str]:
+    for name, stage in (("ce", params.ce), ("rl", params.rl)):
+        for model in dict.fromkeys([*stage.per_model, *params.models]):
+            try:
+                settings = stage.for_model(model)
+            except ValidationError as error:
+                yield from _describe(error, (name,), shown=(name, "per_model", model))
+                continue
+            if settings.get("baseline") == "leave_one_out" and settings["samples"] < 2:
+                yield "rl.samples: the leave_one_out baseline needs 2 or more."
+    for model, sizes in params.architectures.model_dump().items():
+        if "heads" in sizes and sizes["hidden_size"] % sizes["heads"]:
+            yield f"architectures.{model}.heads: choose a number that divides hidden_size."
+    pins = ["features", *params.models, *(f"{model}/ce" for model in params.models)]
+    for pin in params.pin:
+        if pin not in pins:
+            yield f"pin: '{pin}' is not part of this study. {suggest(pin, pins)}"
+    if params.data.images and not params.data.path:
+        yield "data.images: it says where the images of data.path are. Set data.path too."
+
+
+def _describe(
+    error: ValidationError, within: tuple[str, ...] = (), shown: tuple[str, ...] = ()
+) -> Iterator[str]:
+    defaults = Params().model_dump()
+    for fault in error.errors():
+        place = [str(part) for part in fault["loc"]]
+        if fault["type"] == "extra_forbidden":
+            section = defaults
+            for name in (*within, *place[:-1]):
+                section = section[name]
+            elsewhere = [key for key in flatten(defaults) if key.endswith(f".{place[-1]}")]
+            hint = suggest(place[-1], section)
+            if elsewhere and hint.startswith("Choose"):
+                hint = f"Did you mean {' or '.join(elsewhere)}?"
+            yield f"{'.'.join([*shown, *place])} is not a parameter. {hint}"
+            continue
+        # Pydantic adds list positions and the names of alternatives, which are no keys.
+        key = ".".join(part for part in (*shown, *place) if part.isidentifier())
+        if fault["type"] == "value_error":
+            yield f"{key}: {fault['ctx']['error']}"
+        elif fault["type"] == "model_type":
+            yield f"{key}: it is {fault['input']!r}, but should be a section of indented keys."
+        else:
+            yield f"{key}: it is {fault['input']!r}, but {fault['msg'].removeprefix('Input ')}."

@@ -1,0 +1,161 @@
+"""The jobs that params.yaml asks for, held against what results/ has."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from capswitch.errors import CapswitchError, some
+from capswitch.files import damaged, write_document
+from capswitch.pipeline.digests import Digests
+from capswitch.pipeline.graph import Graph
+from capswitch.pipeline.job import COSTLY_STAGES, RESULTS, Context, Job
+from capswitch.pipeline.locations import user_path
+from capswitch.pipeline.machine import cpu_count
+from capswitch.pipeline.records import Record, all_records, backdate
+from capswitch.pipeline.schema import Params
+
+_MOST_THREADS = 8
+_INPUT_JOBS = ("data", "corpus", "features")
+
+
+class Plan:
+    """Reads the workspace, and changes nothing in results/ until `sync_stamps`."""
+
+    def __init__(self, params: Params) -> None:
+        self.params = params
+        self.context = _context(params)
+        self.digests = Digests()
+        self.records = all_records()
+        self.pinned = self._pinned_jobs()
+        self.kept: set[str] = set()  # pinned, and there to keep
+        self.outdated: set[str] = set()  # kept, although their code has changed
+        graph = Graph(params, self.context, self.digests, self._settle)
+        graph.add_summary([run for run in graph.runs if self._rests_on_pin(run)])
+        self.jobs = graph.jobs
+        self.current: dict[str, Record] = {}
+        for job in self.jobs.values():
+            if (record := self._whole_record(job.id)) and self._is_current(job, record):
+                self.current[job.id] = record
+        self.digests.save()
+
+    def sync_stamps(self) -> None:
+        """Leave a stamp only where the work is current, which is all that Snakemake looks at."""
+        depths: dict[str, int] = {}
+        for job in self.jobs.values():
+            depths[job.id] = 1 + max((depths[need.job] for need in job.needs.values()), default=0)
+            if job.id not in self.current:
+                job.stamp.unlink(missing_ok=True)
+            elif job.stamp.exists():
+                backdate(job.stamp, depths[job.id])
+
+    def write_fingerprints(self) -> None:
+        """A file for each stage. Through these, DVC sees changes in the code and in users' data."""
+        stages: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for job in self.jobs.values():
+            stages[job.stage][job.id] = job.fingerprint
+        for stage, fingerprints in stages.items():
+            write_document(RESULTS / "plan" / f"{stage}.json", "plan", {"jobs": fingerprints})
+
+    def notices(self) -> Iterator[str]:
+        """What is about to be discarded and why, and what a pin keeps."""
+        if self.outdated:
+            yield f"Pinned, so kept although their code has changed: {some(sorted(self.outdated))}."
+        for job in self.jobs.values():
+            before = self.records.get(job.id)
+            if job.stage in COSTLY_STAGES and before and job.id not in self.current:
+                certain = before.job.recipe != job.recipe or before.missing()
+                fate = "will be replaced" if certain else "will be replaced if its inputs differ"
+                yield f"{job.folder} {fate}. {self._changes(job, before)}"
+
+    def _changes(self, job: Job, before: Record) -> str:
+        modules: set[str] = set()
+        for each in self._with_ancestors(job):
+            if each.id in self.records:
+                modules |= {
+                    m for m, _ in each.code.items() - self.records[each.id].job.code.items()
+                }
+        if values := _changed_values(before.job, job):
+            return f"Changed: {some([*values, *sorted(modules)])}."
+        if missing := before.missing():
+            return f"Missing: {some(missing)}."
+        if modules:
+            name = job.params.get("model", "features")
+            return (
+                f"Changed: the code in {some(sorted(modules))}. To keep it, stop now and put "
+                f"'{name}' under pin in params.yaml."
+            )
+        return "What it was made from has been, or will be, made again."
+
+    def _with_ancestors(self, job: Job) -> Iterator[Job]:
+        yield job
+        for need in job.needs.values():
+            yield from self._with_ancestors(self.jobs[need.job])
+
+    def _pinned_jobs(self) -> set[str]:
+        """A pin holds all that its finished model was made from, too."""
+        pinned = set()
+        for pin in self.params.pin:
+            model, _, stage = pin.partition("/")
+            stages = [stage] if stage else ["ce", "rl"]
+            runs = [f"{each}/{model}-seed{seed}" for each in stages for seed in self.params.seed]
+            pinned |= {"features"} if pin == "features" else set(runs)
+        finished = {job for job in pinned if self._whole_record(job)}
+        return finished | set(_INPUT_JOBS) if finished else set()
+
+    def _settle(self, job: Job) -> Job:
+        record = self._whole_record(job.id) if job.id in self.pinned else None
+        if record is None:
+            return job
+        if changed := _changed_values(record.job, job):
+            raise CapswitchError(
+                f"{job.folder} is held by pin in params.yaml, but was made with other parameters "
+                f"or data: {some(changed)}. Put those back, or remove the pin to make it again."
+            )
+        self.kept.add(job.id)
+        if record.job.recipe != job.recipe:
+            self.outdated.add(job.id)
+        return record.job
+
+    def _rests_on_pin(self, run: str) -> bool:
+        return bool(self.kept & {f"ce/{run}", f"rl/{run}"} or self.outdated & set(_INPUT_JOBS))
+
+    def _whole_record(self, job_id: str) -> Record | None:
+        record = self.records.get(job_id)
+        if record is None or record.missing():
+            return None
+        altered = record.altered(self.digests)
+        if altered and record.job.stage in COSTLY_STAGES:
+            raise damaged(altered[0], "it is not what the job wrote")
+        return None if altered else record
+
+    def _is_current(self, job: Job, record: Record) -> bool:
+        same = record.job.fingerprint == job.fingerprint
+        return job.id in self.kept or (same and record.follows_from(self.current))
+
+
+def _changed_values(before: Job, after: Job) -> list[str]:
+    """A key that only one version of capswitch has is no change; other data is."""
+    old, new = before.lineage, after.lineage
+    shared = (key for key in new if key in old and old[key] != new[key])
+    changes = [f"{key} from {old[key]} to {new[key]}" for key in shared]
+    if not any(key.startswith("data.") and key in old for key in new):
+        changes.insert(0, "the data set")
+    return changes
+
+
+def _context(params: Params) -> Context:
+    # Not from --cores: sums over another number of threads round differently.
+    threads = min(cpu_count(), _MOST_THREADS) if params.threads == "auto" else params.threads
+    backbone = params.features.backbone
+    folder = str(user_path(backbone))
+    local = backbone != "pixels" and Path(folder).is_dir()
+    if not local and backbone.startswith(("/", ".", "~")):
+        raise CapswitchError(f"{folder} is not a folder. Correct features.backbone.")
+    return Context(
+        device=params.device,
+        threads=threads,
+        save_every_seconds=params.save_every_seconds,
+        data_path=user_path(params.data.path),
+        image_root=user_path(params.data.images),
+        backbone=folder if local else backbone,
+    )

@@ -1,0 +1,180 @@
+"""What MLflow should show for each model and seed, read from the files alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from capswitch.errors import CapswitchError
+from capswitch.files import FORMAT_VERSION, read_document
+from capswitch.pipeline import locks
+from capswitch.pipeline.digests import digest_of
+from capswitch.pipeline.execution import FAILED
+from capswitch.pipeline.job import Job
+from capswitch.pipeline.records import Record
+from capswitch.pipeline.results import read_scores
+from capswitch.training.files import CURVE
+
+Point = tuple[str, int, float]  # metric, step, value
+_GRID_KEYS = ("finetune.methods", "finetune.lr", "finetune.beta_prime")
+
+
+@dataclass(frozen=True)
+class RunView:
+    key: str  # the same work has the same key, so a rerun finds its run again
+    name: str
+    status: str
+    params: dict[str, str]
+    tags: dict[str, str]
+    points: list[Point]
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class ModelView:
+    parent: RunView
+    unfinished_key: str  # the parent's key while it is being trained
+    children: list[RunView] | None  # None until there are scores
+
+
+def model_views(
+    jobs: Mapping[str, Job], records: Mapping[str, Record], *, live: bool
+) -> Iterator[ModelView]:
+    """`jobs` are those wanted. Unless the workflow is `live`, nothing counts as running."""
+    done = _consistent(jobs, records)
+    summary = records.get("summary")
+    pinned = (jobs.get("summary") or (summary and summary.job)) or None
+    for job in jobs.values():
+        if job.stage == "rl" and f"ce/{job.name}" in jobs:
+            is_pinned = pinned is not None and job.name in pinned.params["pinned"]
+            if view := _model_view(jobs[f"ce/{job.name}"], job, done, live, is_pinned):
+                yield view
+
+
+def _consistent(jobs: Mapping[str, Job], records: Mapping[str, Record]) -> dict[str, Record]:
+    """The wanted jobs' records, less any that outlived what it was made from."""
+    done = {
+        name: record
+        for name, record in records.items()
+        if name in jobs and record.job.fingerprint == jobs[name].fingerprint
+    }
+    pinned = jobs["summary"].params["pinned"] if "summary" in jobs else []
+    while outlived := [
+        name
+        for name, record in done.items()
+        if (
+            record.job.name and not (record.job.stage in ("ce", "rl") and record.job.name in pinned)
+        )
+        and not record.follows_from(done)
+    ]:
+        done = {name: record for name, record in done.items() if name not in outlived}
+    return done
+
+
+def _model_view(
+    ce: Job, rl: Job, done: Mapping[str, Record], live: bool, pinned: bool
+) -> ModelView | None:
+    folders = {job.stage: job.folder if job.id in done else _work_folder(job) for job in (ce, rl)}
+    points = [point for stage in folders for point in _curve(stage, folders[stage])]
+    if not points:
+        return None
+    finished = [done[job.id] for job in (ce, rl) if job.id in done]
+    params = _as_text(rl.lineage)
+    tags = _provenance(finished[-1] if finished else None, rl, done, pinned)
+    points += [(f"seconds/{each.job.stage}", 0, each.notes["seconds"]) for each in finished]
+    unfinished_key = f"unfinished-{rl.fingerprint}"
+    name = f"{rl.params['model']} seed {rl.params['seed']}"
+    if rl.id not in done:
+        status = _status([job for job in (ce, rl) if job.id not in done], live)
+        parent = RunView(unfinished_key, name, status, params, tags, points)
+        return ModelView(parent, unfinished_key, None)
+    key = digest_of([params, done[rl.id].made["weights.safetensors"]])
+    seconds = sum(each.notes["seconds"] for each in finished)
+    parent = RunView(key, name, "FINISHED", params, tags, points, seconds)
+    scored = f"score_val/{rl.name}" in done
+    children = list(_children(parent, rl.name, done, pinned)) if scored else None
+    return ModelView(parent, unfinished_key, children)
+
+
+def _work_folder(job: Job) -> Path | None:
+    curves = job.unfinished.glob(f"{job.fingerprint}-*/{CURVE}")
+    newest = max(curves, key=lambda path: path.stat().st_mtime, default=None)
+    return newest.parent if newest else None
+
+
+def _curve(stage: str, folder: Path | None) -> Iterator[Point]:
+    try:
+        points = read_document(folder / CURVE, "curve")["points"] if folder else []
+    except CapswitchError:  # the job has just moved its folder
+        return
+    for point in points:
+        step = point.pop("step")
+        yield from ((f"{stage}/{name}", step, float(value)) for name, value in point.items())
+
+
+def _status(unfinished: list[Job], live: bool) -> str:
+    if live and any(locks.is_held(job.lock) for job in unfinished):
+        return "RUNNING"
+    folder = _work_folder(unfinished[0])
+    if folder is None:
+        return "SCHEDULED"
+    return "FAILED" if (folder / FAILED).exists() else "KILLED"
+
+
+def _provenance(
+    record: Record | None, job: Job, done: Mapping[str, Record], pinned: bool
+) -> dict[str, str]:
+    notes = record.notes if record else {}
+    tags = {
+        "fingerprint": job.fingerprint,
+        "data_digest": done["corpus"].digest() if "corpus" in done else None,
+        "device": notes.get("device"),
+        "mlflow.source.git.commit": notes.get("commit"),
+        "mlflow.source.name": "capswitch",
+        "pinned": pinned,
+        "capswitch.version": notes.get("capswitch"),
+        "capswitch.format_version": FORMAT_VERSION,
+    }
+    return _as_text(tags)
+
+
+def _children(
+    parent: RunView, run: str, done: Mapping[str, Record], pinned: bool
+) -> Iterator[RunView]:
+    val, test = done[f"score_val/{run}"], done.get(f"score_test/{run}")
+    tested = read_scores(test.job.folder) if test else {}
+    scored = read_scores(val.job.folder)
+    for name, each in scored.items():
+        system, settings = each["system"], each["system"]["settings"]
+        # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
+        foreign = _GRID_KEYS if settings else ("finetune.",)
+        lineage = {k: v for k, v in val.job.lineage.items() if not k.startswith(foreign)}
+        own = {key: value for key, value in system.items() if key != "settings"}
+        params = _as_text(lineage | own | settings)
+        points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]
+        key = digest_of([parent.key, params, points])
+        if name in tested:
+            points += [(f"test/{k}", 0, float(v)) for k, v in tested[name]["scores"].items()]
+        seconds = done[f"decode_val/{run}"].notes["seconds"] + val.notes["seconds"]
+        seconds += done[f"finetune/{run}"].notes["seconds"]
+        tags = _provenance(val, val.job, done, pinned) | _as_text({"current": True})
+        tags["mlflow.note.content"] = _samples(each["samples"])
+        if test:
+            tags |= _as_text({"selected": name in tested})
+        words = [f"{key}={value:g}" for key, value in settings.items()]
+        label = " ".join([params["model"], system["method"], *words]).replace("beta_prime", "β′")
+        yield RunView(key, label, "FINISHED", params, tags, points, seconds / len(scored))
+
+
+def _samples(samples: list[dict[str, Any]]) -> str:
+    """Indented, so that Markdown shows them as they are."""
+    lines = (" ".join(f"{each['image_id']}: {each['caption']}".split()) for each in samples)
+    return "Validation captions:\n\n" + "\n".join(f"    {line[:500]}" for line in lines)
+
+
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value)[:500]
+        for key, value in values.items()
+        if value is not None
+    }

@@ -1,0 +1,181 @@
+"""Every key of params.yaml, with its type and range. A key left out has the first paper's value."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
+
+from capswitch.decoding import DECODERS
+from capswitch.errors import suggest
+from capswitch.models import ARCHITECTURES
+from capswitch.pipeline.source_code import keyword_defaults
+from capswitch.switch import TUNINGS
+
+Item = TypeVar("Item")
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
+OneOrMore = Annotated[list[Item], Field(min_length=1), AsList, Distinct]
+
+
+def _key_of(table: dict[str, str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in table:
+            raise ValueError(f"'{name}' is not known. {suggest(name, table)}")
+        return name
+
+    return AfterValidator(check)
+
+
+Architecture = Annotated[str, _key_of(ARCHITECTURES)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Scenes(Section):
+    train: Annotated[int, Field(ge=2)] = 3000
+    val: Annotated[int, Field(ge=2)] = 500
+    test: Annotated[int, Field(ge=2)] = 500
+    seed: Natural = 0
+
+
+class Data(Section):
+    name: Literal["scenes", "flickr8k", "coco"] = "scenes"
+    path: str | None = None
+    images: str | None = None
+    scenes: Scenes = Scenes()
+
+
+class Words(Section):
+    min_count: Count = 5
+    rule: Literal["train", "toolkit"] = "train"
+    max_words: Count = 16
+
+
+class Features(Section):
+    backbone: Annotated[str, Field(min_length=1)] = "pixels"
+    image_size: Count | None = None
+    grid: Count = 3
+    batch_size: Count = 16
+
+
+class Loop(Section):
+    epochs: Natural = 30
+    batch_size: Count = 10
+    captions_per_image: Count = 5
+    lr: Positive = 5e-4
+    schedule: Literal["constant", "step", "noam", "plateau"] = "step"
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.8
+    decay_every: Count = 3
+    decay_after: Natural = 0
+    warmup_steps: Count = 20_000
+    patience: Natural = 3
+    clip: Positive = 0.1
+    adam_beta2: Fraction = 0.999
+    adam_eps: Positive = 1e-8
+    validate_every: Count | None = None
+    log_every: Count = 50
+
+
+class Retriever(Loop):
+    seed: Natural = 0
+    hidden_size: Count = 256
+    dropout: Fraction = 0.1
+    temperature: Positive = 0.07
+
+
+class Training(Loop):
+    max_steps: Count = 20
+    per_model: dict[Architecture, dict[str, Any]] = Field(default_factory=dict)
+
+    def for_model(self, model: str) -> dict[str, Any]:
+        merged = self.model_validate(self.model_dump() | self.per_model.get(model, {}))
+        return merged.model_dump(exclude={"per_model"})
+
+
+class CrossEntropy(Training):
+    label_smoothing: Fraction = 0.0
+    sampling_increase: Share = 0.05
+    sampling_every: Count = 5
+    sampling_max: Share = 0.25
+
+
+class Reinforcement(Training):
+    epochs: Natural = 20
+    lr: Positive = 5e-5
+    schedule: Literal["constant", "step", "noam", "plateau"] = "constant"
+    baseline: Literal["greedy", "leave_one_out"] = "greedy"
+    samples: Count = 5
+
+
+class Finetune(Section):
+    methods: OneOrMore[Annotated[str, _key_of(TUNINGS)]] = ["sft", "wft"]
+    lr: OneOrMore[Positive] = [1e-3, 1e-4, 1e-5, 1e-6]
+    beta_prime: OneOrMore[Annotated[float, Field(ge=0)]] = [0.1, 1.0]
+    procedure: Literal["shared", "noisy"] = "shared"
+    epochs: Count = 1
+    batch_size: Count = 10
+    captions_per_image: Count = 5
+    clip: Positive = 0.1
+
+
+class Decode(Section):
+    decoder: Annotated[str, _key_of(DECODERS)] = "beam"
+    beam_size: Count = 5
+    max_steps: Count = 20
+    length_penalty: Literal["none", "average", "wu"] = "none"
+    length_alpha: Annotated[float, Field(ge=0)] = 1.0
+    suppress_unknown: bool = True
+    ban_bad_endings: bool = False
+    temperature: Positive = 1.0
+    batch_size: Count = 50
+
+
+class Select(Section):
+    min_cider_share: Annotated[float, Field(ge=0)] = 0.5
+
+
+class Tracking(Section):
+    enabled: bool = True
+    experiment: Annotated[str, Field(min_length=1, max_length=200)] = "capswitch"
+
+
+def _sizes(architecture: str) -> type[Section]:
+    """A body's keys are its keyword-only arguments: whole numbers count, and floats are rates."""
+    kinds: dict[type, Any] = {int: Count, float: Fraction}
+    fields: dict[str, Any] = {
+        key: (kinds.get(type(default), type(default)), default)
+        for key, default in keyword_defaults(ARCHITECTURES[architecture]).items()
+    }
+    return create_model(architecture, __base__=Section, **fields)
+
+
+_SIZES: dict[str, Any] = {name: (kind := _sizes(name), kind()) for name in ARCHITECTURES}
+Architectures: Any = create_model("Architectures", __base__=Section, **_SIZES)
+
+
+class Params(Section):
+    version: Literal[1] = 1
+    seed: OneOrMore[Natural] = [0]
+    models: OneOrMore[Architecture] = ["att2in"]
+    pin: Annotated[list[str], AsList] = []
+    device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
+    precision: Literal["auto", "float32"] = "auto"
+    threads: Count | Literal["auto"] = "auto"
+    save_every_seconds: Annotated[float, Field(ge=0)] = 300
+    data: Data = Data()
+    vocabulary: Words = Words()
+    features: Features = Features()
+    retriever: Retriever = Retriever()
+    architectures: Architectures = Architectures()
+    ce: CrossEntropy = CrossEntropy()
+    rl: Reinforcement = Reinforcement()
+    finetune: Finetune = Finetune()
+    decode: Decode = Decode()
+    select: Select = Select()
+    tracking: Tracking = Tracking()

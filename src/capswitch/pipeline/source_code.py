@@ -1,0 +1,84 @@
+"""What capswitch's own modules say, read without importing them."""
+
+import ast
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_SOURCE_ROOT = Path(__file__).parents[2]
+# These change no result. Packages' __init__ files hold only tables, and a job names its entries.
+_INERT = {
+    "capswitch.errors",
+    "capswitch.interrupts",
+    "capswitch.progress",
+    "capswitch.tables",
+    "capswitch.pipeline.digests",
+    "capswitch.pipeline.job",
+}
+
+
+def code_digests(entries: Iterable[str]) -> dict[str, str]:
+    """A digest for each of these 'module:attribute' entries' modules, and all that they import."""
+    digests: dict[str, str] = {}
+    waiting = [entry.partition(":")[0] for entry in entries]
+    while waiting:
+        module = waiting.pop()
+        if module not in digests and module not in _INERT and _path(module).is_file():
+            digests[module], imported = _read(module)
+            waiting += imported
+    return dict(sorted(digests.items()))
+
+
+def keyword_defaults(entry: str) -> dict[str, Any]:
+    """The keyword-only arguments of a function or of a class's __init__, with their defaults."""
+    module, _, name = entry.partition(":")
+    node: Any = _tree(module)
+    for wanted in (name, "__init__"):
+        if not isinstance(node, ast.FunctionDef):
+            node = next(each for each in node.body if getattr(each, "name", None) == wanted)
+    pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+    return {argument.arg: ast.literal_eval(default) for argument, default in pairs}
+
+
+def _path(module: str) -> Path:
+    return _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py")
+
+
+@cache
+def _tree(module: str) -> ast.Module:
+    return ast.parse(_path(module).read_bytes(), _path(module))
+
+
+@cache
+def _read(module: str) -> tuple[str, list[str]]:
+    imported: list[str] = []
+    meaning = "".join(_spell(_tree(module), imported))
+    own = [name for name in imported if name.startswith("capswitch.")]
+    return hashlib.sha256(meaning.encode()).hexdigest()[:16], own
+
+
+def _spell(node: Any, imported: list[str]) -> Iterator[str]:
+    """Spell a tree out, and note its imports. Comments, docstrings and layout leave no trace.
+
+    Empty fields are left out, since each version of Python adds some.
+    """
+    if isinstance(node, ast.Import):
+        imported += (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        imported += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return
+    if isinstance(node, ast.AST):
+        yield f"{type(node).__name__}("
+        for name, value in ast.iter_fields(node):
+            if value is not None and value != []:
+                yield f"{name}="
+                yield from _spell(value, imported)
+        yield ")"
+    elif isinstance(node, list):
+        for item in node:
+            yield from _spell(item, imported)
+    else:
+        yield f"{node!a},"

@@ -1,0 +1,42 @@
+"""Hand a stage's section of the parameters to the training loop."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from capswitch.pipeline.steps.inputs import Inputs, Model
+from capswitch.training.loop import LoopSettings, Trainer
+from capswitch.training.schedule import Schedule
+
+Built = TypeVar("Built")
+
+
+def build(kind: Callable[..., Built], settings: Mapping[str, Any]) -> Built:
+    """Call it with those settings that it has arguments for."""
+    return kind(
+        **{key: settings[key] for key in inspect.signature(kind).parameters & settings.keys()}
+    )
+
+
+def fit(
+    inputs: Inputs,
+    model: Model,
+    objective: Callable[..., Any],
+    validate: Callable[[Model], dict[str, float]],
+    seed: int,
+) -> None:
+    """Train with a new optimiser and schedule, and save the best weights."""
+    task = inputs.task
+    settings = {**task.params[task.job.stage], "precision": task.params["precision"]}
+    Trainer(
+        model.to(inputs.device),
+        build(objective, settings),
+        inputs.batches(model, settings, seed),
+        build(Schedule, settings),
+        build(LoopSettings, settings),
+        validate,
+        task.out,
+        label=task.job.id,
+        save_every_seconds=task.context.save_every_seconds,
+    ).run()
+    model.save(task.out, inputs.store.origin)

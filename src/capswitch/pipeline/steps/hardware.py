@@ -1,0 +1,31 @@
+"""Give a job its device and its threads."""
+
+from typing import IO
+
+import torch
+
+from capswitch.devices import choose_device, describe_device
+from capswitch.pipeline import locks
+from capswitch.pipeline.job import SCRATCH, Task
+
+_held: list[IO[str]] = []  # until the process ends
+
+
+def take_device(task: Task) -> torch.device:
+    torch.set_num_threads(task.context.threads)
+    device = choose_device(task.context.device)
+    if device.type == "cuda":
+        device = torch.device("cuda", free_gpu(torch.cuda.device_count()))
+        torch.cuda.set_device(device)
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    task.notes.update(device=describe_device(device), threads=task.context.threads)
+    return device
+
+
+def free_gpu(count: int) -> int:
+    """Snakemake counts GPUs but does not assign them."""
+    for index in range(count):
+        if lock := locks.acquire(SCRATCH / "locks" / f"gpu{index}", wait=False):
+            _held.append(lock)
+            return index
+    return 0

@@ -1,0 +1,74 @@
+"""Stage `summary`: the table of every combination, and what DVC shows and plots."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from capswitch.files import FORMAT_VERSION, read_document, write_json, write_text
+from capswitch.pipeline.job import Task
+from capswitch.pipeline.results import TABLE, read_scores, setting_columns
+from capswitch.report.tables import main_table, summary_frame
+from capswitch.training.files import CURVE
+
+_HEADLINE = ["unique_1", "cider", "r_at_1"]
+_CURVES = {
+    "ce_loss": ("ce", "loss"),
+    "ce_validation": ("ce", "val_cider"),
+    "rl_reward": ("rl", "reward"),
+    "rl_validation": ("rl", "val_cider"),
+}
+
+
+def summarise(task: Task) -> None:
+    runs = task.params["runs"]
+    rows = [row for run in runs for row in _rows(task, run)]
+    summary = summary_frame(rows)
+    write_text(task.out / "summary.csv", summary.to_csv(index=False))
+
+    names = summary["model"] + "-seed" + summary["seed"].astype(str)
+    test = summary[summary["split"] == "test"]
+    metrics: dict[str, Any] = {run: {} for run in runs}
+    for number, row in test.iterrows():
+        metrics[names[number]][row["method"]] = {key: round(row[key], 2) for key in _HEADLINE}
+    write_json(task.out / "metrics.json", metrics)
+    cells = summary.assign(run=names)[summary["split"] == "val"]
+    trade_off = cells[["run", "method", "lr", "beta_prime", *_HEADLINE]]
+    write_text(task.out / "trade_off.csv", trade_off.to_csv(index=False))
+
+    warnings = [each for run in runs for each in _warnings(task, run)]
+    write_text(task.out / TABLE, "\n".join([main_table(summary), *warnings, ""]))
+    for name, (stage, column) in _CURVES.items():
+        points = (
+            {"run": run, **each} for run in runs for each in _curve(task, stage, run)["points"]
+        )
+        curve = pd.DataFrame(points).reindex(columns=["run", "step", column]).dropna()
+        write_text(task.out / f"{name}.csv", curve.to_csv(index=False))
+
+
+def _rows(task: Task, run: str) -> Iterator[dict[str, Any]]:
+    model, _, seed = run.rpartition("-seed")
+    scored = {split: read_scores(task.input(f"score_{split}/{run}")) for split in ("val", "test")}
+    for split, systems in scored.items():
+        for name, each in systems.items():
+            yield {
+                "model": model,
+                **each["system"],
+                **setting_columns(each["system"]["settings"]),
+                "split": split,
+                "seed": int(seed),
+                "selected": name in scored["test"],
+                **each["scores"],
+                "pinned": run in task.params["pinned"],
+                "format_version": FORMAT_VERSION,
+            }
+
+
+def _curve(task: Task, stage: str, run: str) -> dict[str, Any]:
+    return read_document(task.input(f"{stage}/{run}") / CURVE, "curve")
+
+
+def _warnings(task: Task, run: str) -> Iterator[str]:
+    selection = read_document(task.input(f"decode_test/{run}") / "selection.json", "selection")
+    for document in (_curve(task, "ce", run), _curve(task, "rl", run), selection):
+        yield from (f"Warning: {warning}" for warning in document["warnings"])

@@ -1,0 +1,84 @@
+"""The process of one job: `python -m capswitch.pipeline.worker ORDER LOG`."""
+
+import gc
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from capswitch.errors import CapswitchError, explain_os_error
+from capswitch.interrupts import Interrupted
+from capswitch.pipeline.execution import carry_out
+from capswitch.pipeline.orders import Order
+from capswitch.progress import say
+
+
+class _Tee:
+    """Standard error, with all but the progress bars copied to a log."""
+
+    def __init__(self, stream: TextIO, log: Path) -> None:
+        self.stream, self.log = stream, log
+
+    def write(self, text: str) -> int:
+        if "\r" not in text:
+            with suppress(OSError), self.log.open("a") as log:
+                log.write(text)
+        with suppress(OSError):  # a closed terminal or a full disk must not cost a checkpoint
+            self.stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self.stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+def run(order: Order) -> int:
+    """Carry the order out, and return the exit status."""
+    name = order.job.id
+    try:
+        carry_out(order)
+    except (Interrupted, KeyboardInterrupt):
+        say(f"{name}: stopped. The same command continues from here.")
+        return 128 + signal.SIGTERM
+    except CapswitchError as error:
+        say(f"Error in {name}: {error}")
+    except Exception as error:
+        if _is_out_of_memory(error):
+            say(f"Error in {name}: out of memory. Lower this stage's batch_size, and run again.")
+        elif isinstance(error, OSError) and error.errno:
+            say(f"Error in {name}: {explain_os_error(error)}")
+        else:
+            traceback.print_exc()
+    else:
+        return 0
+    return 1
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # PyTorch's wordings for CUDA, MPS and the CPU.
+    wordings = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(each in str(error) for each in wordings)
+
+
+def main(order_path: str, log: str) -> int:
+    # Collecting as often as Python does by default adds a second to importing PyTorch.
+    gc.set_threshold(100_000)
+    order = Order.read(Path(order_path))
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = str(order.context.threads)
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # repeatable sums on CUDA
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    sys.stderr = _Tee(sys.stderr, Path(log))
+    status = run(order)
+    gc.freeze()  # and a last collection adds another to leaving
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

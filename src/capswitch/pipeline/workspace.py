@@ -1,0 +1,116 @@
+"""Make a new study: parameters, the workflow's entry points, Git and DVC."""
+
+import io
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from capswitch.errors import CapswitchError, suggest
+from capswitch.files import write_text
+from capswitch.pipeline.job import flatten
+from capswitch.pipeline.locations import find_source
+from capswitch.pipeline.machine import output_of
+from capswitch.pipeline.params import PARAMS, assign, parse_yaml, validate
+from capswitch.pipeline.template import TEMPLATE
+
+_PRESETS = TEMPLATE / "workflow" / "presets"
+_SNAKEFILE = '''"""The rules come from the installed capswitch. Rules of your own can follow them."""
+
+from capswitch.pipeline.template import TEMPLATE
+
+
+include: TEMPLATE / "Snakefile"
+'''
+_IGNORED = "/results/\n/logs/\n/mlflow.db*\n/mlruns/\n/dvc_plots/\n/.capswitch/\n/.snakemake/\n"
+_DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+
+
+def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
+    """Return what the user has still to do. Nothing is written unless the parameters are valid."""
+    params = preset_params(preset, settings)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise CapswitchError(f"{folder} is there already and is not empty. Name a new folder.")
+    write_text(folder / PARAMS, params)
+    write_text(folder / "Snakefile", _SNAKEFILE)
+    write_text(folder / ".gitignore", _IGNORED)
+    for path in (TEMPLATE / "dvc.yaml", *(TEMPLATE / "profiles").glob("*/*.yaml")):
+        write_text(folder / path.relative_to(TEMPLATE), path.read_text())
+    for path in (TEMPLATE / "workflow" / "plots").glob("*.json"):
+        write_text(folder / path.relative_to(TEMPLATE), path.read_text())
+    return _put_under_version_control(folder, preset)
+
+
+def preset_params(preset: str, settings: Sequence[str] = ()) -> str:
+    """The text of params.yaml: the commented default, with the preset and each KEY=VALUE in it."""
+    presets = {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
+    if preset not in presets:
+        raise CapswitchError(f"There is no preset '{preset}'. {suggest(preset, presets)}")
+    yaml = YAML()
+    yaml.width = 1000
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    document = yaml.load(TEMPLATE / PARAMS)
+    changes = flatten(parse_yaml(presets[preset].read_text(), presets[preset]))
+    for key, value in (*changes.items(), *_parse_settings(settings).items()):
+        assign(document, key, _inline(value, yaml))
+    text = io.StringIO()
+    yaml.dump(document, text)
+    params = validate(parse_yaml(text.getvalue(), PARAMS), "--set")
+    if params.data.path:
+        find_source(params.data.path, params.data.images)
+    return text.getvalue()
+
+
+def _parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+    parsed = {}
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        if not equals:
+            raise CapswitchError(f"--set {setting}: write KEY=VALUE, such as decode.beam_size=3.")
+        is_folder = key == "features.backbone" and text != "pixels" and Path(text).is_dir()
+        if is_folder or (key in ("data.path", "data.images") and text not in ("", "null")):
+            # Typed relative to where the user stands, but read from inside the study.
+            parsed[key] = str(Path(text).expanduser().absolute())
+        else:
+            value = parse_yaml(text, f"--set {key}")
+            parsed |= flatten({key: value}) if isinstance(value, Mapping) else {key: value}
+    return parsed
+
+
+def _inline(value: Any, yaml: YAML) -> Any:
+    if not isinstance(value, list):
+        return value
+    listed = yaml.seq(value)
+    listed.fa.set_flow_style()
+    return listed
+
+
+def _put_under_version_control(folder: Path, preset: str) -> list[str]:
+    if shutil.which("git") is None:
+        return [
+            "Git was not found. Snakemake works without it; for DVC, run git init and dvc init."
+        ]
+
+    def run(*command: str) -> None:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise CapswitchError(
+                f"{folder} is ready for snakemake, but `{' '.join(command)}` failed there: "
+                f"{done.stderr.strip()}"
+            )
+
+    run("git", "init", "--quiet")
+    # What `dvc init` writes. Running it would send a report before we could turn those off.
+    write_text(folder / ".dvc" / "config", _DVC_CONFIG)
+    write_text(folder / ".dvc" / ".gitignore", "/config.local\n/tmp\n/cache\n")
+    write_text(folder / ".dvcignore", "")
+    run("git", "add", ".")
+    if output_of("git", "-C", str(folder), "var", "GIT_COMMITTER_IDENT") is None:
+        return ["Git has no user.name and user.email. Set them and commit before `dvc exp run`."]
+    run("git", "commit", "--quiet", "--message", f"Start a study from the {preset} preset")
+    return []

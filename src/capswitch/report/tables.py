@@ -1,0 +1,51 @@
+"""The summary as a data frame, and its main table as text."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+LEADING_COLUMNS = (
+    *("model", "method", "base", "decoder", "split", "seed", "selected"),
+    *("lr", "beta_prime", "settings"),
+)
+_HEADINGS = {
+    "model": "Model",
+    "method": "Method",
+    "seed": "Seed",
+    "lr": "Rate",
+    "beta_prime": "Beta'",
+    "unique_1": "Unique-1",
+    "unique_s": "Unique-S",
+    "length": "Length",
+    "cider": "CIDEr",
+    "bleu_4": "BLEU-4",
+    "rouge_l": "ROUGE-L",
+    "r_at_1": "R@1",
+    "r_at_5": "R@5",
+    "r_at_10": "R@10",
+}
+# Scores that were not computed keep their column, and are empty.
+SCORE_COLUMNS = (
+    *("unique_1", "unique_s", "length", "cider", "bleu_4", "meteor", "rouge_l"),
+    *("r_at_1", "r_at_5", "r_at_10", "judge_r_at_1", "self_cider"),
+)
+
+
+def summary_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    frame = pd.DataFrame(list(rows))
+    columns = list(dict.fromkeys([*LEADING_COLUMNS, *SCORE_COLUMNS, *frame.columns]))
+    scores = [name for name in columns if name not in LEADING_COLUMNS]
+    return frame.reindex(columns=columns).round(dict.fromkeys(scores, 4))
+
+
+def main_table(summary: pd.DataFrame) -> str:
+    """The test rows, one line each."""
+    test = summary[summary["split"] == "test"]
+    table = test[list(_HEADINGS)].copy()
+    table["model"] = table["model"].mask(test["pinned"], table["model"] + " (pinned)")
+    for setting in ("lr", "beta_prime"):
+        table[setting] = table[setting].map("{:g}".format, na_action="ignore")
+    return str(
+        table.rename(columns=_HEADINGS).to_string(index=False, na_rep="", float_format="%.1f")
+    )

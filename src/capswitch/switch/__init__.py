@@ -1,0 +1,6 @@
+"""From a classifier to a classifier, for any architecture."""
+
+TUNINGS = {
+    "sft": "capswitch.switch.simple:Simple",
+    "wft": "capswitch.switch.weighted:Weighted",
+}

@@ -1,0 +1,59 @@
+"""Cross-entropy on the references, with label smoothing and scheduled sampling."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from capswitch.data.batches import Batch, Forced
+from capswitch.decoding.cursor import Cursor
+from capswitch.decoding.sampling import draw
+from capswitch.models.captioner import Captioner
+from capswitch.training.objective import Objective, Outcome
+
+
+class CrossEntropy(Objective[Captioner]):
+    def __init__(
+        self,
+        *,
+        label_smoothing: float = 0.0,
+        sampling_increase: float = 0.0,
+        sampling_every: int = 5,
+        sampling_max: float = 0.25,
+    ) -> None:
+        self.label_smoothing = label_smoothing
+        self.sampling_increase = sampling_increase
+        self.sampling_every = sampling_every
+        self.sampling_max = sampling_max
+
+    def sampling_share(self, epoch: int) -> float:
+        return min(self.sampling_increase * (epoch // self.sampling_every), self.sampling_max)
+
+    def __call__(self, model: Captioner, batch: Batch) -> Outcome:
+        share = self.sampling_share(batch.epoch)
+        captions = with_own_words(model, batch, share) if share else batch.captions
+        logits = model.classifier(model.body(batch.regions, captions))
+        return Outcome(smoothed_loss(logits, captions.targets, self.label_smoothing), {})
+
+
+def smoothed_loss(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    """Mean KL divergence from a target that spreads `smoothing` evenly over the wrong words."""
+    if not smoothing:
+        return torch.nn.functional.cross_entropy(logits, targets)
+    size = logits.shape[-1]
+    each = smoothing / (size - 1)
+    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each)
+    # PyTorch spreads its share over all words, the right one too.
+    return torch.nn.functional.cross_entropy(logits, targets, label_smoothing=each * size) - entropy
+
+
+@torch.no_grad()
+def with_own_words(model: Captioner, batch: Batch, share: float) -> Forced:
+    """Replace that share of the inputs with draws from the model's previous step."""
+    inputs = batch.captions.inputs.clone()
+    cursor = Cursor(model, batch.regions, None, width=inputs.shape[1])
+    for step in range(1, inputs.shape[2]):
+        replaced = torch.rand_like(cursor.tokens, dtype=torch.float32) < share
+        cursor.tokens = torch.where(replaced, draw(cursor.advance()), inputs[..., step])
+        inputs[..., step] = cursor.tokens
+    return batch.captions._replace(inputs=inputs)

@@ -1,0 +1,47 @@
+"""Adam with clipping by value, whose state is plain tensors."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+
+class Adam:
+    """PyTorch's fused kernel. Its class would import the compiler, at seconds for every job."""
+
+    def __init__(
+        self, weights: Iterable[Tensor], *, clip: float, beta2: float = 0.999, eps: float = 1e-8
+    ) -> None:
+        self.weights = list(weights)
+        self.clip, self.beta2, self.eps = clip, beta2, eps
+        self.means = [torch.zeros_like(weight) for weight in self.weights]
+        self.squares = [torch.zeros_like(weight) for weight in self.weights]
+        self.steps = [weight.new_zeros(()) for weight in self.weights]
+
+    def step(self, loss: Tensor, lr: float) -> None:
+        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        with torch.no_grad():
+            adam(
+                self.weights,
+                [each.clamp(-self.clip, self.clip).contiguous() for each in gradients],
+                self.means,
+                self.squares,
+                [],
+                self.steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=self.beta2,
+                lr=lr,
+                weight_decay=0.0,
+                eps=self.eps,
+                maximize=False,
+            )
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {str(n): each for n, each in enumerate([*self.means, *self.squares, *self.steps])}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(state[name])

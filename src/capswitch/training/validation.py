@@ -1,0 +1,19 @@
+"""The scores by which training keeps its best weights."""
+
+from functools import partial
+
+from capswitch.data.batches import Split
+from capswitch.decoding.captions import caption_split
+from capswitch.decoding.sampling import greedy
+from capswitch.metrics.cider_d import text_cider
+from capswitch.models.captioner import Captioner
+
+_BATCH_SIZE = 100
+
+
+def greedy_scores(model: Captioner, split: Split, max_steps: int) -> dict[str, float]:
+    captions = caption_split(model, split, partial(greedy, max_steps=max_steps), _BATCH_SIZE)
+    return {
+        "cider": text_cider([example.tokenized for example in split.examples], captions),
+        "unique_1": len({word for caption in captions for word in caption.split()}),
+    }

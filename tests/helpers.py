@@ -1,0 +1,94 @@
+"""Tiny data and models for the library's tests."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from capswitch.data.batches import Batches, Split
+from capswitch.data.corpus import Corpus, Example
+from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_store
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.captioner import Captioner
+from capswitch.training.loop import LoopSettings, Trainer
+from capswitch.training.schedule import Schedule
+from capswitch.training.validation import greedy_scores
+
+CHECKOUT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+FEATURE_SIZE = 8
+ANIMALS = ["dog", "cat", "bird", "horse"]
+PLACES = ["on a bed", "in the snow", "with a red ball", "outside"]
+_LSTM = {"embedding_size": 12, "hidden_size": 16, "attention_size": 8, "dropout": 0.0}
+SIZES = {
+    "att2in": _LSTM,
+    "updown": _LSTM,
+    "transformer": {
+        "hidden_size": 16,
+        "feedforward_size": 24,
+        "encoder_layers": 1,
+        "decoder_layers": 2,
+        "heads": 2,
+        "dropout": 0.0,
+        "region_dropout": 0.0,
+    },
+}
+
+
+def example(name, *captions, split="train"):
+    return Example(str(name), f"{name}.jpg", split, list(captions), list(captions))
+
+
+def split_of(examples, features, folder, device=CPU, min_count=1):
+    images = (
+        ImageFeatures(each.id, regions, np.zeros((len(regions), 4), np.float32))
+        for each, regions in zip(examples, features, strict=True)
+    )
+    write_store(folder / "features.h5", images, {"backbone": "test"})
+    vocabulary = Vocabulary.build(Corpus(examples), min_count)
+    return Split(examples, FeatureStore(folder / "features.h5"), vocabulary, device)
+
+
+def tiny_split(folder, device=CPU):
+    """Sixteen images of 1 to 5 regions, whose features say which animal is where."""
+    random = np.random.default_rng(0)
+    examples, features = [], []
+    for number in range(16):
+        animal, place = ANIMALS[number % 4], PLACES[number // 4]
+        captions = [f"a {animal} {place}", f"a {animal} is {place}", f"the {animal} {place}"]
+        examples.append(example(number, *captions))
+        regions = 0.1 * random.normal(size=(1 + number % 5, FEATURE_SIZE))
+        regions[:, [number % 4, 4 + number // 4]] += 2
+        features.append(regions.astype(np.float32))
+    return split_of(examples, features, folder, device)
+
+
+def tiny_model(split, architecture="att2in", seed=0, **sizes):
+    torch.manual_seed(seed)
+    model = Captioner(split.vocabulary, architecture, FEATURE_SIZE, SIZES[architecture] | sizes)
+    return model.to(split.device).eval()
+
+
+def batches_of(split, batch_size=4, captions_per_image=3, seed=0, max_words=16):
+    return Batches(
+        split,
+        batch_size=batch_size,
+        captions_per_image=captions_per_image,
+        max_words=max_words,
+        seed=seed,
+    )
+
+
+def trainer(model, objective, split, folder, lr=0.02, **settings):
+    validate = partial(greedy_scores, split=split, max_steps=10)
+    loop = LoopSettings(**{"epochs": 2, "log_every": 1, **settings})
+    return Trainer(model, objective, batches_of(split), Schedule(lr), loop, validate, folder)
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def copy_weights(model):
+    return {key: tensor.clone() for key, tensor in model.state_dict().items()}

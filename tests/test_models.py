@@ -1,0 +1,126 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.decoding.beam import beam_search
+from capswitch.decoding.cursor import Cursor
+from capswitch.decoding.sampling import greedy
+from capswitch.errors import CapswitchError
+from capswitch.models import ARCHITECTURES
+from capswitch.models.captioner import Captioner
+from capswitch.models.toolkit import from_toolkit
+from capswitch.training.cross_entropy import CrossEntropy
+
+from helpers import CPU, batches_of, same_weights, tiny_model, trainer
+
+every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "count"),
+    [("att2in", 14_451_985), ("updown", 52_125_025), ("transformer", 54_914_832)],
+)
+def test_default_sizes_have_the_papers_parameter_counts(architecture, count):
+    model = Captioner(Vocabulary([f"w{n}" for n in range(9487)]), architecture, 2048, {})
+    assert sum(weight.numel() for weight in model.parameters() if weight.requires_grad) == count
+
+
+@every_architecture
+def test_toolkit_weights_give_the_toolkits_outputs(real_data, architecture):
+    root = real_data / "toolkit-checkpoints"
+    folder = root / architecture
+    infos = pickle.loads((folder / f"infos_{architecture}-best.pkl").read_bytes())
+    weights = torch.load(folder / "model-best.pth", weights_only=True)
+    model = from_toolkit(weights, vars(infos["opt"]), infos["vocab"])
+    vocabulary = model.vocabulary
+    expected = json.loads((folder / "expected.json").read_text())
+    features = [np.load(root / "att" / f"{each['image_id']}.npz")["feat"] for each in expected]
+    regions = Regions.pad(features, CPU)
+
+    forced = [[[*vocabulary.encode(each["forced"]), 0]] for each in expected]
+    captions = Forced.of(Sentences.pad(forced), 0, CPU)
+    log_probs = model.classifier(model.body(regions, captions)).log_softmax(-1)
+    assert log_probs.gather(1, captions.targets[:, None])[:, 0].tolist() == pytest.approx(
+        [value for each in expected for value in each["forced_logprobs"]], abs=1e-4
+    )
+    beams = beam_search(model, regions)
+    for key, decoded in (("greedy", greedy(model, regions)), ("beam5", beams)):
+        texts = [vocabulary.decode(tokens) for tokens in decoded.sentences.tokens[:, 0].tolist()]
+        assert texts == [each[key] for each in expected]
+    assert beams.log_probs[:, 0].tolist() == pytest.approx(
+        [each["beam5_logprob"] for each in expected], abs=1e-4
+    )
+
+
+@every_architecture
+def test_stepwise_decoding_equals_teacher_forcing(split, architecture):
+    model, batch = tiny_model(split, architecture), batches_of(split)[0]
+    cursor, steps = Cursor(model, batch.regions, None, width=3), []
+    for tokens in batch.captions.inputs.unbind(-1):
+        cursor.tokens = tokens
+        steps.append(cursor.advance())
+    stepwise = torch.stack(steps, 2).flatten(0, 2)[batch.captions.positions]
+    torch.testing.assert_close(
+        stepwise, model.classifier(model.body(batch.regions, batch.captions))
+    )
+
+
+@every_architecture
+def test_padded_regions_change_nothing(split, architecture):
+    model, batch = tiny_model(split, architecture), batches_of(split)[0]
+    features, mask = batch.regions
+    padded = Regions(
+        torch.nn.functional.pad(features, (0, 0, 0, 3), value=9.0),
+        torch.nn.functional.pad(mask, (0, 3)),
+    )
+    torch.testing.assert_close(
+        model.body(padded, batch.captions), model.body(batch.regions, batch.captions)
+    )
+
+
+@every_architecture
+def test_it_learns_to_look_at_the_image(split, architecture, tmp_path):
+    model = tiny_model(split, architecture)
+    trainer(model, CrossEntropy(), split, tmp_path, epochs=40, validate_every=40).run()
+    tokens = greedy(model, split.regions(range(16))).sentences.tokens[:, 0].tolist()
+    right = [
+        split.vocabulary.decode(t) in split.examples[n].tokenized for n, t in enumerate(tokens)
+    ]
+    assert sum(right) >= 14
+
+
+@every_architecture
+def test_a_saved_model_carries_its_vocabulary(split, architecture, tmp_path):
+    model = tiny_model(split, architecture)
+    model.save(tmp_path / "model", {})
+    loaded = Captioner.load(tmp_path / "model", CPU)
+    assert same_weights(loaded.state_dict(), model.state_dict())
+    assert loaded.vocabulary.words == split.vocabulary.words
+    assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".json", ".safetensors"}
+
+
+def test_t11_a_mistyped_or_damaged_checkpoint_is_a_failure(split, tmp_path):
+    tiny_model(split).save(tmp_path / "model", {})
+    with pytest.raises(CapswitchError, match=r"modle.*does not exist"):
+        Captioner.load(tmp_path / "modle", CPU)
+    weights = tmp_path / "model" / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    with pytest.raises(CapswitchError, match=r"weights\.safetensors is damaged"):
+        Captioner.load(tmp_path / "model", CPU)
+    tiny_model(split, "updown").save(tmp_path / "other", {})
+    (tmp_path / "other" / "weights.safetensors").replace(weights)
+    with pytest.raises(CapswitchError, match="do not fit"):
+        Captioner.load(tmp_path / "model", CPU)
+
+
+def test_a_file_from_a_later_format_is_refused(split, tmp_path):
+    tiny_model(split).save(tmp_path, {})
+    path = tmp_path / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
+    with pytest.raises(CapswitchError, match="Upgrade capswitch"):
+        Captioner.load(tmp_path, CPU)

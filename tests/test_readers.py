@@ -1,0 +1,163 @@
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from capswitch.data.corpus import Corpus
+from capswitch.data.flickr8k import CAPTIONS, SPLIT_LISTS
+from capswitch.data.scenes import write_scenes
+from capswitch.data.source import Source
+from capswitch.data.tokens import tokenize
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.errors import CapswitchError
+
+from helpers import example
+
+SPLITS = ["train", "restval", "val", "val", "test", "test"]
+
+
+def karpathy(folder, change=lambda images: None):
+    images = [
+        {
+            "filepath": "val2014",
+            "filename": f"{n}.jpg",
+            "imgid": n,
+            "cocoid": 100 + n,
+            "split": split,
+            "sentences": [{"raw": "A Café's T-shirt.", "tokens": ["A", "Café", "tshirt"]}],
+        }
+        for n, split in enumerate(SPLITS)
+    ]
+    change(images)
+    (folder / "dataset_coco.json").write_text(json.dumps({"images": images}))
+    return Source.find(folder)
+
+
+def flickr(folder, encoding="utf-8", newline="\n"):
+    files = {
+        CAPTIONS: [
+            f"{n}.jpg#{k}\tA café\u2028dog , number {k} ." for n in range(7) for k in (0, 1)
+        ],
+        **{
+            name: [f"{2 * n}.jpg", f"{2 * n + 1}.jpg"]
+            for n, name in enumerate(SPLIT_LISTS.values())
+        },
+    }
+    folder.mkdir(exist_ok=True)
+    for name, lines in files.items():
+        text = newline.join([*lines, "", ""])
+        (folder / name).write_bytes(
+            text.replace("\u2028", " " if encoding == "cp1252" else "\u2028").encode(encoding)
+        )
+    return Source.find(folder)
+
+
+def test_real_flickr8k_is_read_despite_its_stray_key_and_unsplit_images(real_data):
+    source = Source.find(real_data / "flickr8k")
+    corpus = source.read()
+    assert Counter(each.split for each in corpus.examples) == {
+        "train": 6000,
+        "val": 1000,
+        "test": 1000,
+    }
+    assert {len(each.captions) for each in corpus.examples} == {5}
+    assert len(source.match_images(corpus, source.image_files())) == 8000
+    assert len(Vocabulary.build(corpus, 5)) == 2538
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_flickr8k_files_saved_anywhere_give_the_same_words(tmp_path, encoding, newline):
+    flickr(tmp_path / "Flickr8k_text", encoding, newline)
+    examples = Source.find(tmp_path).read().examples
+    assert [each.id for each in examples] == list("012345")
+    assert examples[0].tokenized == ["a café dog number 0", "a café dog number 1"]
+
+
+def test_a_broken_flickr8k_line_is_named(tmp_path):
+    source = flickr(tmp_path)
+    (tmp_path / CAPTIONS).write_text("0.jpg#0\ta dog\nno key here\n")
+    with pytest.raises(CapswitchError, match=r"token\.txt, line 2"):
+        source.read()
+
+
+def test_karpathy_json_merges_restval_and_lowers_supplied_tokens(tmp_path):
+    examples = karpathy(tmp_path).read().examples
+    assert [each.split for each in examples[:3]] == ["train", "train", "val"]
+    assert (examples[0].id, examples[0].file) == ("100", "val2014/0.jpg")
+    assert examples[0].tokenized == ["a café tshirt"]
+    flickr_style = karpathy(tmp_path, lambda images: [each.pop("cocoid") for each in images])
+    assert flickr_style.read().examples[0].id == "0"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda images: images[1].pop("split"), r"images\[1\]: 'split'"),
+        (lambda images: images[1].update(split="dev"), r"images\[1\]: the split is 'dev'"),
+        (lambda images: images[2].update(sentences=[7]), r"images\[2\]\.sentences\[0\]"),
+        (lambda images: images[2].update(sentences=[]), r"no caption for val2014/2\.jpg"),
+        (lambda images: images[2].update(sentences=[{"raw": "..."}]), "without words"),
+        (lambda images: images[4].update(cocoid=100), "in two splits: 100"),
+        (lambda images: images.pop(), "fewer than 2 images in test"),
+    ],
+)
+def test_faults_in_karpathy_json_are_named(tmp_path, change, message):
+    with pytest.raises(CapswitchError, match=message):
+        karpathy(tmp_path, change).read()
+
+
+def test_images_are_found_by_name_and_the_missing_are_all_named(tmp_path):
+    source = karpathy(tmp_path)
+    corpus = source.read()
+    files = [f"images/val2014/{n}.jpg" for n in range(6)]
+    assert source.match_images(corpus, [*files, "thumbnails/0.jpg"]) == files
+    with pytest.raises(CapswitchError, match=r"lacks val2014/4\.jpg, val2014/5\.jpg.*data\.images"):
+        source.match_images(corpus, files[:4])
+
+
+@pytest.mark.parametrize(
+    ("caption", "words"),
+    [
+        ("A man's T-shirt, -- (red).", ["a", "man", "'s", "t-shirt", "red"]),
+        ("the dog 's 'sit' o\u2019clock", ["the", "dog", "'s", "sit", "o'clock"]),
+        ("Cafe\u0301 Собака", ["café", "собака"]),
+        ("कुत्ता दौड़ता", ["कुत्ता", "दौड़ता"]),
+    ],
+)
+def test_tokens(caption, words):
+    assert tokenize(caption) == words
+
+
+def test_tokenizing_twice_changes_nothing():
+    chance = random.Random(0)
+    for _ in range(2000):
+        words = tokenize("".join(chance.choices("aSsé1 -'.\u2028", k=12)))
+        assert tokenize(" ".join(words)) == words
+
+
+def test_the_two_vocabulary_rules():
+    corpus = Corpus(
+        [example(0, "five " * 5 + "four " * 4), example(1, "four four held", split="test")]
+    )
+    assert Vocabulary.build(corpus, 5).words == ["five", "UNK"]
+    assert Vocabulary.build(corpus, 5, "toolkit").words == ["four", "UNK"]
+    assert Vocabulary.build(corpus, 5).encode("five held") == [1, 2]
+
+
+def test_t3_a_count_that_drops_no_word_makes_no_unk():
+    vocabulary = Vocabulary.build(Corpus([example(0, "a dog")]), 1)
+    assert (vocabulary.words, vocabulary.unknown) == (["a", "dog"], None)
+    assert vocabulary.decode(vocabulary.encode("a new dog")) == "a dog"
+
+
+def test_scenes_are_repeatable_image_files_with_a_long_tail(tmp_path):
+    for name in ("first", "second"):
+        write_scenes(tmp_path / name, {"train": 300, "val": 2, "test": 2}, seed=0)
+    source = Source.find(tmp_path / "first")
+    corpus = source.read()
+    for file in ["dataset_scenes.json", *source.match_images(corpus, source.image_files())]:
+        assert (tmp_path / "first" / file).read_bytes() == (tmp_path / "second" / file).read_bytes()
+    counts = sorted(Counter(corpus.words("train")).values())
+    assert sum(counts[: len(counts) // 2]) < 0.1 * sum(counts)

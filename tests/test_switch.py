@@ -1,0 +1,88 @@
+import pytest
+import torch
+
+from capswitch.decoding.beam import beam_search
+from capswitch.models import ARCHITECTURES
+from capswitch.switch.finetune import Grid
+from capswitch.switch.selection import choose_cell
+from capswitch.switch.simple import Simple
+from capswitch.switch.tuning import grid_cells
+from capswitch.switch.weighted import Weighted
+
+from helpers import batches_of, copy_weights, same_weights, tiny_model
+
+every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+CELLS = grid_cells(["sft", "wft"], {"lr": [0.1, 0.01], "beta_prime": [0.0, 1.0]})
+
+
+def six_words(true_share):
+    return torch.tensor([[true_share, *[(1 - true_share) / 5] * 5]]).log()
+
+
+@pytest.mark.parametrize(("frozen", "expected"), [(0.9, 0.0220), (0.5, 0.1823), (0.1, 1.0296)])
+def test_the_bp_loss_has_the_papers_values(frozen, expected):
+    arguments = (six_words(0.5), torch.tensor([0]), lambda: six_words(frozen))
+    assert Weighted(1.0, 1.0).loss(*arguments).item() == pytest.approx(expected, abs=5e-5)
+    assert Simple(1.0).loss(*arguments).item() == pytest.approx(0.6931, abs=5e-5)
+
+
+@every_architecture
+@pytest.mark.parametrize("beta_prime", [0.1, 1.0])
+def test_the_folded_classifier_decodes_as_the_two_branch_product(split, architecture, beta_prime):
+    model, cell = tiny_model(split, architecture), Weighted(0.1, beta_prime)
+    frozen = model.classifier.copy()
+    tuned = Grid(model, {"cell": cell}).train(batches_of(split), epochs=3)["cell"]
+
+    def product(hidden):
+        return tuned(hidden).log_softmax(-1) + (beta_prime * frozen(hidden)).log_softmax(-1)
+
+    folded, branches = (
+        beam_search(model, split.regions(range(16)), classifier=each, length_penalty="average")
+        for each in (cell.methods(tuned, frozen)["wft_bp"], product)
+    )
+    assert folded.sentences.lengths.max() > 2
+    assert torch.equal(folded.sentences.tokens, branches.sentences.tokens)
+    torch.testing.assert_close(folded.log_probs, branches.log_probs, atol=1e-4, rtol=0)
+
+
+@every_architecture
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_cell_in_the_grid_equals_it_alone_and_the_model_is_untouched(split, architecture, noisy):
+    model = tiny_model(split, architecture, dropout=0.3)
+    before = copy_weights(model)
+    together = Grid(model, CELLS, noisy=noisy).train(batches_of(split))
+    assert len(together) == 6
+    for name, cell in CELLS.items():
+        alone = Grid(model, {name: cell}, noisy=noisy).train(batches_of(split))[name]
+        assert same_weights(alone._asdict(), together[name]._asdict())
+        assert not torch.equal(alone.weight, model.output.weight)
+    assert same_weights(model.state_dict(), before)
+    assert torch.equal(together["wft-lr0.1-beta_prime0.0"].weight, together["sft-lr0.1"].weight)
+
+
+def test_one_pass_of_the_body_serves_the_whole_grid(split):
+    model, passes = tiny_model(split), []
+    model.body.regions.register_forward_hook(lambda *_: passes.append(1))
+    Grid(model, CELLS).train(batches_of(split))
+    assert len(passes) == batches_of(split).per_epoch
+
+
+@every_architecture
+def test_the_noisy_procedure_differs_by_dropout_alone(split, architecture):
+    batch = batches_of(split)[0]
+    for dropout in (0.0, 0.5):
+        body = tiny_model(split, architecture, dropout=dropout).body.train()
+        own, frozen = body.force(batch.regions, batch.captions, passes=2)
+        assert torch.equal(own, frozen) == (dropout == 0)
+
+
+def test_selection_takes_the_best_recall_above_the_cider_floor():
+    scores = {
+        "babble": {"cider": 2.0, "r_at_1": 30.0},
+        "bold": {"cider": 40.0, "r_at_1": 17.0},
+        "as bold, but better": {"cider": 45.0, "r_at_1": 17.0},
+        "timid": {"cider": 55.0, "r_at_1": 12.0},
+    }
+    assert choose_cell(scores, 0) == "babble"
+    assert choose_cell(scores, 27) == "as bold, but better"
+    assert choose_cell(scores, 99) == "timid"

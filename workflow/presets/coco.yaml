@@ -1,0 +1,72 @@
+# The first paper's settings. It used detector features and VSE++; this preset uses a ResNet-101
+# grid and a retriever trained here, so its scores are not comparable with the paper's.
+threads: auto
+data:
+  name: coco
+vocabulary:
+  rule: toolkit
+features:
+  backbone: microsoft/resnet-101
+  image_size: 448
+  grid: 6
+  batch_size: 64
+retriever:
+  hidden_size: 1024
+  dropout: 0.1
+  epochs: 30
+  batch_size: 128
+  captions_per_image: 5
+  lr: 0.0005
+architectures:
+  att2in:
+    embedding_size: 512
+    hidden_size: 512
+    attention_size: 512
+    dropout: 0.5
+  updown:
+    embedding_size: 1000
+    hidden_size: 1000
+    attention_size: 512
+    dropout: 0.5
+  transformer:
+    hidden_size: 512
+    feedforward_size: 2048
+    encoder_layers: 6
+    decoder_layers: 6
+    heads: 8
+    dropout: 0.1
+    region_dropout: 0.5
+ce:
+  epochs: 30
+  batch_size: 10
+  lr: 0.0005
+  decay_every: 3
+  decay_after: 0
+  sampling_increase: 0.05
+  validate_every: 3000
+  per_model:
+    transformer:
+      epochs: 15
+      schedule: noam
+      lr: 0.0003125
+      warmup_steps: 20000
+      adam_beta2: 0.98
+      adam_eps: 1.0e-9
+      sampling_increase: 0.0
+rl:
+  epochs: 20
+  batch_size: 10
+  lr: 5.0e-5
+  baseline: greedy
+  validate_every: 3000
+  per_model:
+    transformer:
+      epochs: 25
+      lr: 5.0e-6
+      adam_beta2: 0.98
+      adam_eps: 1.0e-9
+finetune:
+  lr: [1.0e-3, 1.0e-4, 1.0e-5, 1.0e-6]
+  procedure: noisy
+tracking:
+  experiment: coco

@@ -1,0 +1,27 @@
+# Every stage in about a minute, with no download. Too small to learn much.
+models: [att2in]
+data:
+  scenes:
+    train: 200
+    val: 40
+    test: 40
+retriever:
+  hidden_size: 32
+  epochs: 4
+  batch_size: 50
+architectures:
+  att2in:
+    embedding_size: 24
+    hidden_size: 32
+    attention_size: 16
+ce:
+  epochs: 6
+  batch_size: 10
+  lr: 0.01
+rl:
+  epochs: 2
+  batch_size: 10
+finetune:
+  lr: [0.01, 0.001]
+tracking:
+  experiment: smoke
