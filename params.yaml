@@ -15,7 +15,7 @@ data:
   path: null              # a Flickr8k folder, or a JSON file in Karpathy's format; only ever read
   images: null            # the folder of images, if they are not beside or below path
   scenes:
-    train: 3000
+    train: 2000
     val: 500
     test: 500
     seed: 0
@@ -36,11 +36,11 @@ retriever:                # measures R@K; it also takes the schedule keys of ce
   hidden_size: 96
   dropout: 0.0
   temperature: 0.07
-  epochs: 12
-  batch_size: 100
+  epochs: 7
+  batch_size: 50
   captions_per_image: 2
-  lr: 0.003
-  decay_every: 3
+  lr: 0.005
+  decay_every: 2
 
 architectures:
   att2in:
@@ -63,35 +63,39 @@ architectures:
     region_dropout: 0.1
 
 ce:
-  epochs: 8
+  epochs: 5
   batch_size: 20          # images
-  captions_per_image: 5
-  lr: 0.003               # the highest rate
+  captions_per_image: 3
+  lr: 0.005               # the highest rate
   schedule: step          # constant, step, noam (with warmup_steps) or plateau (with patience)
   decay: 0.8              # step: times decay every decay_every epochs, counted from decay_after
   decay_every: 1
-  decay_after: 4
+  decay_after: 2
   clip: 0.1               # each value of the gradient
   label_smoothing: 0.0
   sampling_increase: 0.0  # scheduled sampling: this much more every sampling_every epochs
   sampling_every: 5
   sampling_max: 0.25
   validate_every: null    # steps; null: once an epoch
-  per_model: {}           # keys that differ for one model, such as transformer: {lr: 0.001}
+  per_model:              # keys that differ for one model
+    transformer:
+      lr: 0.003
 
 rl:                       # starts from the best CE weights; it also takes the schedule keys of ce
-  epochs: 4
+  epochs: 2
   batch_size: 20
-  lr: 0.001
+  lr: 0.002
   schedule: constant
   baseline: leave_one_out # or greedy
   samples: 5
   validate_every: null
-  per_model: {}
+  per_model:
+    transformer:
+      lr: 0.001
 
 finetune:
   methods: [sft, wft]     # each wft cell is decoded both plainly and with the bias product
-  lr: [0.03, 0.01, 0.003]
+  lr: [0.03, 0.01]
   beta_prime: [0.1, 1.0]
   procedure: shared       # shared: one pass without dropout; noisy: the authors', dropout on
   epochs: 1

@@ -1,16 +1,30 @@
+import fcntl
 import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 import torch
 
+import fork_server
 from helpers import CHECKOUT, tiny_split
+from studies import Study
 
 torch.set_num_threads(1)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="20 random sequences and 20 kills")
+
+
+def pytest_generate_tests(metafunc):
+    """A test with a `trial` runs for the marker's seeds, and for 20 of them under --full."""
+    if "trial" in metafunc.fixturenames:
+        sample = metafunc.definition.get_closest_marker("trials").args
+        metafunc.parametrize("trial", range(20) if metafunc.config.option.full else sample)
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +38,44 @@ def real_data():
 @pytest.fixture
 def split(tmp_path):
     return tiny_split(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def warm_starts():
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        Study.fork_server = f"{folder}/socket"
+        command = [sys.executable, fork_server.__file__, Study.fork_server]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield
+            server.kill()
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, warm_starts):
+    """A study run by snakemake, then by dvc repro, and committed. All test processes share it."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "finished"
+    with root.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not root.exists():
+            study = Study.new(root)
+            (root / "snakemake.txt").write_text(study.run("snakemake", "--cores", "8", cold=True))
+            with study.watching() as worked:
+                study.run("dvc", "repro")
+            study.commit()
+            (root / "dvc_worked.txt").write_text(" ".join(worked))
+    assert (root / "dvc_worked.txt").exists(), "the shared study failed in an earlier test"
+    return Study(root)
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    """A copy to change, under a path with a space in it."""
+    return finished.copy(tmp_path / "a copy")
+
+
+@pytest.fixture
+def inside(study, monkeypatch):
+    monkeypatch.chdir(study.folder)
+    return study

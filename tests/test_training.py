@@ -49,7 +49,7 @@ def pretrained(split, folder, epochs=15):
 
 def test_t1_the_end_token_makes_a_fragment_lose(tmp_path):
     examples = [
-        example(0, "a dog on a bed", "a dog on a bed with a toy", "a dog on a bed with a ball"),
+        example(0, "a dog on a bed", "a dog on a bed with a big red toy"),
         example(1, "the cat sleeps"),
         example(2, "two birds fly"),
     ]

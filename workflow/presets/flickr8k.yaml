@@ -10,21 +10,21 @@ features:
 retriever:
   hidden_size: 256
   dropout: 0.2
-  epochs: 12
+  epochs: 10
   batch_size: 128
   captions_per_image: 1
-  lr: 0.002
+  lr: 0.003
 architectures:
   att2in:
-    embedding_size: 256
-    hidden_size: 256
-    attention_size: 128
-    dropout: 0.25
+    embedding_size: 192
+    hidden_size: 192
+    attention_size: 96
+    dropout: 0.2
   updown:
-    embedding_size: 256
-    hidden_size: 256
-    attention_size: 128
-    dropout: 0.25
+    embedding_size: 192
+    hidden_size: 192
+    attention_size: 96
+    dropout: 0.2
   transformer:
     hidden_size: 256
     feedforward_size: 512
@@ -33,22 +33,22 @@ architectures:
     dropout: 0.1
     region_dropout: 0.25
 ce:
-  epochs: 8
+  epochs: 7
   batch_size: 32
-  lr: 0.002
-  decay: 0.7
+  lr: 0.003
+  decay: 0.6
   decay_after: 3
   per_model:
     transformer:
       lr: 0.0007
 rl:
-  epochs: 7
+  epochs: 6
   batch_size: 32
-  lr: 0.0003
+  lr: 0.0005
   per_model:
     transformer:
       lr: 0.0001
 finetune:
-  lr: [0.001, 0.0003]
+  lr: [0.001, 0.0005]
 tracking:
   experiment: flickr8k

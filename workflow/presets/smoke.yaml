@@ -21,6 +21,7 @@ ce:
 rl:
   epochs: 2
   batch_size: 10
+  lr: 0.001
 finetune:
   lr: [0.01, 0.001]
 tracking:

@@ -29,6 +29,6 @@ def as_rgb(image: Image.Image) -> Image.Image:
 
 
 def squeezed(image: Image.Image, size: int) -> NDArray[np.float32]:
-    """Resize without cropping, as captions mention what is at the edges. [3, size, size] in 0..1."""
+    """Resize without a crop, as captions mention the edges too. [3, size, size] in 0..1."""
     pixels = np.asarray(image.resize((size, size), Image.Resampling.BICUBIC), dtype=np.float32)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)) / np.float32(255)

@@ -1,4 +1,4 @@
-"""A backbone with nothing to download: each grid cell's raw pixels, and its place."""
+"""A backbone with nothing to download: each grid cell's pixels, mean colour and place."""
 
 import torch
 from torch import Tensor
@@ -16,7 +16,9 @@ class PixelBackbone(Backbone):
     def regions(self, pixels: Tensor) -> Tensor:
         images, grid, cell = len(pixels), self.grid, self.image_size // self.grid
         cells = pixels.view(images, 3, grid, cell, grid, cell).permute(0, 2, 4, 1, 3, 5)
-        values = 2 * cells.reshape(images, grid * grid, -1) - 1
-        # Scaled, so that a cell's place is not lost among its many pixels.
-        places = cell * torch.eye(grid * grid, device=pixels.device).expand(images, -1, -1)
-        return torch.cat([values, places], dim=-1)
+        cells = cells.reshape(images, grid * grid, 3, -1)
+        colours = cells.mean(-1)
+        places = torch.eye(grid * grid, device=pixels.device).expand(images, -1, -1)
+        # The few values of colour and place are scaled up, so as not to be lost among the pixels.
+        contrast = (cells - colours[..., None]).flatten(2)
+        return torch.cat([contrast, cell * colours, cell / 2 * places], dim=-1)

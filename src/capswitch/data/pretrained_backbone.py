@@ -72,7 +72,7 @@ def _load(name: str) -> tuple[Any, dict[str, Any]]:
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise CapswitchError(
             f"features.backbone: '{name}' could not be loaded. Give 'pixels', or the name or "
-            f"folder of a Hugging Face vision model. The cause: {str(error).strip().splitlines()[0]}"
+            f"folder of a Hugging Face vision model. Cause: {str(error).strip().splitlines()[0]}"
         ) from None
     # Classification checkpoints come without a pooler, and we use none.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):

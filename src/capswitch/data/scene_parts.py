@@ -69,9 +69,4 @@ PLACES = [
     ("at night", (5, 5, 15)),
     ("on the grass", (10, 55, 10)),
     ("in the sea", (5, 20, 75)),
-    ("in the fog", (60, 60, 60)),
-    ("in the mud", (55, 35, 5)),
-    ("at dusk", (55, 10, 60)),
-    ("on a carpet", (70, 5, 10)),
-    ("in a lagoon", (0, 55, 60)),
 ]

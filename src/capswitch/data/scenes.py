@@ -17,7 +17,7 @@ from capswitch.files import write_json
 
 _CELL = 48  # a picture is 2 by 2 cells
 _DOT = 8  # one dot of a sprite
-_DETAIL = (0.15, 0.3, 0.45, 0.6, 0.75)  # each writer's chance of choosing an exact word
+_DETAIL = (0.2, 0.3, 0.4, 0.55, 0.7)  # each writer's chance of choosing an exact word
 
 Entry = TypeVar("Entry")
 
@@ -37,8 +37,8 @@ def write_scenes(folder: Path, counts: Mapping[str, int], seed: int) -> None:
             name = f"{split}-{number:05}.png"
             random = Random(f"{seed}/{name}")
             figures = [
-                Figure(_zipf(THINGS, random), _zipf(COLOURS, random), *divmod(cell, 2))
-                for cell in sorted(random.sample(range(4), 2))
+                Figure(_zipf(THINGS, random), _zipf(COLOURS, random), column, random.randrange(2))
+                for column in range(2)
             ]
             place, background = _zipf(PLACES, random)
             _paint(figures, background, random).save(folder / "images" / name)
@@ -57,7 +57,7 @@ def _paint(figures: list[Figure], background: tuple[int, int, int], random: Rand
     picture = Image.new("RGB", (2 * _CELL, 2 * _CELL), background)
     brush = ImageDraw.Draw(picture)
     for figure in figures:
-        left, top = (_CELL * cell + random.randint(2, 6) for cell in (figure.column, figure.row))
+        left, top = (_CELL * cell + random.randint(3, 5) for cell in (figure.column, figure.row))
         red, green, blue = (value + random.randint(-12, 12) for value in figure.colour[2])
         for y, dots in enumerate(figure.thing[2].split()):
             for x in (x for x, dot in enumerate(dots) if dot == "#"):
@@ -69,11 +69,8 @@ def _paint(figures: list[Figure], background: tuple[int, int, int], random: Rand
 
 def _caption(figures: list[Figure], place: str, detail: float, random: Random) -> str:
     first, second = figures
-    stacked = "above" if first.column == second.column else "beside"
-    link = random.choices([stacked, "and", "near"], [5, 3, 2])[0]
-    words = [_describe(first, detail, random), link, _describe(second, detail, random)]
-    if random.random() < detail:
-        words.append(place)
+    link = random.choices(["beside", "and", "near"], [5, 3, 2])[0]
+    words = [_describe(first, detail, random), link, _describe(second, detail, random), place]
     return " ".join(words).capitalize() + "."
 
 

@@ -68,7 +68,7 @@ class CiderD:
         return 10 * similarity * (-gap.square() / (2 * SIGMA**2)).exp()
 
     def _keys(self, tokens: Tensor) -> Iterator[Tensor]:
-        """For each order, a number for the n-gram at every position. Those past the end are junk."""
+        """For each order, a number for the n-gram at every position; junk past the end."""
         keys = torch.zeros_like(tokens)
         for ahead in range(ORDERS):
             keys = keys * self.base + tokens.roll(-ahead, -1)

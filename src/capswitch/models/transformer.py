@@ -74,7 +74,7 @@ class DecoderLayer(Layer):
         self.cross_norm, self.cross = Norm(size), Attention(size, heads, dropout)
 
     def forward(self, stream: Tensor, image: Memory, past: State) -> tuple[Tensor, State]:
-        """The stream is [images * width, length, size]: whole captions, or one token after `past`."""
+        """Takes [images * width, length, size]: whole captions, or one token after `past`."""
         normed = self.own_norm(stream)
         cache: State = self.own.remember(normed)
         if past:

@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -77,6 +78,7 @@ def _run(order: Order) -> None:
     notes = {"seconds": round(seconds, 1), "commit": order.context.commit, **_versions()}
     Record(job, _outputs(work), read, task.notes | notes).write(work)
     _publish(job, work)
+    say(f"{job.id}: done in {timedelta(seconds=round(seconds))}.")
 
 
 def _timed_step(task: Task) -> float:

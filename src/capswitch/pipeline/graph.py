@@ -84,7 +84,7 @@ class Graph:
         }
 
     def _run(self, model: str, seed: int) -> str:
-        """The jobs of one model and seed. Each covers the whole grid: starting one takes seconds."""
+        """The jobs of one model and seed. Each covers the whole grid, as a start takes seconds."""
         params, run = self.params, f"{model}-seed{seed}"
 
         def add(stage: str, step: str, own: Mapping[str, Any], *uses: str, **needs: Input) -> Job:

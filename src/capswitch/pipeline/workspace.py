@@ -18,12 +18,18 @@ from capswitch.pipeline.params import PARAMS, assign, parse_yaml, validate
 from capswitch.pipeline.template import TEMPLATE
 
 _PRESETS = TEMPLATE / "workflow" / "presets"
-_SNAKEFILE = '''"""The rules come from the installed capswitch. Rules of your own can follow them."""
+_SNAKEFILE = '''"""The rules come from the installed capswitch. Add your own below."""
 
 from capswitch.pipeline.template import TEMPLATE
 
 
 include: TEMPLATE / "Snakefile"
+
+
+rule default:
+    default_target: True
+    input:
+        rules.all.input,
 '''
 _IGNORED = "/results/\n/logs/\n/mlflow.db*\n/mlruns/\n/dvc_plots/\n/.capswitch/\n/.snakemake/\n"
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"

@@ -20,8 +20,9 @@ from capswitch.training.optimiser import Adam
 from capswitch.training.schedule import Schedule
 from capswitch.training.seeding import seed_step
 
-# A validation score below this share of the starting one is flagged.
+# A validation score below this share of the starting one is flagged, unless the start was noise.
 _FALL = 0.75
+_NOISE = 5.0
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,11 @@ class Trainer(Generic[Model]):
             self.state.best = {key: weights[key].to("cpu", copy=True) for key in weights}
             progress.best_step = progress.step
         progress.scores.append(score)
-        if score < _FALL * progress.scores[0] and not progress.warnings:
+        if (
+            score < _FALL * progress.scores[0]
+            and progress.scores[0] > _NOISE
+            and not progress.warnings
+        ):
             self._warn(
                 f"validation {name} fell from {progress.scores[0]:.1f} at the start to "
                 f"{score:.1f} at step {progress.step}. The rate may be too high."

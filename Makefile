@@ -1,0 +1,31 @@
+# `make run` and `make test` each build .venv from the pinned versions first.
+PYTHON ?= python3
+CORES ?= 8
+BIN := $(CURDIR)/.venv/bin
+ACTIVE := PATH="$(BIN):$$PATH"
+
+.PHONY: run test test-full lint install
+
+run: install
+	$(ACTIVE) snakemake --cores $(CORES)
+
+test: install
+	$(ACTIVE) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-full: install
+	$(ACTIVE) pytest --numprocesses auto --dist worksteal --full
+
+lint: install
+	$(ACTIVE) ruff check .
+	$(ACTIVE) ruff format --check .
+	$(ACTIVE) mypy
+	$(ACTIVE) snakefmt --check Snakefile workflow
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capswitch needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet --constraint requirements.lock pip
+	"$(BIN)/python" -m pip install --quiet --constraint requirements.lock --editable ".[dev,slurm]"
+	touch $@

@@ -1,0 +1,84 @@
+"""Start snakemake and its jobs from a process that has imported their libraries already.
+
+Those imports take most of a small study's time. The commands and capswitch itself still load and
+run as usual. A study has this file as its `sitecustomize`, which makes Python the client.
+"""
+
+import json
+import os
+import socket
+import sys
+
+ADDRESS_VARIABLE = "CAPSWITCH_TEST_FORK_SERVER"
+WORKER = ["-m", "capswitch.pipeline.worker"]
+
+
+def hand_over(address, arguments):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(address)
+        socket.send_fds(server, [b"!"], [0, 1, 2])
+        server.sendall(json.dumps([arguments, os.getcwd(), dict(os.environ)]).encode() + b"\n")
+        status = server.recv(1)
+    os._exit(status[0] if status else 1)
+
+
+def take_over(client):
+    import runpy
+    import traceback
+
+    for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    arguments, folder, environment = json.loads(client.makefile().readline())
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path.insert(0, environment["PYTHONPATH"])
+    is_worker = arguments[:2] == WORKER
+    sys.argv = arguments[1:] if is_worker else arguments
+    status = 0
+    try:
+        runpy.run_module(WORKER[1] if is_worker else "snakemake", run_name="__main__")
+    except SystemExit as leaving:
+        if isinstance(leaving.code, str):
+            print(leaving.code, file=sys.stderr)
+        status = int(bool(leaving.code))
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    client.send(bytes([status]))
+    os._exit(0)
+
+
+def serve(address):
+    import gc
+    import importlib
+    import signal
+
+    libraries = (
+        "torch h5py pandas PIL.Image pydantic.main ruamel.yaml safetensors.torch tqdm "
+        "pycocoevalcap.cider.cider snakemake.cli snakemake.workflow"
+    )
+    for name in libraries.split():
+        importlib.import_module(name)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        listener.listen()
+        print("ready", flush=True)
+        while True:
+            with listener.accept()[0] as client:
+                if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    take_over(client)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
+elif __name__ == "sitecustomize" and ADDRESS_VARIABLE in os.environ:
+    given = sys.orig_argv[1:]
+    if given[:2] == WORKER or given[0].endswith("/snakemake"):
+        hand_over(os.environ[ADDRESS_VARIABLE], given)

@@ -1,0 +1,189 @@
+"""Real studies on disk, driven through the real snakemake, dvc and git."""
+
+import compileall
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from capswitch.data.scenes import write_scenes
+from capswitch.pipeline.params import assign
+from capswitch.pipeline.workspace import init_study
+
+import fork_server
+from helpers import CHECKOUT
+
+STAGES = [
+    *("data", "corpus", "features", "retriever", "ce", "rl", "finetune"),
+    *("decode_val", "score_val", "decode_test", "score_test", "summary"),
+]
+SMALLER_THAN_SMOKE = [
+    "vocabulary.min_count=2",
+    "features.batch_size=4",
+    "retriever.epochs=2",
+    "retriever.batch_size=10",
+    "ce.epochs=3",
+    "ce.batch_size=4",
+    "ce.lr=0.02",
+    "rl.epochs=2",
+    "rl.batch_size=8",
+    "finetune.lr=[0.01]",
+    "finetune.beta_prime=[1.0]",
+    "decode.beam_size=2",
+    "tracking.enabled=false",
+]
+GIT_IDENTITY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in (("NAME", "Tests"), ("EMAIL", "tests@example.org"))
+}
+
+
+class Study:
+    """A root with a study, a user's data, and an installed capswitch that tests may edit."""
+
+    fork_server = None  # its address
+
+    def __init__(self, root):
+        self.root = Path(root)
+        self.folder, self.data, self.site = (self.root / n for n in ("study", "photos", "site"))
+        self.results = self.folder / "results"
+        self.environment = {
+            **{key: value for key, value in os.environ.items() if not key.startswith("MLFLOW")},
+            **GIT_IDENTITY,
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(self.site),
+            "DVC_SITE_CACHE_DIR": str(self.root / "dvc-site-cache"),
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+        }
+
+    @classmethod
+    def new(cls, root):
+        study = cls(root)
+        package = study.site / "capswitch"
+        shutil.copytree(CHECKOUT / "src" / "capswitch", package)
+        for name in ("workflow", "profiles"):
+            shutil.copytree(CHECKOUT / name, package / "template" / name)
+        for name in ("Snakefile", "dvc.yaml", "params.yaml"):
+            shutil.copy(CHECKOUT / name, package / "template")
+        shutil.copy(fork_server.__file__, study.site / "sitecustomize.py")
+        compileall.compile_dir(study.site, quiet=1)
+        write_scenes(study.data, {"train": 40, "val": 8, "test": 8}, seed=0)
+        init_study(study.folder, "smoke", SMALLER_THAN_SMOKE)
+        study.set({"data.path": "../photos"})
+        return study
+
+    def copy(self, root):
+        shutil.copytree(self.root, root, symlinks=True, dirs_exist_ok=True)
+        return Study(root)
+
+    def start(self, *command, **options):
+        """In a process group of its own, which a test can kill whole."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
+        options.setdefault("env", self.environment)
+        return subprocess.Popen(
+            command, cwd=self.folder, text=True, start_new_session=True, **options
+        )
+
+    def run(self, *command, fails=False, cold=False, **options):
+        """Unless `cold`, snakemake and its jobs start from the fork server."""
+        warm = {} if cold else {fork_server.ADDRESS_VARIABLE: self.fork_server}
+        process = self.start(*command, env=self.environment | warm, **options)
+        output = process.communicate()[0]
+        assert (process.returncode != 0) == fails, output
+        assert "Traceback" not in output, output
+        return output
+
+    def commit(self, message="work"):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--quiet", "--allow-empty", "--message", message)
+        return self.run("git", "rev-parse", "HEAD").strip()
+
+    def set(self, changes):
+        yaml, path = YAML(), self.folder / "params.yaml"
+        document = yaml.load(path)
+        for key, value in changes.items():
+            assign(document, key, value)
+        yaml.dump(document, path)
+
+    def edit_source(self, module, old, new):
+        path = self.site / "capswitch" / module
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    def edit_caption(self, image, caption):
+        path = self.data / "dataset_scenes.json"
+        document = json.loads(path.read_text())
+        document["images"][image]["sentences"][0]["raw"] = caption
+        path.write_text(json.dumps(document))
+
+    def touch_everything(self):
+        for path in sorted(self.root.rglob("*"), reverse=True):
+            if path.is_file() and ".git" not in path.parts:
+                os.utime(path)
+
+    def _log_lines(self):
+        logs = (self.folder / "logs").rglob("*.log")
+        return {path: (path.stat().st_mtime_ns, path.read_text()) for path in logs}
+
+    @contextmanager
+    def watching(self):
+        """Yields a set that ends up with the stages that did their work, by their logs."""
+        before, worked = self._log_lines(), set()
+        yield worked
+        for path, (changed, text) in self._log_lines().items():
+            if (changed, text) != before.get(path) and "done in" in text.rstrip().rpartition("\n")[
+                2
+            ]:
+                worked.add(path.relative_to(self.folder / "logs").parts[0])
+
+    def record(self, job):
+        return json.loads((self.results / job / "record.json").read_text())
+
+    def summary(self):
+        with (self.results / "summary.csv").open() as file:
+            return list(csv.DictReader(file))
+
+    def outputs(self):
+        """The bytes of all that the summary rests on, less the records of when and where."""
+        found, waiting = {"summary.csv": (self.results / "summary.csv").read_bytes()}, {"summary"}
+        while waiting:
+            job = waiting.pop()
+            record = self.record(job)
+            waiting |= {need["job"] for need in record["job"]["needs"].values()}
+            for name in record["made"]:
+                found[f"{job}/{name}"] = (self.results / job / name).read_bytes()
+        return found
+
+    def from_scratch(self, root):
+        """The same parameters, data and code, run where nothing has run before."""
+        fresh = Study(root)
+        shutil.copytree(self.data, fresh.data)
+        shutil.copytree(self.site, fresh.site)
+        shutil.copytree(self.folder / "profiles", fresh.folder / "profiles")
+        for name in ("Snakefile", "params.yaml"):
+            shutil.copy(self.folder / name, fresh.folder)
+        fresh.run("snakemake")
+        return fresh
+
+
+def differing(first, second):
+    return sorted(
+        name for name in first.keys() | second.keys() if first.get(name) != second.get(name)
+    )
+
+
+def wait_for(condition, process=None, pause=0.002):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(pause)
+    return found

@@ -1,0 +1,134 @@
+import re
+import subprocess
+
+import pytest
+from dvc.utils.serialize import load_yaml
+
+from capswitch.cli import main
+from capswitch.errors import CapswitchError
+from capswitch.pipeline.job import flatten
+from capswitch.pipeline.params import load_params
+from capswitch.pipeline.schema import Params
+from capswitch.pipeline.workspace import preset_params
+
+from helpers import CHECKOUT
+from studies import GIT_IDENTITY
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **overrides):
+        (tmp_path / "params.yaml").write_text(text)
+        return load_params(tmp_path / "params.yaml", overrides)
+
+    return load
+
+
+def test_w3_a_rate_is_the_same_number_to_us_and_to_dvc(load, tmp_path):
+    params = load("rl:\n  lr: 5e-5\n", finetune={"lr": ["1e-4", 1]})
+    assert params.rl.lr == load_yaml(tmp_path / "params.yaml")["rl"]["lr"] == 0.00005
+    assert params.finetune.lr == [0.0001, 1.0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "decode: {beam_sise: 3}",
+            "decode.beam_sise is not a parameter. Did you mean 'beam_size'?",
+        ),
+        ("beam_size: 3", "Did you mean decode.beam_size?"),
+        ("modles: []", "Did you mean 'models'?"),
+        ("models: [att2n]", "models: 'att2n' is not known. Did you mean 'att2in'?"),
+        ("decode: {beam_size: 0}", "decode.beam_size: it is 0, but should be greater than"),
+        ("decode: {beam_size: true}", "decode.beam_size: it is True"),
+        ("decode: 5", "decode: it is 5, but should be a section"),
+        ("finetune: {lr: [.nan]}", "finetune.lr: it is nan"),
+        ("finetune: {lr: []}", "finetune.lr"),
+        ("threads: many", "threads: it is 'many'"),
+        ("ce: {per_model: {updown: {epoch: 1}}}", "updown.epoch is not a parameter. Did you mean"),
+        ("architectures: {att2in: {hiden_size: 1}}", "Did you mean 'hidden_size'?"),
+        ("architectures: {transformer: {heads: 7}}", "divides hidden_size"),
+        ("rl: {baseline: leave_one_out, samples: 1}", "rl.samples"),
+        ("pin: [att2n]", "Did you mean 'att2in'?"),
+        ("seed: 1\nseed: 2", "line 2"),
+        ("seed: [1", "Correct the YAML"),
+        ("version: 2", "version"),
+        ("", "must hold keys"),
+    ],
+)
+def test_a_fault_is_named_with_its_remedy(load, text, message):
+    with pytest.raises(CapswitchError, match=re.escape(message)):
+        load(text)
+
+
+def test_all_faults_are_named_at_once(load):
+    with pytest.raises(CapswitchError, match=r"(?s)seed.*decode\.beam_size"):
+        load("seed: -1\ndecode: {beam_size: x}")
+
+
+def test_seed_is_one_value_or_a_list(load):
+    assert load("seed: 3").seed == [3]
+    assert load("seed: [3, 1, 3]").seed == [3, 1]
+
+
+@pytest.mark.parametrize("preset", ["scenes", "smoke", "flickr8k", "coco"])
+def test_a_preset_keeps_the_comments_and_a_key_on_each_line(load, preset):
+    text = preset_params(preset, ["decode.beam_size=3", "finetune.lr=[1e-4, 1e-5]"])
+    assert re.search(r"^  beam_size: 3$", text, re.MULTILINE)
+    assert "# one value, or a list" in text
+    assert load(text).finetune.lr == [1e-4, 1e-5]
+
+
+def test_the_scenes_preset_is_the_checkouts_params(load):
+    assert load(preset_params("scenes")) == load_params(CHECKOUT / "params.yaml")
+
+
+def test_the_coco_preset_has_the_papers_settings(load):
+    coco, paper = load(preset_params("coco")), Params()
+    assert coco.architectures == paper.architectures
+    for stage in ("ce", "rl"):
+        ours, theirs = (getattr(each, stage).for_model("updown") for each in (coco, paper))
+        assert ours == theirs | {"validate_every": 3000}
+    assert coco.ce.for_model("transformer")["schedule"] == "noam"
+    assert (coco.vocabulary.rule, coco.finetune.procedure) == ("toolkit", "noisy")
+
+
+def test_each_key_that_changes_results_is_in_dvc_yaml_and_every_key_in_the_docs():
+    stages = load_yaml(CHECKOUT / "dvc.yaml")["stages"].values()
+    listed = tuple(f"{key}." for stage in stages for key in stage.get("params", []))
+    keys = flatten(Params().model_dump())
+    assert {key.partition(".")[0] for key in keys if not f"{key}.".startswith(listed)} == {
+        *("version", "device", "threads", "save_every_seconds", "tracking")
+    }
+    documented = set(re.findall(r"\w+", (CHECKOUT / "docs" / "parameters.md").read_text()))
+    assert {part for key in keys for part in key.split(".")} <= documented
+
+
+def test_init_makes_a_committed_study_without_telemetry(tmp_path, monkeypatch):
+    for name, value in GIT_IDENTITY.items():
+        monkeypatch.setenv(name, value)
+    assert main(["init", str(tmp_path / "new"), "--preset", "smoke", "--set", "seed=[1, 2]"]) == 0
+    assert load_params(tmp_path / "new" / "params.yaml").seed == [1, 2]
+    assert subprocess.check_output(["git", "status", "--short"], cwd=tmp_path / "new") == b""
+    for config in (tmp_path / "new" / ".dvc" / "config", CHECKOUT / ".dvc" / "config"):  # W7
+        assert "analytics = false" in config.read_text()
+        assert "check_update = false" in config.read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["new", "--preset", "flikr8k"], "Did you mean 'flickr8k'?"),
+        (["new", "--set", "decode.beam=3"], "Did you mean 'beam_size'?"),
+        (["new", "--set", "seed"], "KEY=VALUE"),
+        (["new", "--set", "data.path=nowhere"], "nowhere does not exist"),
+        (["."], "not empty"),
+    ],
+)
+def test_init_refuses_before_it_writes(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.txt").touch()
+    assert main(["init", *arguments]) == 1
+    assert message in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]

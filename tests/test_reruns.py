@@ -1,0 +1,166 @@
+"""Exactly the needed work: the table in docs/reruns.md, held true through the real tools."""
+
+import re
+import shutil
+
+import pytest
+from PIL import Image
+
+from capswitch.errors import CapswitchError
+from capswitch.pipeline.params import load_params
+from capswitch.pipeline.plan import Plan
+
+from helpers import CHECKOUT
+from studies import STAGES, Study, differing
+
+SNAKEMAKE, DVC = ("snakemake",), ("dvc", "repro")
+
+
+def setting(key, value):
+    return lambda study: study.set({key: value})
+
+
+def source(module, old, new):
+    return lambda study: study.edit_source(module, old, new)
+
+
+def repaint(study):
+    Image.new("RGB", (96, 96), "white").save(study.data / "images" / "train-00000.png")
+
+
+def move_everything(study):
+    study.data.rename(study.root / "elsewhere")
+    study.set({"data.path": "../elsewhere"})
+    return Study(study.root.rename(study.root.with_name("moved")))
+
+
+def drop_a_model(study):
+    study.set({"models": ["att2in", "updown"]})
+    study.run("snakemake")
+    assert {row["model"] for row in study.summary()} == {"att2in", "updown"}
+    study.set({"models": ["att2in"]})
+
+
+def delete_features(study):
+    (study.results / "features" / "features.h5").unlink()
+
+
+# Each row of the table, with a change of that kind and the tool that is to notice it.
+CHANGES = {
+    "`device`, `threads`, `save_every_seconds`, `tracking`": (setting("threads", 2), SNAKEMAKE),
+    "Moving the study or the data folder": (move_everything, DVC),
+    "File times": (Study.touch_everything, SNAKEMAKE),
+    "Comments or layout in the code": (
+        source("training/loop.py", "\nimport torch\n", "\n\nimport torch  # a remark\n"),
+        SNAKEMAKE,
+    ),
+    "The code or sizes of an unused architecture": (
+        source("models/updown.py", "hidden_size: int = 1000", "hidden_size: int = 999"),
+        SNAKEMAKE,
+    ),
+    "A model or seed taken out": (drop_a_model, SNAKEMAKE),
+    "The code that writes the summary": (source("report/tables.py", '"Rate"', '"Lr"'), DVC),
+    "`select`": (setting("select.min_cider_share", 1000.0), SNAKEMAKE),
+    "`decode`": (setting("decode.beam_size", 3), DVC),
+    "`retriever`": (setting("retriever.epochs", 1), SNAKEMAKE),
+    "`finetune`": (setting("finetune.lr", [0.01, 0.1]), SNAKEMAKE),
+    "`rl`": (setting("rl.lr", 0.003), SNAKEMAKE),
+    "The code of the reward": (
+        source("training/rewards.py", "return self.c", "return 2 * self.c"),
+        DVC,
+    ),
+    "`ce`, `architectures`, `seed`": (setting("ce.lr", 0.01), SNAKEMAKE),
+    "`features`": (setting("features.image_size", 16), SNAKEMAKE),
+    "A caption": (lambda study: study.edit_caption(0, "a red dog at night"), DVC),
+    "An image": (repaint, SNAKEMAKE),
+    "The code of a reader, with the same result": (
+        source("data/karpathy.py", "Add it.", "Please add it."),
+        SNAKEMAKE,
+    ),
+    "A deleted output, such as the features": (delete_features, SNAKEMAKE),
+}
+
+
+def documented():
+    """The table's rows, as a change and the stages that run. `a` to `b` is a range of stages."""
+    text = (CHECKOUT / "docs" / "reruns.md").read_text()
+    table = text.partition("| Change | Runs again |\n|---|---|\n")[2].partition("\n\n")[0]
+    rows = {}
+    for change, listed in re.findall(r"^\| (.+) \| (.+) \|$", table, re.MULTILINE):
+        ranges = re.findall(r"`(\w+)`(?: to `(\w+)`)?", listed)
+        spans = (STAGES[STAGES.index(a) : STAGES.index(b or a) + 1] for a, b in ranges)
+        rows[change] = {stage for span in spans for stage in span}
+    return rows
+
+
+def test_every_row_of_the_table_is_tested():
+    assert list(documented()) == list(CHANGES)
+
+
+@pytest.mark.parametrize("row", CHANGES)
+def test_w1_w4_a_change_reruns_what_the_table_says(study, row):
+    change, tool = CHANGES[row]
+    study = change(study) or study
+    with study.watching() as worked:
+        study.run(*tool)
+    assert worked == documented()[row]
+    assert "All results are current" in study.run("capswitch", "plan")
+    for table in ("summary.csv", "summary/trade_off.csv", "summary/ce_loss.csv"):
+        assert "updown" not in (study.results / table).read_text()
+
+
+def test_no_result_outlives_a_model_that_does_not_repeat(study):
+    """As on a GPU: the same parameters and code give other weights each time."""
+    study.edit_source(
+        "pipeline/steps/train.py",
+        'validate, params["seed"])',
+        "validate, __import__('time').time_ns())",
+    )
+    study.run("snakemake")
+    first, old_ce = study.outputs(), study.root / "old_ce"
+    shutil.copytree(study.results / "ce", old_ce)
+
+    study.run("snakemake", "--forcerun", "ce", "--until", "ce")
+    assert not (study.results / "summary.csv").exists()
+    with study.watching() as worked:
+        study.run("snakemake")
+    assert worked == set(STAGES[STAGES.index("rl") :])
+    assert "ce/att2in-seed0/weights.safetensors" in differing(first, study.outputs())
+
+    # The first model comes back alone, under the same fingerprint and with its old file times.
+    shutil.rmtree(study.results / "ce")
+    shutil.copytree(old_ce, study.results / "ce")
+    with study.watching() as worked:
+        study.run("snakemake")
+    assert worked == set(STAGES[STAGES.index("rl") :])
+
+
+def test_a_pin_keeps_a_model_across_an_edit_and_marks_its_results(study):
+    before = study.outputs()
+    study.edit_source("models/att2in.py", "5 * hidden_size", "hidden_size * 5")
+    study.edit_source("data/pixel_backbone.py", "cell * colours", "2 * cell * colours")
+    warning = study.run("snakemake", "--dry-run")
+    assert re.search(r"rl/att2in-seed0 will be replaced.*capswitch\.models\.att2in.*pin", warning)
+
+    study.set({"pin": ["att2in"]})
+    with study.watching() as worked:
+        output = study.run("snakemake", "--forcerun", "ce")
+    assert worked == {"finetune", "decode_val", "decode_test", "summary"}
+    assert "att2in (pinned)" in output
+    assert {row["pinned"] for row in study.summary()} == {"True"}
+    assert all("summary" in name for name in differing(before, study.outputs()))
+
+
+def test_a_pinned_model_never_passes_for_other_parameters_or_data(inside):
+    inside.set({"pin": ["att2in"], "rl.lr": 0.5})
+    with pytest.raises(CapswitchError, match=r"rl\.lr from 0\.001 to 0\.5.*remove the pin"):
+        Plan(load_params())
+    inside.set({"pin": ["att2in/ce"]})
+    plan = Plan(load_params())
+    assert "ce/att2in-seed0" in plan.kept
+    assert list(plan.notices()) == [
+        "results/rl/att2in-seed0 will be replaced. Changed: rl.lr from 0.001 to 0.5."
+    ]
+    inside.edit_caption(0, "another caption")
+    with pytest.raises(CapswitchError, match=r"data\.content"):
+        Plan(load_params())

@@ -1,0 +1,136 @@
+"""Kills, signals, full disks and damaged files lose nothing that was complete."""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+
+import pytest
+
+from capswitch.errors import CapswitchError
+from capswitch.pipeline import locks, worker
+from capswitch.pipeline.orders import Order
+from capswitch.pipeline.params import load_params
+from capswitch.pipeline.plan import Plan
+
+from studies import STAGES, differing, wait_for
+
+# Every stage, then more of those that save as they go.
+KILLED = [*STAGES, *["features", "ce", "rl"] * 2, "ce", "rl"]
+SAVED_STATE = {
+    "features": "*.parts/*.safetensors",
+    **dict.fromkeys(("retriever", "ce", "rl"), "checkpoint.safetensors"),
+}
+RL = "rl/att2in-seed0"
+
+
+def unfinished(study, stage, pattern="*-*"):
+    try:
+        return list((study.results / ".unfinished" / stage).rglob(pattern))
+    except FileNotFoundError:
+        return []
+
+
+def stop_midway(study, stage, how, delay=0.0):
+    """Run a stage afresh, and signal all its processes once it has something to lose."""
+    shutil.rmtree(study.results / stage)
+    study.set({"save_every_seconds": 0})
+    process = study.start("snakemake")
+
+    def begun():
+        saved = unfinished(study, stage, SAVED_STATE.get(stage, "?" * 16 + "-*"))
+        return saved or (study.results / stage).exists()
+
+    wait_for(begun, process)
+    time.sleep(delay)
+    os.killpg(process.pid, how)
+    output = process.communicate()[0]
+    assert process.returncode != 0
+    return output
+
+
+@pytest.mark.trials(2, 5)
+def test_w9_after_a_kill_the_same_command_reaches_the_same_weights(finished, study, trial):
+    stage = KILLED[trial]
+    window = (
+        0.8
+        * study.record(min(study.results.glob(f"{stage}/**/record.json")).parent)["notes"][
+            "seconds"
+        ]
+    )
+    delay = random.Random(trial).uniform(0, 0.12 if stage in SAVED_STATE else window)
+    stop_midway(study, stage, signal.SIGKILL, delay)
+    saved = stage in SAVED_STATE and unfinished(study, stage, SAVED_STATE[stage])
+    print(
+        f"{stage}: killed {delay:.3f} s in; left {[path.name for path in unfinished(study, stage, '*.*')]}"
+    )
+    output = study.run("snakemake")
+    assert not saved or "esuming" in output
+    assert differing(study.outputs(), finished.outputs()) == []
+
+
+def test_w2_after_sigterm_dvc_repro_resumes_too(finished, study):
+    output = stop_midway(study, "ce", signal.SIGTERM)
+    assert "The same command continues" in output
+    assert "resuming at step" in study.run("dvc", "repro")
+    assert differing(study.outputs(), finished.outputs()) == []
+
+
+def test_a_damaged_checkpoint_is_an_error_and_another_fingerprints_is_left_alone(finished, study):
+    stop_midway(study, "rl", signal.SIGTERM)
+    (checkpoint,) = unfinished(study, "rl", SAVED_STATE["rl"])
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    output = study.run("snakemake", fails=True)
+    assert f"{checkpoint.relative_to(study.folder)} is damaged" in output
+    assert "delete it" in output
+    assert study.record("ce/att2in-seed0") == finished.record("ce/att2in-seed0")
+    study.set({"rl.lr": 0.002})
+    assert "resuming" not in study.run("snakemake", "--until", "rl")
+
+
+def test_truncated_weights_are_an_error_and_never_silently_retrained(inside):
+    weights = inside.results / RL / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1])
+    with pytest.raises(CapswitchError, match=r"weights\.safetensors is damaged.*Restore"):
+        Plan(load_params())
+
+
+@pytest.mark.parametrize("stage", ["features", "ce"])
+def test_a_full_disk_is_a_clear_error_and_keeps_the_finished_work(finished, study, stage):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    output = study.run(
+        "snakemake", "--forcerun", stage, fails=True, cold=True, preexec_fn=limit_files
+    )
+    assert f"Error in {stage}" in output
+    assert "no room on the disk" in output
+    with study.watching() as worked:
+        study.run("snakemake")
+    assert worked == {"summary"}
+    assert differing(study.outputs(), finished.outputs()) == []
+
+
+def test_t11_out_of_memory_and_a_missing_start_are_failures(inside, monkeypatch, capsys):
+    import torch
+
+    plan = Plan(load_params())
+    order = Order(plan.jobs[RL], plan.context, forced=True)
+    before = inside.record(RL)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.autograd, "grad", lambda *_, **__: torch.empty(2**58))
+        assert worker.run(order) == 1
+    assert "out of memory. Lower this stage's batch_size" in capsys.readouterr().err
+    (inside.results / "ce" / "att2in-seed0" / "weights.safetensors").unlink()
+    assert worker.run(order) == 1
+    assert "weights.safetensors does not exist" in capsys.readouterr().err
+    assert inside.record(RL) == before
+
+
+def test_two_runs_cannot_share_a_folder(study):
+    study.set({"decode.beam_size": 3})
+    with locks.acquire(study.folder / ".capswitch" / "locks" / "workflow", wait=False):
+        assert "another run is working" in study.run("snakemake", fails=True)
+    assert (study.results / "summary.csv").exists()

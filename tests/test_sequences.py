@@ -1,0 +1,88 @@
+"""However the tools are mixed, a study ends with the results of a fresh run."""
+
+import random
+
+import pytest
+
+from studies import STAGES, differing
+
+PARAMETERS = [
+    ("decode.beam_size", [1, 3]),
+    ("finetune.lr", [[0.1], [0.01, 0.03]]),
+    ("select.min_cider_share", [0.0, 1000.0]),
+    ("rl.lr", [0.003, 0.01]),
+    ("ce.epochs", [2, 4]),
+    ("retriever.lr", [0.001, 0.02]),
+    ("features.image_size", [12, 16]),
+    ("vocabulary.min_count", [1, 4]),
+    ("seed", [1, 2]),
+]
+SOURCE_EDITS = [
+    ("report/tables.py", "fromkeys(scores, ", "fromkeys(scores, -1 + "),
+    ("metrics/surface.py", '"length": ', '"length": 1 + '),
+    ("switch/weighted.py", "tuned.plus(frozen, ", "tuned.plus(frozen, 0.5 * "),
+    ("metrics/cider_d.py", "return 10 * ", "return 10 * 1.5 * "),
+    ("models/att2in.py", "hidden = emit * ", "hidden = emit * 0.9 * "),
+    ("data/pixel_backbone.py", "[contrast, ", "[contrast, 2 * "),
+]
+
+
+class Steps:
+    def __init__(self, study, chance):
+        self.study, self.chance = study, chance
+        self.commits = [study.run("git", "rev-parse", "HEAD").strip()]
+
+    def edit_a_parameter(self):
+        key, values = self.chance.choice(PARAMETERS)
+        self.study.set({key: self.chance.choice(values)})
+        return key
+
+    def edit_the_data(self):
+        self.study.edit_caption(self.chance.randrange(56), "a red dog near a blue ball at night")
+
+    def edit_the_source(self):
+        edit = self.chance.choice(SOURCE_EDITS)
+        self.study.edit_source(*edit)
+        return edit[0]
+
+    def snakemake(self):
+        self.study.run("snakemake")
+
+    def force_a_rule(self):
+        rule = self.chance.choice(STAGES)
+        self.study.run("snakemake", "--forcerun", rule)
+        return rule
+
+    def dvc_repro(self):
+        self.study.run("dvc", "repro")
+
+    def commit(self):
+        self.commits.append(self.study.commit())
+
+    def check_out_an_older_commit(self):
+        self.study.run("git", "checkout", "--quiet", "--force", self.chance.choice(self.commits))
+        self.study.run("dvc", "checkout", "--force")
+
+    def delete_an_output(self):
+        files = (path for path in self.study.results.rglob("*") if path.is_file())
+        by_folder = {}
+        for path in sorted(files):
+            by_folder.setdefault(path.parent, []).append(path)
+        chosen = self.chance.choice(self.chance.choice(list(by_folder.values())))
+        chosen.unlink()
+        return str(chosen.relative_to(self.study.results))
+
+    def touch_every_file(self):
+        self.study.touch_everything()
+
+
+@pytest.mark.trials(0, 1)
+def test_a_random_sequence_ends_with_the_results_of_a_fresh_run(study, tmp_path, trial):
+    chance = random.Random(trial)
+    steps = Steps(study, chance)
+    for name in chance.choices([name for name in vars(Steps) if name[0] != "_"], k=6):
+        print(name, getattr(steps, name)() or "")
+    last = chance.choice([steps.snakemake, steps.dvc_repro])
+    print("ending with", last.__name__)
+    last()
+    assert differing(study.outputs(), study.from_scratch(tmp_path / "fresh").outputs()) == []

@@ -1,0 +1,156 @@
+"""The real MLflow, written by real runs."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from contextlib import contextmanager, suppress
+from urllib.request import urlopen
+
+import pytest
+
+from studies import wait_for
+
+
+def client_of(study, uri=None):
+    from mlflow import MlflowClient
+
+    return MlflowClient(uri or f"sqlite:///{study.folder / 'mlflow.db'}")
+
+
+def runs_of(client):
+    experiment = client.get_experiment_by_name("smoke")
+    runs = client.search_runs([experiment.experiment_id]) if experiment else []
+    parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    return parents, [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def serving(study, port):
+    study.environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    with (study.root / "server.log").open("w") as log:
+        server = study.start("mlflow", "ui", "--port", str(port), "--workers", "1", stdout=log)
+
+    def answers():
+        with suppress(OSError):
+            return urlopen(f"http://127.0.0.1:{port}/health").status == 200
+
+    try:
+        wait_for(answers, server, pause=0.2)
+        yield
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+@pytest.fixture
+def tracked(study):
+    study.set({"tracking.enabled": True})
+    return study
+
+
+def test_w6_every_combination_has_one_run_however_often_it_is_made(tracked):
+    tracked.run("capswitch", "track")
+    client = client_of(tracked)
+    (parent,), children = runs_of(client)
+    assert (parent.info.run_name, parent.info.status) == ("att2in seed 0", "FINISHED")
+    assert parent.data.params["rl.lr"] == "0.001"
+    assert parent.data.metrics["seconds/ce"] > 0
+    curve = client.get_metric_history(parent.info.run_id, "rl/val_cider")
+    assert [point.step for point in curve] == [0, 5, 10]
+    by_method = {run.data.params["method"]: run for run in children}
+    assert by_method["wft_bp"].info.run_name == "att2in wft_bp lr=0.01 β′=1"
+    for row in tracked.summary():
+        run = by_method[row["method"]].data
+        assert run.metrics[f"{row['split']}/cider"] == pytest.approx(float(row["cider"]), abs=1e-4)
+        assert (run.tags["selected"], run.tags["device"]) == ("true", parent.data.tags["device"])
+        assert run.tags["fingerprint"] and run.tags["data_digest"]
+        assert "val-00000: " in run.tags["mlflow.note.content"]
+
+    # The same model again, with one more cell and then one fewer.
+    tracked.set({"finetune.lr": [0.01, 0.1]})
+    tracked.run("snakemake", "--forcerun", "rl")
+    tracked.set({"finetune.lr": [0.1]})
+    tracked.run("snakemake")
+    parents, now = runs_of(client)
+    assert [run.info.run_id for run in parents] == [parent.info.run_id]
+    assert len(client.get_metric_history(parent.info.run_id, "rl/val_cider")) == len(curve)
+    assert {run.info.run_id for run in children} < {run.info.run_id for run in now}
+    assert sorted(run.data.tags["selected"] for run in now) == ["false"] * 3 + ["true"] * 5
+    assert {row["lr"] for row in tracked.summary()} == {"", "0.1"}
+    commit = tracked.run("git", "rev-parse", "HEAD").strip()
+    assert parents[0].data.tags["mlflow.source.git.commit"] == commit
+
+
+def test_curves_arrive_live_and_a_killed_run_ends_and_is_continued(tracked):
+    tracked.set({"ce.epochs": 1_000_000})
+    client = client_of(tracked)
+
+    def parent_is(status):
+        parents = [run for run in runs_of(client)[0] if "ce/loss" in run.data.metrics]
+        return [run for run in parents if run.info.status == status]
+
+    seen = []
+    for _ in range(2):
+        with (tracked.root / "run.log").open("w") as log:
+            process = tracked.start("snakemake", stdout=log)
+        try:
+            seen += wait_for(lambda: parent_is("RUNNING"), process, pause=0.5)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        wait_for(lambda: parent_is("KILLED"), pause=0.5)
+    (parent,), _ = runs_of(client)
+    assert [run.info.run_id for run in seen] == [parent.info.run_id] * 2
+    steps = [point.step for point in client.get_metric_history(parent.info.run_id, "ce/loss")]
+    assert len(steps) == len(set(steps))
+
+
+def test_w5_eight_parallel_jobs_on_a_new_database_all_log(tracked):
+    tracked.set({"seed": list(range(1, 9)), "ce.epochs": 1})
+    tracked.run("snakemake", "--cores", "8", "--resources", "local_cpus=8", "--until", "ce")
+    parents, _ = runs_of(client_of(tracked))
+    assert sorted(run.data.params["seed"] for run in parents) == list("12345678")
+    assert all("ce/loss" in run.data.metrics for run in parents)
+
+
+def test_a_server_that_is_down_stops_nothing_and_catches_up_later(tracked):
+    port = free_port()
+    uri = tracked.environment["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{port}"
+    assert "capswitch track" in tracked.run("snakemake", "--forcerun", "summary")
+    assert len(tracked.summary()) == 10
+    assert not (tracked.folder / "mlflow.db").exists()
+    del tracked.environment["MLFLOW_TRACKING_URI"]
+    with serving(tracked, port):
+        tracked.environment["MLFLOW_TRACKING_URI"] = uri
+        tracked.run("capswitch", "track")
+        assert len(runs_of(client_of(tracked, uri))[1]) == 5
+    # The server was given no store, so this is what a bare `mlflow ui` shows.
+    assert len(runs_of(client_of(tracked))[1]) == 5
+
+
+def test_w8_an_experiment_in_dvcs_own_copy_logs_to_the_studys_database(tracked):
+    tracked.commit()
+    with tracked.watching() as worked:
+        output = tracked.run("dvc", "exp", "run", "--temp", "-S", "select.min_cider_share=0.1")
+    assert not worked
+    assert "summary: done in" in output
+    assert not any(f"{stage}/att2in-seed0: done in" in output for stage in ("ce", "rl"))
+    assert len(runs_of(client_of(tracked))[1]) == 5
+
+
+def test_w7_mlflow_sends_no_telemetry(tracked):
+    del tracked.environment["MLFLOW_DISABLE_TELEMETRY"]
+    script = (
+        "from capswitch.pipeline.mlflow_mirror import Mirror; Mirror('smoke');"
+        "import json, os; print(json.dumps(dict(os.environ)))"
+    )
+    environment = json.loads(tracked.run(sys.executable, "-c", script).splitlines()[-1])
+    assert environment["MLFLOW_DISABLE_TELEMETRY"] == "true"
