@@ -42,7 +42,6 @@ stages:
     cmd: snakemake --until retriever
     params:
       - retriever
-      - precision
       - vocabulary.max_words
     deps:
       - results/plan/retriever.json

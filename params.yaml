@@ -72,6 +72,7 @@ ce:
   decay_every: 1
   decay_after: 2
   clip: 0.1               # each value of the gradient
+  frequency_bias: false   # start the classifier's bias at the words' log-frequencies
   label_smoothing: 0.0
   sampling_increase: 0.0  # scheduled sampling: this much more every sampling_every epochs
   sampling_every: 5

@@ -124,3 +124,9 @@ def test_a_file_from_a_later_format_is_refused(split, tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
     with pytest.raises(CapswitchError, match="Upgrade capswitch"):
         Captioner.load(tmp_path, CPU)
+
+
+def test_attention_with_next_to_no_dropout_equals_the_fused_kernel(split):
+    body, batch = tiny_model(split, "transformer", dropout=1e-12).body, batches_of(split)[0]
+    fused = body(batch.regions, batch.captions)
+    torch.testing.assert_close(body.train()(batch.regions, batch.captions), fused)

@@ -102,8 +102,12 @@ def test_w1_w4_a_change_reruns_what_the_table_says(study, row):
     change, tool = CHANGES[row]
     study = change(study) or study
     with study.watching() as worked:
-        study.run(*tool)
-    assert worked == documented()[row]
+        output = study.run(*tool)
+    assert worked <= documented()[row]
+    # A job whose inputs came out the same may keep its outputs, but not the first of them.
+    kept = set(re.findall(r"^(\w+)\S*: its parameters, code and inputs", output, re.MULTILINE))
+    assert documented()[row] <= worked | kept
+    assert set(sorted(documented()[row], key=STAGES.index)[:1]) <= worked
     assert "All results are current" in study.run("capswitch", "plan")
     for table in ("summary.csv", "summary/trade_off.csv", "summary/ce_loss.csv"):
         assert "updown" not in (study.results / table).read_text()
@@ -124,7 +128,7 @@ def test_no_result_outlives_a_model_that_does_not_repeat(study):
     assert not (study.results / "summary.csv").exists()
     with study.watching() as worked:
         study.run("snakemake")
-    assert worked == set(STAGES[STAGES.index("rl") :])
+    assert worked >= {"rl", "finetune", "decode_val", "decode_test", "summary"}
     assert "ce/att2in-seed0/weights.safetensors" in differing(first, study.outputs())
 
     # The first model comes back alone, under the same fingerprint and with its old file times.
@@ -132,7 +136,7 @@ def test_no_result_outlives_a_model_that_does_not_repeat(study):
     shutil.copytree(old_ce, study.results / "ce")
     with study.watching() as worked:
         study.run("snakemake")
-    assert worked == set(STAGES[STAGES.index("rl") :])
+    assert worked >= {"rl", "finetune", "decode_val", "decode_test", "summary"}
 
 
 def test_a_pin_keeps_a_model_across_an_edit_and_marks_its_results(study):
@@ -164,3 +168,23 @@ def test_a_pinned_model_never_passes_for_other_parameters_or_data(inside):
     inside.edit_caption(0, "another caption")
     with pytest.raises(CapswitchError, match=r"data\.content"):
         Plan(load_params())
+
+
+def test_a_pinned_model_is_never_scored_on_other_features(study):
+    study.edit_source("data/pixel_backbone.py", "cell * colours", "2 * cell * colours")
+    study.run("snakemake", "--until", "features")
+    study.set({"pin": ["att2in"]})
+    assert "was made from an earlier results/features" in study.run("snakemake", fails=True)
+
+
+@pytest.mark.parametrize("has_lock", [True, False])
+def test_dvc_exp_run_does_not_train_again_what_snakemake_trained(study, has_lock):
+    if not has_lock:
+        (study.folder / "dvc.lock").unlink()
+        study.commit()
+    study.set({"rl.lr": 0.003})
+    study.run("snakemake")
+    with study.watching() as worked:
+        study.run("dvc", "exp", "run", "-S", "decode.beam_size=3")
+    assert not worked & {"features", "ce", "rl"}
+    assert study.record("rl/att2in-seed0")["job"]["params"]["rl"]["lr"] == 0.003

@@ -54,20 +54,20 @@ def stop_midway(study, stage, how, delay=0.0):
 @pytest.mark.trials(2, 5)
 def test_w9_after_a_kill_the_same_command_reaches_the_same_weights(finished, study, trial):
     stage = KILLED[trial]
-    window = (
-        0.8
-        * study.record(min(study.results.glob(f"{stage}/**/record.json")).parent)["notes"][
-            "seconds"
-        ]
-    )
-    delay = random.Random(trial).uniform(0, 0.12 if stage in SAVED_STATE else window)
+    seconds = study.record(min((study.results / stage).rglob("record.json")).parent)["notes"][
+        "seconds"
+    ]
+    # From the first save, or else from the job's start.
+    window = {"features": 0.05, "retriever": 0.2, "ce": 0.6, "rl": 0.4}.get(stage, 0.7 * seconds)
+    delay = random.Random(trial).uniform(0, window)
     stop_midway(study, stage, signal.SIGKILL, delay)
     saved = stage in SAVED_STATE and unfinished(study, stage, SAVED_STATE[stage])
     print(
         f"{stage}: killed {delay:.3f} s in; left {[path.name for path in unfinished(study, stage, '*.*')]}"
     )
+    done = unfinished(study, stage, ".done")
     output = study.run("snakemake")
-    assert not saved or "esuming" in output
+    assert not saved or "esuming" in output or done
     assert differing(study.outputs(), finished.outputs()) == []
 
 

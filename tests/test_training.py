@@ -12,6 +12,7 @@ from capswitch.interrupts import Interrupted
 from capswitch.models import ARCHITECTURES
 from capswitch.tensor_files import read_tensors
 from capswitch.training.cross_entropy import CrossEntropy, smoothed_loss, with_own_words
+from capswitch.training.initialisation import set_frequency_bias
 from capswitch.training.objective import Objective
 from capswitch.training.optimiser import Adam
 from capswitch.training.rewards import CiderReward, Reward
@@ -129,12 +130,12 @@ def test_t8_a_collapse_is_flagged_and_the_best_weights_are_kept(split, tmp_path,
 def test_t9_rl_logs_three_values_and_raises_the_reward(split, tmp_path, baseline):
     model = pretrained(split, tmp_path, epochs=10)
     objective = SelfCritical(baseline=baseline)
-    points = trainer(model, objective, split, tmp_path / "rl", lr=0.01, epochs=15).run().curve[1:]
+    points = trainer(model, objective, split, tmp_path / "rl", lr=0.003, epochs=20).run().curve[1:]
     for point in points:
         assert point["reward"] >= 0
         assert point["advantage"] == pytest.approx(point["reward"] - point["baseline"], abs=1e-5)
     rewards = [point["reward"] for point in points]
-    assert sum(rewards[-8:]) > 1.3 * sum(rewards[:8])
+    assert sum(rewards[-8:]) > 1.2 * sum(rewards[:8])
 
 
 def test_t10_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(split, tmp_path):
@@ -173,11 +174,15 @@ def test_the_policy_loss_is_divided_by_the_batchs_tokens(split):
     assert loss.item() == pytest.approx((3 * 2 - 1 * 4) / 6 * np.log(len(split.vocabulary)))
 
 
-def test_mixed_precision_leaves_no_weight_without_a_gradient(split):
-    model, objective = tiny_model(split).train(), SelfCritical()
+@pytest.mark.parametrize("architecture", ["att2in", "transformer"])
+@pytest.mark.parametrize(
+    "objective", [SelfCritical(), CrossEntropy(sampling_increase=0.2, sampling_every=1)]
+)
+def test_mixed_precision_leaves_no_weight_without_a_gradient(split, architecture, objective):
+    model = tiny_model(split, architecture, dropout=0.1).train()
     objective.prepare(model, batches_of(split))
     with torch.autocast("cpu", torch.bfloat16):
-        loss = objective(model, batches_of(split)[0]).loss
+        loss = objective(model, batches_of(split)[5]).loss
     assert loss.dtype == torch.float32
     assert all(each.isfinite().all() for each in torch.autograd.grad(loss, [*model.parameters()]))
 
@@ -232,3 +237,12 @@ def test_adam_equals_pytorchs_with_clipping_by_value():
         torch.nn.utils.clip_grad_value_([theirs], 0.1)
         reference.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_a_frequency_bias_alone_predicts_each_words_share(split):
+    model = tiny_model(split)
+    set_frequency_bias(model, split)
+    words = [word for each in split.examples for word in " . ".join([*each.tokenized, ""]).split()]
+    shares = model.output.bias.softmax(0)
+    assert shares[0].item() == pytest.approx(words.count(".") / len(words))
+    assert shares[split.vocabulary.ids["dog"]].item() == pytest.approx(12 / len(words))

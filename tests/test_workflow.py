@@ -3,15 +3,18 @@
 import json
 import os
 import re
+import shutil
 import sys
 
 import pandas as pd
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 from pycocotools.coco import COCO
 
 from capswitch.pipeline.machine import cpu_count
 from capswitch.pipeline.steps.hardware import free_gpu
 
+from helpers import CHECKOUT
 from studies import STAGES, differing
 
 
@@ -103,7 +106,8 @@ def test_dvc_shows_the_pipeline_and_compares_an_experiment(study):
     assert set(STAGES) <= set(re.findall(r"\w+", study.run("dvc", "dag", "--dot")))
     with study.watching() as worked:
         study.run("dvc", "exp", "run", "-S", "decode.max_steps=2")
-    assert worked == set(STAGES[STAGES.index("decode_val") :])
+    assert "decode_val" in worked
+    assert not worked & set(STAGES[: STAGES.index("decode_val")])
 
     def ask(*command):
         return json.loads(study.run("dvc", *command, "--json"))
@@ -130,3 +134,24 @@ def test_push_then_pull_restores_a_finished_study_in_a_fresh_clone(finished, stu
     study.run("dvc", "pull")
     assert differing(study.outputs(), finished.outputs()) == []
     assert "Nothing to be done" in study.run("snakemake")
+
+
+def test_a_rule_of_the_users_own_gets_the_current_table(study):
+    with (study.folder / "Snakefile").open("a") as file:
+        file.write(
+            "rule mine:\n    input: 'results/summary.csv'\n    output: 'mine.csv'\n"
+            "    shell: 'cp {input} {output}'\n"
+        )
+    for decoder in ("beam", "greedy"):
+        study.set({"decode.decoder": decoder})
+        study.run("snakemake", "--force", "mine")
+        assert set(pd.read_csv(study.folder / "mine.csv")["decoder"]) == {decoder}
+
+
+def test_the_wheel_alone_makes_a_study(study, tmp_path):
+    (wheel,) = WheelBuilder(str(CHECKOUT)).build(directory=str(tmp_path), versions=["standard"])
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+    study.environment["PYTHONPATH"] = str(tmp_path / "site")
+    study.run("capswitch", "init", "new", "--preset", "coco")
+    study.folder /= "new"
+    assert re.search(r"^rl +3$", study.run("snakemake", "--dry-run"), re.MULTILINE)

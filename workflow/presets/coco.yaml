@@ -39,6 +39,7 @@ architectures:
 ce:
   epochs: 30
   batch_size: 10
+  captions_per_image: 5
   lr: 0.0005
   decay_every: 3
   decay_after: 0

@@ -33,16 +33,18 @@ architectures:
     dropout: 0.1
     region_dropout: 0.25
 ce:
-  epochs: 7
+  epochs: 6
   batch_size: 32
+  captions_per_image: 5
   lr: 0.003
   decay: 0.6
-  decay_after: 3
+  decay_after: 2
+  frequency_bias: true
   per_model:
     transformer:
       lr: 0.0007
 rl:
-  epochs: 6
+  epochs: 5
   batch_size: 32
   lr: 0.0005
   per_model:

@@ -18,6 +18,7 @@ ce:
   epochs: 6
   batch_size: 10
   lr: 0.01
+  frequency_bias: true
 rl:
   epochs: 2
   batch_size: 10

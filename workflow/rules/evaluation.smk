@@ -92,3 +92,16 @@ rule summary:
         local_cpus=study.one_cpu_claim,
     shell:
         WORK
+
+
+rule summary_by_name:
+    """Lets a command, or a rule of your own, ask for the table by its path."""
+    input:
+        study.stamps.get("summary", []),
+    output:
+        "results/summary.csv",
+    log:
+        "logs/summary_by_name.log",
+    localrule: True
+    shell:
+        "(cp results/summary/summary.csv {output}.new && mv {output}.new {output}) 2> {log}"

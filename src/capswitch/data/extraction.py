@@ -57,6 +57,8 @@ def extract_features(
     """Write the store. Work in progress lies beside it, and a second call continues from there."""
     ids = list(images)
     parts = _Parts(store.with_suffix(".parts"))
+    if store.exists():  # the kill came as the parts were being removed
+        parts.saved = len(ids)
     if parts.saved:
         say(f"Resuming after {parts.saved} images.")
     with (
@@ -74,11 +76,8 @@ def extract_features(
             bar.update(len(batch))
             full = len(parts.waiting) * features.nbytes >= _PART_BYTES
             save_points.offer(parts.save, force=full or first + batch_size >= len(ids))
-    boxes = backbone.boxes()
-    extracted = zip(ids, parts, strict=True)
-    write_store(
-        store,
-        (ImageFeatures(image, features.numpy(), boxes) for image, features in extracted),
-        backbone.description(),
-    )
-    shutil.rmtree(parts.folder)
+    if not store.exists():
+        boxes, extracted = backbone.boxes(), zip(ids, parts, strict=True)
+        described = (ImageFeatures(image, each.numpy(), boxes) for image, each in extracted)
+        write_store(store, described, backbone.description())
+    shutil.rmtree(parts.folder, ignore_errors=True)

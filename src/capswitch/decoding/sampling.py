@@ -36,7 +36,8 @@ def draw(logits: Tensor) -> Tensor:
     """One token from each distribution: [..., vocabulary] -> [...]."""
     probabilities = logits.softmax(-1)
     if logits.device.type != "cpu":
-        return probabilities.flatten(0, -2).multinomial(1).view(logits.shape[:-1])
+        # A NaN would crash the device here, before the training loop could report it.
+        return probabilities.nan_to_num(1.0).flatten(0, -2).multinomial(1).view(logits.shape[:-1])
     # `multinomial` draws a random number for every word, which is slow on a CPU.
     totals = probabilities.cumsum_(-1)
     mark = torch.rand_like(totals[..., -1:]) * totals[..., -1:]

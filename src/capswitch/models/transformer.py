@@ -36,10 +36,18 @@ class Attention(nn.Module):
     def forward(
         self, asking: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
     ) -> Tensor:
-        dropout = self.dropout if self.training else 0.0
-        mixed = functional.scaled_dot_product_attention(
-            self._by_head(self.query(asking)), keys, values, mask, dropout, is_causal=causal
-        )
+        queries = self._by_head(self.query(asking))
+        if self.training and self.dropout:  # not every device's fused kernel has dropout
+            scores = queries @ keys.mT / math.sqrt(keys.shape[-1])
+            if causal:
+                mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+            if mask is not None:
+                scores = scores.masked_fill(~mask, -torch.inf)
+            mixed = functional.dropout(scores.softmax(-1), self.dropout) @ values
+        else:
+            mixed = functional.scaled_dot_product_attention(
+                queries, keys, values, mask, is_causal=causal
+            )
         output: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return output
 

@@ -77,28 +77,31 @@ class Bridge:
             self.lock = locks.acquire(SCRATCH / "locks" / "workflow", wait=False)
             if self.lock is None:
                 sys.exit("Error: another run is working in this folder. Wait for it, or stop it.")
-            stages = self._hand_out_orders()
+            due = self._hand_out_orders()
         except OSError as error:
             sys.exit(f"Error: {explain_os_error(error)}")
-        # Every job comes before the summary. If this run fails, no old table may pass for its own.
-        (RESULTS / "summary.csv").unlink(missing_ok=True)
-        shutil.rmtree(RESULTS / "summary", ignore_errors=True)
+        stages = {order.job.stage for order in due if not order.kept}
+        self.table_is_due = "summary" in stages
+        if stages and not self.workflow.touch:
+            # All work leads to the summary. If this run fails, no old table may pass for its own.
+            (RESULTS / "summary.csv").unlink(missing_ok=True)
+            shutil.rmtree(RESULTS / "summary", ignore_errors=True)
         if self.plan.params.tracking.enabled and stages & _TRACKED_STAGES:
             self.tracker = Tracker(self.plan.params.tracking.experiment)
 
-    def _hand_out_orders(self) -> set[str]:
-        """Write an order for every job, and return the stages that are about to run."""
+    def _hand_out_orders(self) -> list[Order]:
+        """Write an order for every job, and return those that are about to run."""
         dag = self.workflow.dag
-        due = [job for job in dag.needrun_jobs() if job.output]
+        due = [job for job in dag.needrun_jobs() if job.wildcards.get("fingerprint")]
         forced = {job.wildcards.fingerprint for job in due if dag.reason(job).forced}
         context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
         shutil.rmtree(ORDERS, ignore_errors=True)
         for fingerprint, order in self.orders.items():
             replace(order, context=context, forced=fingerprint in forced).write()
-        return {job.rule.name for job in due}
+        return [self.orders[job.wildcards.fingerprint] for job in due]
 
     def finish(self) -> None:
         if self.tracker:
             self.tracker.stop()
-        if (RESULTS / "summary.csv").exists():
+        if self.table_is_due and (RESULTS / "summary.csv").exists():
             print(closing_words(self.plan.params.tracking.enabled))

@@ -10,20 +10,28 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from capswitch.errors import CapswitchError, some
-from capswitch.files import UNFINISHED_SUFFIX, write_bytes, write_text
+from capswitch.files import (
+    UNFINISHED_SUFFIX,
+    read_document,
+    write_bytes,
+    write_document,
+    write_text,
+)
 from capswitch.interrupts import Interrupted
 from capswitch.pipeline import locks
 from capswitch.pipeline.digests import Digests, digest_of, file_digest
-from capswitch.pipeline.job import RESULTS, Job, Task
+from capswitch.pipeline.job import COSTLY_STAGES, RESULTS, Job, Task
 from capswitch.pipeline.orders import Order
 from capswitch.pipeline.records import RECORD, Record
 from capswitch.pipeline.source_code import code_digests
+from capswitch.pipeline.spares import keep_spare, link_spare
 from capswitch.progress import say
 from capswitch.tables import load_entry
 from capswitch.training.files import CHECKPOINT
 
 FAILED = ".failed"
 _SECONDS = ".seconds"
+_DONE = ".done"
 
 
 def carry_out(order: Order) -> None:
@@ -53,13 +61,26 @@ def _still_holds(before: Record, job: Job) -> bool:
 
 
 def _inputs(job: Job) -> dict[str, str]:
-    digests = {}
-    for role, need in job.needs.items():
+    records = {}
+    for need in job.needs.values():
         record = Record.find(RESULTS / need.job)
         if record is None or record.job.fingerprint != need.fingerprint:
             raise CapswitchError(f"{RESULTS / need.job} changed during the run. Run again.")
-        digests[role] = record.digest(need)
-    return digests
+        records[need.job] = record
+    for record in records.values():
+        _require_own_inputs(record, records)
+    return {role: records[need.job].digest(need) for role, need in job.needs.items()}
+
+
+def _require_own_inputs(record: Record, others: dict[str, Record]) -> None:
+    """A pin can outlast the features or the CE model that its model was trained from."""
+    for role, need in record.job.needs.items():
+        now = others.get(need.job)
+        if now and now.job.stage in COSTLY_STAGES and now.digest(need) != record.read[role]:
+            raise CapswitchError(
+                f"{record.job.folder} was made from an earlier {now.job.folder}. Restore that "
+                "folder, or remove the pin from params.yaml to train again."
+            )
 
 
 def _run(order: Order) -> None:
@@ -71,14 +92,24 @@ def _run(order: Order) -> None:
     work.mkdir(parents=True, exist_ok=True)
     for leftover in (work / FAILED, *work.rglob(f".*{UNFINISHED_SUFFIX}")):
         leftover.unlink(missing_ok=True)
-    task = Task(job, order.context, work)
-    seconds = _timed_step(task)
-    if _inputs(job) != read:
-        raise CapswitchError(f"The inputs of {job.id} changed while it ran. Run again.")
-    notes = {"seconds": round(seconds, 1), "commit": order.context.commit, **_versions()}
-    Record(job, _outputs(work), read, task.notes | notes).write(work)
+    if not order.forced and not any(work.iterdir()) and (spare := link_spare(job, read, work)):
+        write_document(work / _DONE, "notes", spare.notes)
+        say(f"{job.id}: put back as it was before DVC's checkout.")
+    # Hashing large outputs takes a while, and a kill during it must not cost the step.
+    if not (work / _DONE).exists():
+        task = Task(job, order.context, work)
+        seconds = round(_timed_step(task), 1)
+        notes = {"seconds": seconds, "commit": order.context.commit, **_versions()}
+        if _inputs(job) != read:
+            shutil.rmtree(work)
+            raise CapswitchError(f"The inputs of {job.id} changed while it ran. Run again.")
+        write_document(work / _DONE, "notes", task.notes | notes)
+        say(f"{job.id}: done in {timedelta(seconds=round(seconds))}.")
+    notes = read_document(work / _DONE, "notes")
+    (work / CHECKPOINT).unlink(missing_ok=True)
+    Record(job, _outputs(work), read, notes).write(work)
     _publish(job, work)
-    say(f"{job.id}: done in {timedelta(seconds=round(seconds))}.")
+    keep_spare(job)
 
 
 def _timed_step(task: Task) -> float:
@@ -101,9 +132,7 @@ def _outputs(work: Path) -> dict[str, str]:
     return {
         path.name: digests.of(path) if path.is_dir() else file_digest(path)
         for path in sorted(work.iterdir())
-        if not path.name.startswith(".")
-        and path.name not in (RECORD, CHECKPOINT)
-        and path.suffix != ".stamp"
+        if not path.name.startswith(".") and path.name != RECORD and path.suffix != ".stamp"
     }
 
 
@@ -117,7 +146,7 @@ def _publish(job: Job, work: Path) -> None:
     if job.folder.exists():
         job.folder.rename(replaced)
     work.rename(job.folder)
-    for name in (CHECKPOINT, _SECONDS):
+    for name in (_DONE, _SECONDS):
         (job.folder / name).unlink(missing_ok=True)
     shutil.rmtree(job.unfinished)
 

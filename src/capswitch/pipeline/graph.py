@@ -28,12 +28,13 @@ class Graph:
         self.params, self.settle = params, settle
         self.jobs: dict[str, Job] = {}  # each after all that it needs
         self.precision = {"precision": params.precision}
-        self.training = self.precision | {"vocabulary": {"max_words": params.vocabulary.max_words}}
+        words = {"vocabulary": {"max_words": params.vocabulary.max_words}}
+        self.training = self.precision | words
         self.inputs = self._inputs(context, digests)
         self.retriever = self._add(
             "retriever",
             "retriever:train_retriever",
-            self.training | {"retriever": params.retriever.model_dump()},
+            words | {"retriever": params.retriever.model_dump()},
             self.inputs,
         )
         self.runs = [self._run(model, seed) for model in params.models for seed in params.seed]

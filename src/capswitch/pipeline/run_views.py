@@ -41,32 +41,37 @@ def model_views(
     jobs: Mapping[str, Job], records: Mapping[str, Record], *, live: bool
 ) -> Iterator[ModelView]:
     """`jobs` are those wanted. Unless the workflow is `live`, nothing counts as running."""
-    done = _consistent(jobs, records)
-    summary = records.get("summary")
-    pinned = (jobs.get("summary") or (summary and summary.job)) or None
-    for job in jobs.values():
-        if job.stage == "rl" and f"ce/{job.name}" in jobs:
-            is_pinned = pinned is not None and job.name in pinned.params["pinned"]
-            if view := _model_view(jobs[f"ce/{job.name}"], job, done, live, is_pinned):
-                yield view
-
-
-def _consistent(jobs: Mapping[str, Job], records: Mapping[str, Record]) -> dict[str, Record]:
-    """The wanted jobs' records, less any that outlived what it was made from."""
+    pinned = jobs["summary"].params["pinned"] if "summary" in jobs else []
     done = {
         name: record
         for name, record in records.items()
         if name in jobs and record.job.fingerprint == jobs[name].fingerprint
     }
-    pinned = jobs["summary"].params["pinned"] if "summary" in jobs else []
-    while outlived := [
+    if live:  # after --forcerun, a finished model is being trained again
+        done = {name: done[name] for name in done if not _is_training(jobs[name])}
+    done = _without_outlived(done, pinned)
+    for job in jobs.values():
+        ce = jobs.get(f"ce/{job.name}")
+        if job.stage != "rl" or ce is None:
+            continue
+        is_pinned = job.name in pinned
+        follows = is_pinned or job.needs["start"].fingerprint == ce.fingerprint
+        if follows and (view := _model_view(ce, job, done, live, is_pinned)):
+            yield view
+
+
+def _is_training(job: Job) -> bool:
+    return _work_folder(job) is not None and locks.is_held(job.lock)
+
+
+def _without_outlived(done: dict[str, Record], pinned: list[str]) -> dict[str, Record]:
+    """Leave out a model's results if what they were made from has been replaced."""
+    exempt = {f"{stage}/{run}" for stage in ("ce", "rl") for run in pinned}
+    while outlived := {
         name
         for name, record in done.items()
-        if (
-            record.job.name and not (record.job.stage in ("ce", "rl") and record.job.name in pinned)
-        )
-        and not record.follows_from(done)
-    ]:
+        if record.job.name and name not in exempt and not record.follows_from(done)
+    }:
         done = {name: record for name, record in done.items() if name not in outlived}
     return done
 
@@ -79,7 +84,7 @@ def _model_view(
     if not points:
         return None
     finished = [done[job.id] for job in (ce, rl) if job.id in done]
-    params = _as_text(rl.lineage)
+    params = _as_text(_settings(rl, ()))
     tags = _provenance(finished[-1] if finished else None, rl, done, pinned)
     points += [(f"seconds/{each.job.stage}", 0, each.notes["seconds"]) for each in finished]
     unfinished_key = f"unfinished-{rl.fingerprint}"
@@ -88,12 +93,20 @@ def _model_view(
         status = _status([job for job in (ce, rl) if job.id not in done], live)
         parent = RunView(unfinished_key, name, status, params, tags, points)
         return ModelView(parent, unfinished_key, None)
-    key = digest_of([params, done[rl.id].made["weights.safetensors"]])
+    key = digest_of([params, done[rl.id].read["corpus"], done[rl.id].made["weights.safetensors"]])
     seconds = sum(each.notes["seconds"] for each in finished)
+    scored = done.get(f"score_val/{rl.name}")
+    if scored:
+        tags["mlflow.note.content"] = _samples(read_scores(scored.job.folder)["rl"]["samples"])
     parent = RunView(key, name, "FINISHED", params, tags, points, seconds)
-    scored = f"score_val/{rl.name}" in done
     children = list(_children(parent, rl.name, done, pinned)) if scored else None
     return ModelView(parent, unfinished_key, children)
+
+
+def _settings(job: Job, foreign: tuple[str, ...]) -> dict[str, Any]:
+    """The data folder's digest is left out: a stray file changes it, and no result with it."""
+    left_out = ("data.content", *foreign)
+    return {key: value for key, value in job.lineage.items() if not key.startswith(left_out)}
 
 
 def _work_folder(job: Job) -> Path | None:
@@ -148,9 +161,8 @@ def _children(
         system, settings = each["system"], each["system"]["settings"]
         # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
         foreign = _GRID_KEYS if settings else ("finetune.",)
-        lineage = {k: v for k, v in val.job.lineage.items() if not k.startswith(foreign)}
         own = {key: value for key, value in system.items() if key != "settings"}
-        params = _as_text(lineage | own | settings)
+        params = _as_text(_settings(val.job, foreign) | own | settings)
         points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]
         key = digest_of([parent.key, params, points])
         if name in tested:

@@ -99,6 +99,7 @@ class Training(Loop):
 
 
 class CrossEntropy(Training):
+    frequency_bias: bool = False
     label_smoothing: Fraction = 0.0
     sampling_increase: Share = 0.05
     sampling_every: Count = 5

@@ -56,4 +56,6 @@ def with_own_words(model: Captioner, batch: Batch, share: float) -> Forced:
         replaced = torch.rand_like(cursor.tokens, dtype=torch.float32) < share
         cursor.tokens = torch.where(replaced, draw(cursor.advance()), inputs[..., step])
         inputs[..., step] = cursor.tokens
+    # Mixed precision caches its casts, and those made here carry no gradient.
+    torch.clear_autocast_cache()
     return batch.captions._replace(inputs=inputs)

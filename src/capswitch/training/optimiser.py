@@ -20,7 +20,7 @@ class Adam:
         self.steps = [weight.new_zeros(()) for weight in self.weights]
 
     def step(self, loss: Tensor, lr: float) -> None:
-        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        gradients = torch.autograd.grad(loss, self.weights)
         with torch.no_grad():
             adam(
                 self.weights,

@@ -27,7 +27,8 @@ def fit(
 ) -> None:
     """Train with a new optimiser and schedule, and save the best weights."""
     task = inputs.task
-    settings = {**task.params[task.job.stage], "precision": task.params["precision"]}
+    precision = task.params.get("precision", "float32")  # the retriever is a measure, and has none
+    settings = {**task.params[task.job.stage], "precision": precision}
     Trainer(
         model.to(inputs.device),
         build(objective, settings),

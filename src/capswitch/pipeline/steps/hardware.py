@@ -18,6 +18,10 @@ def take_device(task: Task) -> torch.device:
         device = torch.device("cuda", free_gpu(torch.cuda.device_count()))
         torch.cuda.set_device(device)
         torch.use_deterministic_algorithms(True, warn_only=True)
+        # The fused kernels' gradients do not repeat, and gain little on so few tokens.
+        torch.backends.cuda.enable_flash_sdp(False)
+        torch.backends.cuda.enable_mem_efficient_sdp(False)
+        torch.backends.cuda.enable_cudnn_sdp(False)
     task.notes.update(device=describe_device(device), threads=task.context.threads)
     return device
 

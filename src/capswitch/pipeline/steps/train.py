@@ -10,6 +10,7 @@ from capswitch.pipeline.steps.fitting import fit
 from capswitch.pipeline.steps.inputs import Inputs
 from capswitch.tables import resolve
 from capswitch.training import OBJECTIVES
+from capswitch.training.initialisation import set_frequency_bias
 from capswitch.training.validation import greedy_scores
 
 
@@ -22,6 +23,8 @@ def train(task: Task) -> None:
         name = params["model"]
         sizes = params["architectures"][name]
         model = Captioner(inputs.vocabulary(), name, inputs.store.size, sizes)
+        if params[stage]["frequency_bias"]:
+            set_frequency_bias(model, inputs.split("train", model))
     validate = partial(
         greedy_scores, split=inputs.split("val", model), max_steps=params[stage]["max_steps"]
     )
