@@ -1,4 +1,4 @@
-"""From pictures to the table of results. Parameters are in params.yaml."""
+# From pictures to the table of results. Parameters are in params.yaml.
 
 
 include: "workflow/rules/common.smk"

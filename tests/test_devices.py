@@ -39,10 +39,10 @@ class Accelerator(TorchDispatchMode):
         assert len({each.device for each in tensors if each.ndim}) <= 1, (
             f"{operation} mixes devices"
         )
-        if operation is torch.ops.aten._to_copy.default and args[0].is_meta:
-            if kwargs.get("device") == CPU:
-                self.host_copies += 1
-                return torch.ones(args[0].shape, dtype=args[0].dtype)
+        copying = operation is torch.ops.aten._to_copy.default
+        if copying and args[0].is_meta and kwargs.get("device") == CPU:
+            self.host_copies += 1
+            return torch.ones(args[0].shape, dtype=args[0].dtype)
         return operation(*args, **kwargs)
 
 

@@ -50,7 +50,9 @@ def test_imports_point_to_lower_layers_only():
             assert root != "mlflow" or layer == "pipeline", path
 
 
-@pytest.mark.parametrize("path", PACKAGE.glob("*/**/__init__.py"), ids=lambda p: p.parent.name)
+@pytest.mark.parametrize(
+    "path", sorted(PACKAGE.glob("*/**/__init__.py")), ids=lambda p: p.parent.name
+)
 def test_packages_hold_only_tables_since_fingerprints_leave_them_out(path):
     for node in ast.parse(path.read_text()).body:
         assert isinstance(ast.literal_eval(node.value), str | dict)

@@ -41,7 +41,7 @@ def stop_midway(study, stage, how, delay=0.0):
 
     def begun():
         saved = unfinished(study, stage, SAVED_STATE.get(stage, "?" * 16 + "-*"))
-        return saved or (study.results / stage).exists()
+        return saved or any((study.results / stage).rglob("record.json"))
 
     wait_for(begun, process)
     time.sleep(delay)
@@ -62,9 +62,7 @@ def test_w9_after_a_kill_the_same_command_reaches_the_same_weights(finished, stu
     delay = random.Random(trial).uniform(0, window)
     stop_midway(study, stage, signal.SIGKILL, delay)
     saved = stage in SAVED_STATE and unfinished(study, stage, SAVED_STATE[stage])
-    print(
-        f"{stage}: killed {delay:.3f} s in; left {[path.name for path in unfinished(study, stage, '*.*')]}"
-    )
+    print(stage, f"{delay:.3f} s", [path.name for path in unfinished(study, stage, "*.*")])
     done = unfinished(study, stage, ".done")
     output = study.run("snakemake")
     assert not saved or "esuming" in output or done

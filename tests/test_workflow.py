@@ -144,7 +144,7 @@ def test_a_rule_of_the_users_own_gets_the_current_table(study):
         )
     for decoder in ("beam", "greedy"):
         study.set({"decode.decoder": decoder})
-        study.run("snakemake", "--force", "mine")
+        study.run("snakemake", "mine")
         assert set(pd.read_csv(study.folder / "mine.csv")["decoder"]) == {decoder}
 
 

@@ -1,4 +1,4 @@
-"""What all rules share. Each job's one output is a stamp, named for its fingerprint."""
+# What all rules share. Each job's one output is a stamp, named for its fingerprint.
 
 import shlex
 import sys

@@ -1,4 +1,4 @@
-"""Pictures and captions in, a corpus and features out."""
+# Pictures and captions in, a corpus and features out.
 
 
 rule data:

@@ -1,4 +1,4 @@
-"""Every cell is scored on validation, and only the chosen ones on test."""
+# Every cell is scored on validation, and only the chosen ones on test.
 
 
 rule decode_val:
@@ -97,7 +97,7 @@ rule summary:
 rule summary_by_name:
     """Lets a command, or a rule of your own, ask for the table by its path."""
     input:
-        study.stamps.get("summary", []),
+        study.table_inputs,
     output:
         "results/summary.csv",
     log:

@@ -1,4 +1,4 @@
-"""Everything that learns. Memory and time are sized for COCO on one GPU."""
+# Everything that learns. Memory and time are sized for COCO on one GPU.
 
 
 rule retriever:

@@ -39,4 +39,4 @@ class Retriever(StoredModel):
         states, _ = self.reader(words)
         real = torch.arange(words.shape[1]) < captions.lengths.reshape(-1, 1)
         summed = (states.float() * send(real, words.device)[..., None]).sum(1)
-        return normalize(summed, dim=-1).unflatten(0, captions.lengths.shape)
+        return torch.unflatten(normalize(summed, dim=-1), 0, captions.lengths.shape)

@@ -27,7 +27,7 @@ class Attention(nn.Module):
         self.query, self.key, self.value, self.output = (nn.Linear(size, size) for _ in range(4))
 
     def _by_head(self, values: Tensor) -> Tensor:
-        return values.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(values, -1, (self.heads, -1)).transpose(1, 2)
 
     def remember(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, length, size] -> keys and values, each [rows, heads, length, size / heads]."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from capswitch.errors import CapswitchError, explain_os_error
+from capswitch.files import write_text
 from capswitch.pipeline import locks
 from capswitch.pipeline.job import RESULTS, SCRATCH
 from capswitch.pipeline.machine import cpu_count, gpu_count, output_of
@@ -53,6 +54,13 @@ class Bridge:
         order = self.orders[wildcards.fingerprint]
         needs = () if order.kept else order.job.needs.values()
         return list(dict.fromkeys(self.stamps[need.job] for need in needs))
+
+    def table_inputs(self, _wildcards: Any) -> list[str]:
+        """Snakemake makes no missing input for a file that exists, so show it a newer one."""
+        if "summary" in self.plan.current:
+            return [self.stamps["summary"]]
+        write_text(SCRATCH / "now", "")
+        return [self.stamps["summary"], str(SCRATCH / "now")]
 
     def _is_local(self) -> bool:
         return bool(self.workflow.is_main_process and not self.workflow.non_local_exec)

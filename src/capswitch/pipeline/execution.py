@@ -152,7 +152,7 @@ def _publish(job: Job, work: Path) -> None:
 
 
 def _versions() -> dict[str, str]:
-    versions = {}
+    versions: dict[str, str] = {}
     for package in ("capswitch", "torch", "transformers", "pycocoevalcap"):
         if package in sys.modules:
             with suppress(PackageNotFoundError):

@@ -129,7 +129,8 @@ class Graph:
         name: str = "",
         copies: Iterable[str] = (),
     ) -> Job:
-        needs, lineage = {}, {}
+        needs: dict[str, Need] = {}
+        lineage: dict[str, Any] = {}
         for role, given in inputs.items():
             before, only = given if isinstance(given, tuple) else (given, None)
             needs[role] = Need(before.id, before.fingerprint, only)

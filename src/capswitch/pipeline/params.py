@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from capswitch.data.text_files import read_text
 from capswitch.errors import CapswitchError, suggest

@@ -1,7 +1,7 @@
 """Train a whole grid of classifiers from one pass of the frozen body for each batch."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 
 import torch
 
@@ -55,7 +55,7 @@ class Grid:
             passes = self.model.body.force(batch.regions, batch.captions, 2 if self.noisy else 1)
         # The classifiers stay in float32: bfloat16 would round away the steps of the low rates.
         hidden = passes[0].float()
-        frozen_logits = cache(partial(self.frozen, passes[-1].float()))
+        frozen_logits = cache(lambda: self.frozen(passes[-1].float()))
         for name, cell in self.cells.items():
             loss = cell.loss(self.classifiers[name](hidden), batch.captions.targets, frozen_logits)
             self.optimisers[name].step(loss, cell.lr)
