@@ -66,7 +66,7 @@ def test_w6_every_combination_has_one_run_however_often_it_is_made(tracked):
     curve = client.get_metric_history(parent.info.run_id, "rl/val_cider")
     assert [point.step for point in curve] == [0, 5, 10]
     by_method = {run.data.params["method"]: run for run in children}
-    assert by_method["wft_bp"].info.run_name == "att2in wft_bp lr=0.01 β′=1"
+    assert by_method["wft_bp"].info.run_name == "wft_bp 1e-2 β′=1 att2in"
     for row in tracked.summary():
         run = by_method[row["method"]].data
         assert run.metrics[f"{row['split']}/cider"] == pytest.approx(float(row["cider"]), abs=1e-4)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from capswitch.errors import CapswitchError
 from capswitch.files import FORMAT_VERSION, read_document
 from capswitch.pipeline import locks
@@ -173,9 +175,16 @@ def _children(
         tags["mlflow.note.content"] = _samples(each["samples"])
         if test:
             tags |= _as_text({"selected": name in tested})
-        words = [f"{key}={value:g}" for key, value in settings.items()]
-        label = " ".join([params["model"], system["method"], *words]).replace("beta_prime", "β′")
+        label = " ".join([system["method"], *map(_short, settings.items()), params["model"]])
         yield RunView(key, label, "FINISHED", params, tags, points, seconds / len(scored))
+
+
+def _short(setting: tuple[str, float]) -> str:
+    """The UI's table shows only the first 22 letters or so of a name."""
+    key, value = setting
+    if key == "lr":
+        return np.format_float_scientific(value, trim="-", exp_digits=1)
+    return f"{key.replace('beta_prime', 'β′')}={value:g}"
 
 
 def _samples(samples: list[dict[str, Any]]) -> str:
