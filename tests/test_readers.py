@@ -75,6 +75,13 @@ def test_flickr8k_files_saved_anywhere_give_the_same_words(tmp_path, encoding, n
     assert examples[0].tokenized == ["a café dog number 0", "a café dog number 1"]
 
 
+def test_a_spreadsheets_quotes_and_a_keys_case_lose_no_caption(tmp_path):
+    source = flickr(tmp_path)
+    with (tmp_path / CAPTIONS).open("a") as file:
+        file.write('"0.JPG#2"\t"One more"\n')
+    assert source.read().examples[0].tokenized[2] == "one more"
+
+
 def test_a_broken_flickr8k_line_is_named(tmp_path):
     source = flickr(tmp_path)
     (tmp_path / CAPTIONS).write_text("0.jpg#0\ta dog\nno key here\n")
@@ -100,6 +107,8 @@ def test_karpathy_json_merges_restval_and_lowers_supplied_tokens(tmp_path):
         (lambda images: images[2].update(sentences=[]), r"no caption for val2014/2\.jpg"),
         (lambda images: images[2].update(sentences=[{"raw": "..."}]), "without words"),
         (lambda images: images[4].update(cocoid=100), "in two splits: 100"),
+        (lambda images: images[3].update(cocoid=float("nan")), r"images\[3\]: 'cocoid' is nan"),
+        (lambda images: images[3].update(cocoid=100.0), "in two splits: 100"),
         (lambda images: images.pop(), "fewer than 2 images in test"),
     ],
 )

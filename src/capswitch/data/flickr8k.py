@@ -15,7 +15,7 @@ SPLIT_LISTS = {
     "val": "Flickr_8k.devImages.txt",
     "test": "Flickr_8k.testImages.txt",
 }
-_CAPTION_LINE = re.compile(r"(?P<file>[^\t]+?)#\d+(?:\s+(?P<caption>.*))?", re.DOTALL)
+_CAPTION_LINE = re.compile(r'"?(?P<file>[^\t]+?)#\d+"?(?:\s+(?P<caption>[^\t]*))?')
 
 
 def locate(path: Path) -> list[Path]:
@@ -39,8 +39,8 @@ def read(files: list[Path]) -> list[Example]:
             id=Path(file).stem,
             file=file,
             split=split,
-            captions=captions[file],
-            tokenized=[" ".join(tokenize(caption)) for caption in captions[file]],
+            captions=captions[file.lower()],
+            tokenized=[" ".join(tokenize(caption)) for caption in captions[file.lower()]],
         )
         for split, listing in zip(SPLIT_LISTS, files[1:], strict=True)
         for _, file in numbered_lines(listing)
@@ -56,5 +56,5 @@ def _captions_by_file(path: Path) -> defaultdict[str, list[str]]:
                 f"{path}, line {number}: expected 'photo.jpg#0', a tab and a caption, but found "
                 f"{line[:60]!r}. Correct or remove the line."
             )
-        captions[parsed["file"]].append(parsed["caption"] or "")
+        captions[parsed["file"].lower()].append(parsed["caption"] or "")
     return captions

@@ -44,15 +44,26 @@ def _example(image: Any, where: str) -> Example:
         raw, words = _sentence(sentence, f"{where}.sentences[{number}]")
         captions.append(raw)
         tokenized.append(" ".join(words))
-    ids = (image.get("cocoid"), image.get("imgid"), Path(name).stem)
     folder = image.get("filepath")
     return Example(
-        id=str(next(found for found in ids if found is not None)),
+        id=_id(image, where) or Path(name).stem,
         file=f"{folder}/{name}" if folder else name,
         split=_SPLITS[split],
         captions=captions,
         tokenized=tokenized,
     )
+
+
+def _id(image: dict[str, Any], where: str) -> str | None:
+    for key in ("cocoid", "imgid"):
+        value = image.get(key)
+        if isinstance(value, float) and value.is_integer():  # as pandas saves a column with gaps
+            value = int(value)
+        if isinstance(value, int | str):
+            return str(value)
+        if value is not None:
+            raise CapswitchError(f"{where}: '{key}' is {value!r}. Give a whole number or text.")
+    return None
 
 
 def _sentence(sentence: Any, where: str) -> tuple[str, list[str]]:
