@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 
 import h5py
@@ -50,6 +51,19 @@ def test_the_store_keeps_varying_region_counts_and_its_origin(tmp_path):
 def test_t10_bad_features_are_refused_by_the_images_name(tmp_path, values, fault):
     with pytest.raises(CapswitchError, match=f"Image second .*{fault}"):
         write_store(tmp_path / "f.h5", [features("first", [[1]]), features("second", values)], {})
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("count", [20, 200])
+def test_a_full_disk_under_hdf5_is_an_ordinary_error_and_leaves_no_file(tmp_path, count):
+    images = (features(str(n), np.ones((36, 2048))) for n in range(count))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"f\.h5"):
+            write_store(tmp_path / "f.h5", images, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())
 
 

@@ -1,5 +1,6 @@
 """Region features in one chunked HDF5 file, read an image at a time."""
 
+import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,36 @@ class ImageFeatures(NamedTuple):
     boxes: NDArray[np.float32]  # [regions, 4]
 
 
+class _GuardedFile(io.FileIO):
+    """Holds a write's error back until HDF5 is out of the way: on a full disk it would crash."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self.check()
+
+
 def check_features(image: str, features: NDArray[np.float32]) -> None:
     if len(features) == 0:
         raise CapswitchError(f"Image {image} has no regions. Remove it, or extract it again.")
@@ -35,8 +66,7 @@ def check_features(image: str, features: NDArray[np.float32]) -> None:
 def write_store(path: Path, images: Iterable[ImageFeatures], origin: Mapping[str, Any]) -> None:
     """Write in bounded memory. `origin` records the backbone and its preprocessing."""
     ids, offsets = [], [0]
-    # Through a Python file, a full disk is an ordinary OSError.
-    with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
+    with atomic(path) as scratch, _GuardedFile(scratch, "w+") as raw, h5py.File(raw, "w") as file:
         waiting: list[ImageFeatures] = []
         for image in images:
             check_features(image.id, image.features)
@@ -45,6 +75,7 @@ def write_store(path: Path, images: Iterable[ImageFeatures], origin: Mapping[str
             waiting.append(image)
             if len(waiting) * image.features.nbytes >= _BUFFER_BYTES:
                 _append(file, waiting)
+                raw.check()
                 waiting = []
         if waiting:
             _append(file, waiting)

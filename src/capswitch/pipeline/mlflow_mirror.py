@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from capswitch.files import atomic
 from capswitch.pipeline import locks
 from capswitch.pipeline.digests import digest_of
 from capswitch.pipeline.job import SCRATCH
@@ -27,10 +28,6 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
-
-
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / DATABASE}"
 
 
 class Mirror:
@@ -57,8 +54,17 @@ class Mirror:
                     self._show_model(view)
                     self.shown[view.parent.name] = view
 
+    def _own_database(self) -> str:
+        path = home() / DATABASE
+        if not path.exists():
+            # MLflow cannot finish a database whose creation was cut short.
+            with atomic(path) as scratch:
+                self.mlflow.MlflowClient(f"sqlite:///{scratch}").search_experiments()
+        return f"sqlite:///{path}"
+
     def _connect(self) -> None:
-        self.client = self.mlflow.MlflowClient(tracking_uri())
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or self._own_database()
+        self.client = self.mlflow.MlflowClient(uri)
         found = self.client.get_experiment_by_name(self.experiment_name)
         if found is None:
             kind = {"mlflow.experimentKind": "custom_model_development"}

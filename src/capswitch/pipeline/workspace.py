@@ -31,7 +31,7 @@ rule default:
     input:
         rules.all.input,
 '''
-_IGNORED = "/results/\n/logs/\n/mlflow.db*\n/mlruns/\n/dvc_plots/\n/.capswitch/\n/.snakemake/\n"
+_IGNORED = "/results/\n/logs/\n/*mlflow.db*\n/mlruns/\n/dvc_plots/\n/.capswitch/\n/.snakemake/\n"
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
