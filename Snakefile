@@ -1,10 +1,11 @@
-# From pictures to the table of results. Parameters are in params.yaml.
+# From pictures to the report. Parameters are in params.yaml.
 
 
 include: "workflow/rules/common.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/training.smk"
 include: "workflow/rules/evaluation.smk"
+include: "workflow/rules/reporting.smk"
 
 
 rule all:

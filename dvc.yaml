@@ -21,6 +21,7 @@ stages:
     params:
       - vocabulary.min_count
       - vocabulary.rule
+      - vocabulary.tokenizer
     deps:
       - results/plan/corpus.json
       - results/data
@@ -39,16 +40,19 @@ stages:
       - results/features:
           persist: true
   retriever:
-    cmd: snakemake --until retriever
+    cmd: snakemake --until retriever matcher
     params:
       - retriever
       - vocabulary.max_words
     deps:
       - results/plan/retriever.json
+      - results/plan/matcher.json
       - results/corpus
       - results/features
     outs:
       - results/retriever:
+          persist: true
+      - results/matcher:
           persist: true
   ce:
     cmd: snakemake --until ce
@@ -70,6 +74,7 @@ stages:
     cmd: snakemake --until rl
     params:
       - rl
+      - base
     deps:
       - results/plan/rl.json
       - results/ce
@@ -98,6 +103,8 @@ stages:
           persist: true
   score_val:
     cmd: snakemake --until score_val
+    params:
+      - evaluate.metrics
     deps:
       - results/plan/score_val.json
       - results/decode_val
@@ -117,14 +124,17 @@ stages:
           persist: true
   score_test:
     cmd: snakemake --until score_test
+    params:
+      - evaluate
     deps:
       - results/plan/score_test.json
       - results/decode_test
+      - results/matcher
     outs:
       - results/score_test:
           persist: true
   summary:
-    cmd: snakemake
+    cmd: snakemake --until summary
     params:
       - pin
     deps:
@@ -134,6 +144,22 @@ stages:
       - results/summary:
           persist: true
       - results/summary.csv:
+          persist: true
+  report:
+    cmd: snakemake
+    params:
+      - report
+    deps:
+      - results/plan/export.json
+      - results/plan/diagnosis.json
+      - results/plan/report.json
+      - results/summary
+    outs:
+      - results/export:
+          persist: true
+      - results/diagnosis:
+          persist: true
+      - results/report:
           persist: true
 
 metrics:

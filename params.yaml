@@ -2,6 +2,7 @@
 version: 1                # of this file's format
 seed: 0                   # one value, or a list
 models: [att2in, updown, transformer]
+base: null                # a finished model's folder, in place of models, ce and rl
 pin: []                   # finished work to keep when capswitch changes: att2in, att2in/ce, features
 precision: auto           # auto: bfloat16 where it is native and safe; or float32
 
@@ -12,8 +13,13 @@ save_every_seconds: 300   # also at each validation, and on SIGTERM
 
 data:
   name: scenes            # scenes, flickr8k or coco; generated or downloaded unless path is set
-  path: null              # a Flickr8k folder, or a JSON file in Karpathy's format; only ever read
+  path: null              # your own folder, or its file of captions; only ever read
   images: null            # the folder of images, if they are not beside or below path
+  skip_faulty: false      # leave out images that are missing, broken or without a caption
+  split:                  # for data that has none
+    val: 0.1
+    test: 0.1
+    seed: 0
   scenes:
     train: 2000
     val: 500
@@ -23,6 +29,7 @@ data:
 vocabulary:
   min_count: 5
   rule: train             # train: min_count or more in training; toolkit: more, over all splits
+  tokenizer: words        # or characters, for scripts without spaces
   max_words: 16           # training captions are cut to this
 
 features:
@@ -30,6 +37,8 @@ features:
   image_size: 24          # null: the backbone's own
   grid: 2                 # regions along each side
   batch_size: 16
+  path: null              # features that you have already, in place of a backbone
+  boxes: null             # their boxes, if those are stored apart
 
 retriever:                # measures R@K; it also takes the schedule keys of ce
   seed: 0
@@ -113,6 +122,19 @@ decode:
 
 select:
   min_cider_share: 0.5    # a cell must keep this share of the RL model's validation CIDEr
+
+evaluate:                 # surface counts, CIDEr and R@K are always computed
+  # On test rows only: meteor and spice (Java), berts_plus, tiger, clip_score, ref_clip_score, judge
+  metrics: [bleu_4, rouge_l, oor, coverage, meteor, tiger]
+  retriever: null         # a Python file with your own model for R@K
+  judge_model: google/siglip-base-patch16-224
+  clip_model: openai/clip-vit-base-patch32
+  clip_prefix: "A photo depicts "
+  bert_model: google-bert/bert-base-uncased
+
+report:
+  enabled: true
+  sampled_images: 1000    # training images for the word-frequency figure; null: all
 
 tracking:
   enabled: true

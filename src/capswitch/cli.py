@@ -1,82 +1,123 @@
-"""The `capswitch` command. Each command imports what it needs, so that --help is quick."""
+"""The `capswitch` command's arguments, and how it ends."""
 
-import argparse
+import os
 import sys
-from collections.abc import Sequence
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+from capswitch import commands
 from capswitch.errors import CapswitchError, explain_os_error
+from capswitch.metrics import DEFAULT_SETTINGS, METRICS
+
+Add = Callable[..., Any]
 
 
-def _init(arguments: argparse.Namespace) -> None:
-    from capswitch.pipeline.workspace import init_study
-
-    remarks = init_study(arguments.folder, arguments.preset, arguments.settings)
-    print(f"Made a study in {arguments.folder}. Go there, and run: snakemake --cores 8")
-    for remark in remarks:
-        print(remark)
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
+    return int(text)
 
 
-def _plan(arguments: argparse.Namespace) -> None:
-    from capswitch.pipeline.params import load_params
-    from capswitch.pipeline.plan import Plan
-
-    plan = Plan(load_params())
-    for notice in plan.notices():
-        print(notice)
-    if arguments.write:
-        plan.write_fingerprints()
-    due = [name for name in plan.jobs if name not in plan.current]
-    print(f"To do: {', '.join(due)}." if due else "All results are current.")
+def _command(among: Any, name: str, run: Callable[..., int | None], summary: str) -> Add:
+    parser = among.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    parser.set_defaults(command=run)
+    add: Add = parser.add_argument
+    return add
 
 
-def _track(_: argparse.Namespace) -> None:
-    from capswitch.pipeline.params import load_params
-    from capswitch.pipeline.tracker import track_results
-
-    experiment = load_params().tracking.experiment
-    print(f"MLflow's experiment '{experiment}' is up to date. Models: {track_results(experiment)}.")
+def _add_json(add: Add) -> None:
+    add("--json", action="store_true", help="print JSON, and nothing else")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="capswitch",
-        description="Switch RL-trained image captioners from generic to discriminative captions.",
+def _add_settings(add: Add, preset: str | None, presets: str) -> None:
+    add("--preset", default=preset, metavar="NAME", help=presets)
+    meaning = "change a parameter, such as vocabulary.min_count=2; may be repeated"
+    add("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE", help=meaning)
+
+
+def _study_commands(among: Any) -> None:
+    add = _command(among, "init", commands.init, "make a study, with Git and DVC set up")
+    add("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    _add_settings(add, "scenes", "scenes (default), smoke, photos, flickr8k, coco")
+
+    add = _command(among, "check", commands.check, "say what a data set holds, and all its faults")
+    add("data", nargs="?", metavar="DATA", help="a folder or a file; in a study, its data.path")
+    _add_settings(add, None, "whose settings to check with (default: photos)")
+    _add_json(add)
+
+    add = _command(among, "plan", commands.plan, "check this study's parameters, and list its work")
+    add("--write", action="store_true", help="write results/plan, which DVC watches")
+
+    _command(among, "track", commands.track, "rebuild or catch up MLflow from results/")
+
+
+def _model_commands(among: Any) -> None:
+    add = _command(among, "import", commands.import_run, "convert a self-critical.pytorch run")
+    add("run", type=Path, metavar="RUN_DIR", help="has model-best.pth and infos_*.pkl")
+    add("--out", type=Path, required=True, metavar="MODEL_DIR", help="a new or empty folder")
+
+    add = _command(among, "caption", commands.caption, "caption pictures with a model")
+    add("model", type=Path, metavar="MODEL_DIR", help="from results/export, or from import")
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, .npz features, or folders")
+    add("--detail", type=float, metavar="D", help="from 0, generic, to 1, discriminative (default)")
+    add("--method", metavar="NAME", help="which switch: sft, wft, or wft_bp (default)")
+    add("--beam-size", type=_count, metavar="N", help="default: the study's")
+    add("--device", default="auto", help="auto (default), cpu, cuda or mps")
+    _add_json(add)
+
+
+def _evaluation_commands(among: Any) -> None:
+    files = "COCO results, or an id and a caption on each line; the first file is the base"
+    add = _command(among, "score", commands.score, "score anyone's captions, and compare systems")
+    add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=files)
+    add("--references", type=Path, required=True, metavar="FILE", help="any data set that we read")
+    listed = ", ".join(name for name in METRICS if name not in ("retrieval", "tiger"))
+    add("--metrics", metavar="A,B", help=f"of {listed}; default: the first seven")
+    add("--images", type=Path, metavar="DIR", help="for the judge and the CLIP scores")
+    add("--tokenizer", default="words", choices=["words", "characters"], help="default: words")
+    for key, default in DEFAULT_SETTINGS.items():
+        add(f"--{key.replace('_', '-')}", metavar="TEXT", help=f"default: '{default}'")
+    add("--corenlp", metavar="DIR", help="has the jars of CoreNLP 3.6.0, for SPICE")
+    _add_json(add)
+
+    ratings = among.add_parser("ratings", help="let people rate captions, as the first paper did")
+    steps = ratings.add_subparsers(required=True, metavar="STEP")
+    add = _command(steps, "export", commands.export_ratings, "write a blinded page, and its key")
+    add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=files)
+    add("--images", type=Path, required=True, metavar="DIR", help="the pictures")
+    add("--out", type=Path, required=True, metavar="DIR", help="for rate.html and key.json")
+    add("--count", type=_count, default=50, metavar="N", help="images to draw (default: 50)")
+    add("--seed", type=int, default=0, help="of the draw and the order")
+
+    add = _command(steps, "read", commands.read_ratings, "give the table and tests of the ratings")
+    add("key", type=Path, metavar="KEY", help="the page's key.json")
+    add("files", nargs="+", type=Path, metavar="RATINGS", help="the file that each rater saved")
+    add(
+        "--unit", default="image", choices=["image", "rating"], help="of the tests (default: image)"
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    init = commands.add_parser("init", help="make a study, with Git and DVC set up")
-    init.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
-    init.add_argument(
-        "--preset", default="scenes", metavar="NAME", help="scenes (default), smoke, flickr8k, coco"
-    )
-    init.add_argument(
-        "--set",
-        dest="settings",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a parameter, such as data.path=photos; may be repeated",
-    )
-    init.set_defaults(command=_init)
-
-    plan = commands.add_parser("plan", help="check this study's parameters, and say what is to do")
-    plan.add_argument("--write", action="store_true", help="write results/plan, which DVC watches")
-    plan.set_defaults(command=_plan)
-
-    track = commands.add_parser("track", help="rebuild or catch up MLflow from results/")
-    track.set_defaults(command=_track)
-    return parser
+    _add_json(add)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    parser = ArgumentParser(
+        prog="capswitch",
+        description="Switch RL-trained image captioners from generic to discriminative captions.",
+    )
+    among = parser.add_subparsers(required=True, metavar="COMMAND")
+    for add_commands in (_study_commands, _model_commands, _evaluation_commands):
+        add_commands(among)
+    arguments = parser.parse_args(argv)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        arguments.command(arguments)
+        return int(arguments.command(arguments) or 0)
     except CapswitchError as error:
         print(f"Error: {error}", file=sys.stderr)
+    except BrokenPipeError:  # as when `head` has read enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         print(f"Error: {explain_os_error(error)}", file=sys.stderr)
-    else:
-        return 0
+    except KeyboardInterrupt:
+        return 130
     return 1

@@ -1,5 +1,5 @@
-# The first paper's settings. It used detector features and VSE++; this preset uses a ResNet-101
-# grid and a retriever trained here, so its scores are not comparable with the paper's.
+# The first paper's settings. For numbers comparable with its own, set features.path to its detector
+# features, and evaluate.retriever to VSE++. Otherwise a ResNet-101 grid and our retriever stand in.
 threads: auto
 data:
   name: coco
@@ -69,5 +69,10 @@ rl:
 finetune:
   lr: [1.0e-3, 1.0e-4, 1.0e-5, 1.0e-6]
   procedure: noisy
+evaluate:
+  metrics:
+    [bleu_4, rouge_l, oor, coverage, meteor, spice, berts_plus, tiger, clip_score, ref_clip_score, judge]
+report:
+  sampled_images: null
 tracking:
   experiment: coco

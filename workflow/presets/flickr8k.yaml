@@ -52,5 +52,10 @@ rl:
       lr: 0.0001
 finetune:
   lr: [0.001, 0.0005]
+evaluate:
+  metrics: [bleu_4, rouge_l, oor, coverage, meteor, clip_score, judge]
+  # The judge's own embeddings, so this stand-in for CLIPScore costs nothing more.
+  clip_model: google/siglip-base-patch16-224
+  clip_prefix: ""
 tracking:
   experiment: flickr8k

@@ -25,5 +25,7 @@ rl:
   lr: 0.001
 finetune:
   lr: [0.01, 0.001]
+evaluate:
+  metrics: [bleu_4, rouge_l, oor, coverage]
 tracking:
   experiment: smoke

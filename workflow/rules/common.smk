@@ -18,7 +18,7 @@ HOUR = 60
 
 wildcard_constraints:
     fingerprint="[0-9a-f]{16}",
-    run=r"\w+-seed\d+",
+    run=r"\w+-seed\d+|human",
 
 
 onstart:

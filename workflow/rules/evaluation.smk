@@ -68,40 +68,10 @@ rule score_test:
         "logs/score_test/{run}/{fingerprint}.log",
     threads: study.context.threads
     resources:
-        mem_mb=8000,
-        runtime=1 * HOUR,
+        mem_mb=16000,
+        runtime=4 * HOUR,
         gpu=study.gpu_request,
         local_gpus=study.gpu_claim,
         local_cpus=study.cpu_claim,
     shell:
         WORK
-
-
-rule summary:
-    """Write results/summary.csv, and what DVC shows and plots."""
-    input:
-        study.inputs,
-    output:
-        "results/summary/{fingerprint}.stamp",
-    log:
-        "logs/summary/{fingerprint}.log",
-    localrule: True
-    resources:
-        mem_mb=2000,
-        runtime=1 * HOUR,
-        local_cpus=study.one_cpu_claim,
-    shell:
-        WORK
-
-
-rule summary_by_name:
-    """Lets a command, or a rule of your own, ask for the table by its path."""
-    input:
-        study.table_inputs,
-    output:
-        "results/summary.csv",
-    log:
-        "logs/summary_by_name.log",
-    localrule: True
-    shell:
-        "(cp results/summary/summary.csv {output}.new && mv {output}.new {output}) 2> {log}"

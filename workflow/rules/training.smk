@@ -20,6 +20,25 @@ rule retriever:
         WORK
 
 
+rule matcher:
+    """Train the model behind our stand-in for TIGEr."""
+    input:
+        study.inputs,
+    output:
+        "results/matcher/{fingerprint}.stamp",
+    log:
+        "logs/matcher/{fingerprint}.log",
+    threads: study.context.threads
+    resources:
+        mem_mb=16000,
+        runtime=12 * HOUR,
+        gpu=study.gpu_request,
+        local_gpus=study.gpu_claim,
+        local_cpus=study.cpu_claim,
+    shell:
+        WORK
+
+
 rule ce:
     """Train a captioner with cross-entropy."""
     input:

@@ -1,9 +1,10 @@
 """Readers that give one corpus type, and the vocabulary, features and batches made from it."""
 
-# Modules with `locate(path) -> annotation files` and `read(files) -> examples`.
+# Functions (annotation files, root of the images, Reading) -> entries.
 READERS = {
-    "flickr8k": "capswitch.data.flickr8k",
-    "karpathy": "capswitch.data.karpathy",
+    "flickr8k": "capswitch.data.flickr8k:read",
+    "files": "capswitch.data.caption_files:read",
+    "sidecars": "capswitch.data.sidecars:read",
 }
 
 # Any other name is a Hugging Face model or a folder.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
+from capswitch.data.limits import check_expansion
 from capswitch.errors import CapswitchError
 from capswitch.progress import progress_bar
 
@@ -104,6 +105,7 @@ def _continue(url: str, part: Path) -> None:
 def _unpack(archive: Archive, path: Path, folder: Path) -> None:
     try:
         with zipfile.ZipFile(path) as opened:
+            check_expansion(opened, archive.url)
             names = (name for name in opened.namelist() if not name.startswith("__MACOSX"))
             # zipfile strips '..' and roots from names, and makes no links.
             opened.extractall(folder, [name for name in names if archive.only in (None, name)])

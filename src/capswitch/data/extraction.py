@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from capswitch.data.backbone import Backbone
+from capswitch.data.disk import require_room
 from capswitch.data.feature_store import ImageFeatures, check_features, write_store
 from capswitch.data.images import open_image
 from capswitch.interrupts import SavePoints
@@ -66,12 +67,14 @@ def extract_features(
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         progress_bar("features", len(ids), parts.saved, "image") as bar,
     ):
-        for first in range(parts.saved, len(ids), batch_size):
+        for first in range(begun := parts.saved, len(ids), batch_size):
             batch = ids[first : first + batch_size]
             prepared = pool.map(lambda image: backbone.prepare(open_image(images[image])), batch)
             features = backbone(list(prepared)).cpu()
             for image, regions in zip(batch, features.numpy(), strict=True):
                 check_features(image, regions)
+            if first == begun:  # the rest of the parts, and then the store beside them
+                require_room(store.parent, features[0].nbytes * (2 * len(ids) - first))
             parts.waiting.append(features)
             bar.update(len(batch))
             full = len(parts.waiting) * features.nbytes >= _PART_BYTES

@@ -1,25 +1,69 @@
 """Open pictures as a viewer shows them."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from capswitch.data.limits import MAX_PIXELS
 from capswitch.errors import CapswitchError
+
+# Some of Pillow's other readers start programs, such as Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
+_FAULTS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+
+# Pillow warns at this number and refuses at twice it. Its default would refuse real photographs.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = ValueError(f"it has more than {MAX_PIXELS:,} pixels, which is the limit")
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    try:
+        image = Image.open(path, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
+    with image:
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        yield image
 
 
 def open_image(path: Path) -> Image.Image:
     try:
-        with Image.open(path) as stored:
-            return as_rgb(ImageOps.exif_transpose(stored))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        with _opened(path) as stored:
+            return as_rgb(stored)
+    except _FAULTS as error:
         raise CapswitchError(
-            f"{path} cannot be read as an image ({error}). Replace it, or remove its captions."
+            f"{path} cannot be read as an image ({error}). Replace it, or leave it out."
         ) from None
 
 
+def image_fault(path: Path) -> str | None:
+    """Why it cannot be read, if so. A JPEG is decoded at an eighth of its size, which is quick."""
+    try:
+        with _opened(path) as stored:
+            stored.draft(None, (1, 1))
+            stored.load()
+    except _FAULTS as error:
+        return str(error)
+    return None
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    with _opened(path) as stored:
+        return stored.size
+
+
 def as_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow would clip 16 bits instead of scaling them
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:

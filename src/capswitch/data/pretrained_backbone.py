@@ -19,9 +19,15 @@ from capswitch.errors import CapswitchError, some
 
 class PretrainedBackbone(Backbone):
     def __init__(
-        self, name: str, image_size: int | None, grid: int, device: torch.device, precision: str
+        self,
+        name: str,
+        image_size: int | None,
+        grid: int,
+        device: torch.device,
+        precision: str,
+        revision: str | None = None,
     ) -> None:
-        model, preprocessing = _load(name)
+        model, preprocessing = _load(name, revision)
         usual_size = _usual_size(preprocessing)
         super().__init__(name, image_size or usual_size, grid, device)
         self.precision = precision
@@ -61,13 +67,17 @@ class PretrainedBackbone(Backbone):
         return super().description() | own
 
 
-def _load(name: str) -> tuple[Any, dict[str, Any]]:
+def _load(name: str, revision: str | None) -> tuple[Any, dict[str, Any]]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        preprocessing, _ = ImageProcessingMixin.get_image_processor_dict(name)
+        preprocessing, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
         model, report = AutoModel.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
+            name,
+            revision=revision or "main",
+            trust_remote_code=False,
+            output_loading_info=True,
+            dtype=torch.float32,
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise CapswitchError(

@@ -1,4 +1,4 @@
-"""Split a caption into lower-case words, in any script that separates them with spaces."""
+"""Split a caption into lower-case words or characters, without its punctuation."""
 
 import re
 import unicodedata
@@ -27,3 +27,17 @@ def lower(text: str) -> str:
 
 def tokenize(caption: str) -> list[str]:
     return _WORD.findall(lower(caption).translate(_BLANK_PUNCTUATION))
+
+
+def tokenize_characters(caption: str) -> list[str]:
+    """Each letter or digit with its combining marks, for scripts that have no spaces."""
+    tokens: list[str] = []
+    for character in "".join(tokenize(caption)):
+        if tokens and unicodedata.category(character)[0] == "M":
+            tokens[-1] += character
+        elif character not in _JOINERS:
+            tokens.append(character)
+    return tokens
+
+
+TOKENIZERS = {"words": tokenize, "characters": tokenize_characters}

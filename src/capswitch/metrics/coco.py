@@ -1,25 +1,58 @@
 """CIDEr, BLEU and ROUGE-L, from pycocoevalcap's own scorers."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.metadata import version
 
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.bleu import bleu_scorer
+from pycocoevalcap.cider import cider_scorer
 from pycocoevalcap.rouge.rouge import Rouge
 
-from capswitch.metrics.evaluation import Evaluation, Scorer
+from capswitch.metrics.columns import Column, Columns
+from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 
 
-def coco_scores(references: Sequence[list[str]], captions: Sequence[str]) -> dict[str, float]:
-    """Both sides are tokenized already. Document frequencies come from these references."""
-    truths = dict(enumerate(references))
-    outputs = {number: [caption] for number, caption in enumerate(captions)}
-    return {
-        "cider": 100 * float(Cider().compute_score(truths, outputs)[0]),
-        "bleu_4": 100 * float(Bleu(4).compute_score(truths, outputs, verbose=0)[0][3]),
-        "rouge_l": 100 * float(Rouge().compute_score(truths, outputs)[0]),
-    }
+def coco_signature(evaluation: Evaluation, **parts: str) -> str:
+    return evaluation.signature(
+        tok=evaluation.official_tokenizer, **parts, pycocoevalcap=version("pycocoevalcap")
+    )
 
 
-def coco_scorer(evaluation: Evaluation) -> Scorer:
-    return partial(coco_scores, [example.tokenized for example in evaluation.split.examples])
+def cider(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    if len(evaluation.examples) < 2:
+        raise Unavailable(
+            "it needs a corpus: its weights come from the images scored, and for one image they "
+            "are all 0. Score all your images together."
+        )
+    signature = coco_signature(evaluation, df="references")
+    scorer = cider_scorer.CiderScorer()
+    scorer.crefs = [cider_scorer.cook_refs(group) for group in evaluation.references]
+    scorer.compute_doc_freq()
+    for system in systems:
+        captions = evaluation.official(system.captions)
+        scorer.ctest = [cider_scorer.cook_test(caption) for caption in captions]
+        yield {"cider": Column.mean(scorer.compute_cider(), signature)}
+
+
+def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    signature = coco_signature(evaluation)
+    references = [bleu_scorer.cook_refs(group) for group in evaluation.references]
+    for system in systems:
+        pairs = zip(evaluation.official(system.captions), references, strict=True)
+        scorer = bleu_scorer.BleuScorer()
+        scorer.ctest = [bleu_scorer.cook_test(caption, cooked) for caption, cooked in pairs]
+        rows = []
+        for counts in scorer.ctest:
+            length = counts["testlen"]
+            nearest = min((abs(other - length), other) for other in counts["reflen"])[1]
+            rows.append([length, nearest, *counts["guess"], *counts["correct"]])
+        value = 100 * scorer.compute_score(option="closest")[0][3]
+        yield {"bleu_4": replace(Column.of("bleu", rows, signature), value=value)}
+
+
+def rouge(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    signature, scorer = coco_signature(evaluation), Rouge()
+    for system in systems:
+        pairs = zip(evaluation.official(system.captions), evaluation.references, strict=True)
+        scores = [scorer.calc_score([caption], references) for caption, references in pairs]
+        yield {"rouge_l": Column.mean(scores, signature)}

@@ -1,54 +1,27 @@
 """R@K: how often a caption finds its own image among all those of the split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-import torch
-from torch import Tensor
-
-from capswitch.data.batches import Forced, Sentences
-from capswitch.metrics.evaluation import Evaluation, Scorer
-from capswitch.models.retriever import Retriever
-
-_BATCH_SIZE = 256
+from capswitch.metrics.columns import Column, Columns
+from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System, Unavailable
+from capswitch.metrics.ranking import DEPTHS, own_ranks, unit
 
 
-def recalls(captions: Tensor, images: Tensor, caption_of_image: Tensor) -> dict[str, float]:
-    """Embeddings of the distinct captions and of the images, and which caption each image has.
-
-    Equal captions share one ranking, and tied images keep their order, so a tie earns nothing.
-    """
-    similarities = (captions.float() @ images.float().T).cpu()
-    places = torch.arange(len(images))
-    ranks = []
-    for own in places.split(_BATCH_SIZE):
-        scores = similarities[caption_of_image[own]]
-        own_scores = scores.gather(1, own[:, None])
-        ahead = torch.where(places < own[:, None], scores >= own_scores, scores > own_scores)
-        ranks.append(ahead.sum(1))
-    rank = torch.cat(ranks)
-    return {f"r_at_{k}": 100 * int((rank < k).sum()) / len(rank) for k in (1, 5, 10)}
+def recalls(
+    evaluation: Evaluation, systems: Sequence[System], model: ImageTextModel, signature: str
+) -> Iterator[Columns]:
+    paths = evaluation.images or [None] * len(evaluation.examples)
+    images = unit(model.embed_images(evaluation.ids, paths))
+    for system in systems:
+        distinct = {caption: n for n, caption in enumerate(dict.fromkeys(system.captions))}
+        embedded = model.embed_captions(list(distinct))
+        ranks, cosines = own_ranks(embedded, images, [distinct[each] for each in system.captions])
+        columns = {f"r_at_{depth}": Column.mean(ranks < depth, signature) for depth in DEPTHS}
+        yield columns | {"cosine": Column.mean(cosines, signature)}
 
 
-def retrieval_scorer(evaluation: Evaluation) -> Scorer:
-    retriever, split = evaluation.retriever.eval(), evaluation.split
-    with torch.no_grad():
-        images = torch.cat([retriever.embed_images(each) for each in split.in_order(_BATCH_SIZE)])
-
-    def score(captions: Sequence[str]) -> dict[str, float]:
-        distinct = {caption: place for place, caption in enumerate(dict.fromkeys(captions))}
-        embedded = _embed(retriever, list(distinct), split.device)
-        return recalls(embedded, images, torch.tensor([distinct[each] for each in captions]))
-
-    return score
-
-
-@torch.no_grad()
-def _embed(retriever: Retriever, captions: list[str], device: torch.device) -> Tensor:
-    vocabulary = retriever.vocabulary
-    encoded = [[[*vocabulary.encode(caption), vocabulary.end]] for caption in captions]
-    padded = (
-        Sentences.pad(encoded[first : first + _BATCH_SIZE])
-        for first in range(0, len(encoded), _BATCH_SIZE)
-    )
-    forced = (Forced.of(sentences, vocabulary.start, device) for sentences in padded)
-    return torch.cat([retriever.embed_captions(each)[:, 0] for each in forced])
+def retrieval(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    if evaluation.retriever is None:
+        raise Unavailable("it needs a study's retriever. Outside a study, use judge.")
+    name, model = evaluation.retriever
+    return recalls(evaluation, systems, model, evaluation.signature(model=name))

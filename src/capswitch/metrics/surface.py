@@ -1,21 +1,32 @@
 """Counts over one system's captions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from capswitch.decoding.endings import BAD_ENDINGS
-from capswitch.metrics.evaluation import Evaluation, Scorer
+from capswitch.metrics.columns import Column, Columns
+from capswitch.metrics.evaluation import Evaluation, System
+
+_ORDERS = (1, 2, 3, 4)
 
 
-def surface_scores(captions: Sequence[str]) -> dict[str, float]:
-    sentences = [caption.split() for caption in captions]
-    unfinished = sum(not words or words[-1] in BAD_ENDINGS for words in sentences)
-    return {
-        "unique_1": len({word for words in sentences for word in words}),
-        "unique_s": len(set(captions)),
-        "length": sum(map(len, sentences)) / len(sentences),
-        "bad_endings": 100 * unfinished / len(sentences),
-    }
+def repetition(words: Sequence[str]) -> float:
+    """The share of n-grams that repeat, averaged over the orders. An empty order counts as 0."""
+    total = 0.0
+    for order in _ORDERS:
+        grams = [tuple(words[first : first + order]) for first in range(len(words) - order + 1)]
+        total += 1 - len(set(grams)) / len(grams) if grams else 0
+    return total / len(_ORDERS)
 
 
-def surface_scorer(_: Evaluation) -> Scorer:
-    return surface_scores
+def surface(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    signature = evaluation.signature(tok=evaluation.tokenizer)
+    for system in systems:
+        sentences = [caption.split() for caption in system.words]
+        unfinished = [not words or words[-1] in BAD_ENDINGS for words in sentences]
+        yield {
+            "unique_1": Column(len({word for words in sentences for word in words}), signature),
+            "unique_s": Column(len(set(system.words)), signature),
+            "length": Column.mean([len(words) for words in sentences], signature, times=1),
+            "bad_endings": Column.mean(unfinished, signature),
+            "rep": Column.mean([repetition(words) for words in sentences], signature),
+        }

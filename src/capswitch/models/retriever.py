@@ -7,10 +7,10 @@ from torch.nn.functional import normalize
 from capswitch.data.batches import Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.devices import send
-from capswitch.models.stored import StoredModel
+from capswitch.models.pairing import Pairing
 
 
-class Retriever(StoredModel):
+class Retriever(Pairing):
     kind = "retriever"
 
     def __init__(
@@ -25,6 +25,10 @@ class Retriever(StoredModel):
         self.words = nn.Embedding(len(vocabulary), hidden_size)
         nn.init.normal_(self.words.weight, std=0.1)
         self.reader = nn.GRU(hidden_size, hidden_size, batch_first=True)
+
+    def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
+        images = self.embed_images(regions)
+        return self.embed_captions(captions).transpose(0, 1) @ images.T
 
     def embed_images(self, regions: Regions) -> Tensor:
         """[images, hidden], of unit length. The maximum keeps what only one region shows."""

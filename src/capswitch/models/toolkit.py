@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from capswitch.data.vocabulary import Vocabulary
@@ -16,6 +17,10 @@ _ARCHITECTURES = {
     "topdown": "updown",
     "butd": "updown",
     "transformer": "transformer",
+    # The first paper's fine-tuned runs.
+    "poe_a2i2": "att2in",
+    "poe_butd": "updown",
+    "poe": "transformer",
 }
 _POSITION_TABLE = "model.tgt_embed.1.pe"  # fixed, so we compute it
 # Applied in order, each to the result of those before.
@@ -55,12 +60,15 @@ def from_toolkit(
     if name not in _ARCHITECTURES:
         raise CapswitchError(f"caption_model is '{name}'. {suggest(name, _ARCHITECTURES)}")
     architecture = _ARCHITECTURES[name]
-    vocabulary = Vocabulary([words[str(number)] for number in range(1, len(words) + 1)])
+    by_id = {int(number): str(word) for number, word in dict(words).items()}
+    vocabulary = Vocabulary([by_id[number] for number in range(1, len(by_id) + 1)])
     sizes = _transformer_sizes(options) if architecture == "transformer" else _lstm_sizes(options)
-    model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes)
-    model.load_state_dict(
-        {_rename(key): tensor for key, tensor in weights.items() if key != _POSITION_TABLE}
-    )
+    if sizes.get("encoder_layers", 0) + sizes.get("decoder_layers", 0) > len(weights):
+        raise ValueError("it has too few tensors for so many layers")
+    with torch.device("meta"):  # sizes that the weights do not bear out must cost no memory
+        model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes)
+    renamed = {_rename(key): tensor for key, tensor in weights.items() if key != _POSITION_TABLE}
+    model.load_state_dict({key: renamed[key].float().clone() for key in renamed}, assign=True)
     return model.eval()
 
 

@@ -17,7 +17,7 @@ from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.results import closing_words
 from capswitch.pipeline.tracker import Tracker
 
-_TRACKED_STAGES = {"ce", "rl", "score_val", "summary"}
+_TRACKED_STAGES = {"ce", "rl", "score_val", "summary", "report"}
 
 
 class Bridge:
@@ -48,7 +48,10 @@ class Bridge:
         plan.sync_stamps()
         for notice in plan.notices():
             print(notice, file=sys.stderr)
-        return [Order(job, plan.context, kept=job.id in plan.kept) for job in plan.jobs.values()]
+        return [
+            Order(job, plan.context, kept=job.id in plan.kept, forced=job.id in plan.fillable)
+            for job in plan.jobs.values()
+        ]
 
     def inputs(self, wildcards: Any) -> list[str]:
         order = self.orders[wildcards.fingerprint]
@@ -88,14 +91,24 @@ class Bridge:
             due = self._hand_out_orders()
         except OSError as error:
             sys.exit(f"Error: {explain_os_error(error)}")
-        stages = {order.job.stage for order in due if not order.kept}
-        self.table_is_due = "summary" in stages
-        if stages and not self.workflow.touch:
-            # All work leads to the summary. If this run fails, no old table may pass for its own.
-            (RESULTS / "summary.csv").unlink(missing_ok=True)
-            shutil.rmtree(RESULTS / "summary", ignore_errors=True)
+        working = [order.job for order in due if not order.kept]
+        stages = {job.stage for job in working}
+        self.table_is_due = bool(stages & {"summary", "report"})
+        if not self.workflow.touch:
+            self._withdraw_conclusions({job.id for job in working})
         if self.plan.params.tracking.enabled and stages & _TRACKED_STAGES:
             self.tracker = Tracker(self.plan.params.tracking.experiment)
+
+    def _withdraw_conclusions(self, working: set[str]) -> None:
+        """If this run fails, no old table or report may pass for its own."""
+        for stage in ("summary", "report"):
+            job = self.plan.jobs.get(stage) or self.plan.jobs["summary"]
+            if working & self.plan.with_ancestors(job).keys():
+                shutil.rmtree(RESULTS / stage, ignore_errors=True)
+                if stage == "summary":
+                    (RESULTS / "summary.csv").unlink(missing_ok=True)
+                else:
+                    (RESULTS / stage).mkdir(parents=True)  # DVC expects every output
 
     def _hand_out_orders(self) -> list[Order]:
         """Write an order for every job, and return those that are about to run."""
@@ -105,7 +118,7 @@ class Bridge:
         context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
         shutil.rmtree(ORDERS, ignore_errors=True)
         for fingerprint, order in self.orders.items():
-            replace(order, context=context, forced=fingerprint in forced).write()
+            replace(order, context=context, forced=order.forced or fingerprint in forced).write()
         return [self.orders[job.wildcards.fingerprint] for job in due]
 
     def finish(self) -> None:

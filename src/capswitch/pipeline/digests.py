@@ -25,6 +25,10 @@ def file_digest(path: Path | str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def _is_incidental(name: str) -> bool:
+    return name.startswith(".") or name == "lock.mdb"  # which changes when an LMDB is read
+
+
 class Digests:
     """Reads a file again only when its size or its times have changed."""
 
@@ -42,7 +46,7 @@ class Digests:
         for folder, subfolders, files in os.walk(path):
             subfolders[:] = [name for name in subfolders if not name.startswith(".")]
             inside = Path(folder).relative_to(path).as_posix()
-            names += (f"{inside}/{name}" for name in files if not name.startswith("."))
+            names += (f"{inside}/{name}" for name in files if not _is_incidental(name))
         return self.files(path, names)
 
     def files(self, root: Path, names: Iterable[str]) -> str:

@@ -1,20 +1,15 @@
-"""From parameters to jobs: what each one reads, which code it uses, and what it comes after."""
+"""Holds a study's jobs as they are added: what each reads, which code it uses, what it follows."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from capswitch.data import BACKBONES, READERS
-from capswitch.decoding import DECODERS
-from capswitch.metrics import METRICS
-from capswitch.models import ARCHITECTURES
+from capswitch.errors import CapswitchError
 from capswitch.pipeline.digests import Digests
 from capswitch.pipeline.job import Context, Job, Need, flatten
-from capswitch.pipeline.locations import content_digest, find_source
+from capswitch.pipeline.locations import user_path
 from capswitch.pipeline.schema import Params
-from capswitch.pipeline.source_code import code_digests, keyword_defaults
-from capswitch.switch import TUNINGS
-from capswitch.training import OBJECTIVES
+from capswitch.pipeline.source_code import code_digests
 
 Input = Job | tuple[Job, str]  # a job's outputs, or one of them
 
@@ -25,100 +20,12 @@ class Graph:
     def __init__(
         self, params: Params, context: Context, digests: Digests, settle: Callable[[Job], Job]
     ) -> None:
-        self.params, self.settle = params, settle
+        self.params, self.context, self.digests, self.settle = params, context, digests, settle
         self.jobs: dict[str, Job] = {}  # each after all that it needs
         self.precision = {"precision": params.precision}
-        words = {"vocabulary": {"max_words": params.vocabulary.max_words}}
-        self.training = self.precision | words
-        self.inputs = self._inputs(context, digests)
-        self.retriever = self._add(
-            "retriever",
-            "retriever:train_retriever",
-            words | {"retriever": params.retriever.model_dump()},
-            self.inputs,
-        )
-        self.runs = [self._run(model, seed) for model in params.models for seed in params.seed]
+        self.words = {"vocabulary": {"max_words": params.vocabulary.max_words}}
 
-    def add_summary(self, pinned: list[str]) -> None:
-        stages = ("ce", "rl", "score_val", "decode_test", "score_test")
-        needs = {f"{s}/{run}": self.jobs[f"{s}/{run}"] for run in self.runs for s in stages}
-        params = {"runs": self.runs, "pinned": pinned}
-        self._add("summary", "summary:summarise", params, needs, copies=["summary.csv"])
-
-    def _inputs(self, context: Context, digests: Digests) -> dict[str, Input]:
-        settings = self.params.data
-        if context.data_path:
-            source = find_source(context.data_path, context.image_root)
-            step, reader = "own_data:note", source.format
-            recipe: dict[str, Any] = {"content": content_digest(source, digests)}
-        elif settings.name == "scenes":
-            step, reader = "scenes:generate", "karpathy"
-            recipe = {"scenes": settings.scenes.model_dump()}
-        else:
-            step, reader = (
-                "download:download",
-                "karpathy" if settings.name == "coco" else "flickr8k",
-            )
-            recipe = {"name": settings.name}
-        data = self._add("data", step, {"data": recipe}, {})
-        corpus = self._add(
-            "corpus",
-            "corpus:prepare",
-            {"vocabulary": self.params.vocabulary.model_dump(exclude={"max_words"})},
-            {"data": data},
-            uses=[READERS[reader]],
-        )
-        extraction = self.params.features.model_dump()
-        if Path(context.backbone).is_absolute():
-            extraction["backbone"] = f"folder:{digests.of(Path(context.backbone))}"
-        features = self._add(
-            "features",
-            "features:extract",
-            self.precision | {"features": extraction},
-            {"images": (corpus, "images.json")},
-            uses=[BACKBONES.get(context.backbone, BACKBONES["huggingface"])],
-        )
-        return {
-            "corpus": (corpus, "corpus.json"),
-            "vocabulary": (corpus, "vocabulary.json"),
-            "features": (features, "features.h5"),
-        }
-
-    def _run(self, model: str, seed: int) -> str:
-        """The jobs of one model and seed. Each covers the whole grid, as a start takes seconds."""
-        params, run = self.params, f"{model}-seed{seed}"
-
-        def add(stage: str, step: str, own: Mapping[str, Any], *uses: str, **needs: Input) -> Job:
-            own = {"model": model, "seed": seed, **own}
-            return self._add(stage, step, own, self.inputs | needs, uses=uses, name=run)
-
-        body = ARCHITECTURES[model]
-        sizes = {"architectures": {model: params.architectures.model_dump()[model]}}
-        ce_params = self.training | sizes | {"ce": params.ce.for_model(model)}
-        ce = add("ce", "train:train", ce_params, OBJECTIVES["ce"], body)
-        rl_params = self.training | {"rl": params.rl.for_model(model)}
-        rl = add("rl", "train:train", rl_params, OBJECTIVES["rl"], body, start=ce)
-        tunings = [TUNINGS[name] for name in params.finetune.methods]
-        tuning = self.training | {"finetune": params.finetune.model_dump()}
-        grid = add("finetune", "finetune:finetune", tuning, body, *tunings, rl=rl)
-
-        decoder = DECODERS[params.decode.decoder]
-        read = {"decoder", "batch_size", *keyword_defaults(decoder)}
-        decoding = {"decode": params.decode.model_dump(include=read)}
-        code = (decoder, body, *tunings)
-        models = {"ce": ce, "rl": rl, "finetune": grid}
-
-        def score(split: str, captions: Job) -> Job:
-            needs = {"captions": captions, "retriever": self.retriever}
-            return add(f"score_{split}", "score:score", {}, *METRICS.values(), **needs)
-
-        scores = score("val", add("decode_val", "decode:decode", decoding, *code, **models))
-        choosing = decoding | {"select": params.select.model_dump()}
-        chosen = add("decode_test", "choose:decode_chosen", choosing, *code, **models, val=scores)
-        score("test", chosen)
-        return run
-
-    def _add(
+    def add(
         self,
         stage: str,
         step: str,
@@ -141,3 +48,18 @@ class Graph:
         job = Job(stage, name, entries, dict(params), code, needs, lineage, list(copies))
         self.jobs[job.id] = self.settle(job)
         return self.jobs[job.id]
+
+    def by_content(self, text: str, required_by: str = "") -> str:
+        """A file or folder of the user's counts by its digest. Any other name stays as it is."""
+        path = Path(str(user_path(text)))
+        if not path.exists():
+            if required_by:
+                raise CapswitchError(f"{path} does not exist. Correct {required_by}.")
+            return text
+        name = f"{'folder' if path.is_dir() else 'file'}:{self.digests.of(path)}"
+        self.context.places[name] = str(path)
+        return name
+
+    def of_stages(self, *stages: str) -> dict[str, Job]:
+        """Those stages' jobs, by their ids."""
+        return {job.id: job for job in self.jobs.values() if job.stage in stages}

@@ -91,6 +91,8 @@ class Context:
     image_root: str | None
     backbone: str
     commit: str | None = None
+    has_images: bool = True
+    places: dict[str, str] = field(default_factory=dict)  # the paths of what counts by its digest
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from capswitch.data.source import Source
 from capswitch.pipeline.digests import Digests, digest_of
-from capswitch.pipeline.job import RESULTS
 
 
 def home() -> Path:
@@ -22,12 +21,10 @@ def find_source(path: str, image_root: str | None) -> Source:
     return Source.find(Path(path), Path(image_root) if image_root else None)
 
 
-def user_images(source: Source) -> list[str]:
-    """A study may lie inside the folder of images; its own results are not among them."""
-    return source.image_files(skip=home() / RESULTS)
-
-
 def content_digest(source: Source, digests: Digests) -> str:
     """A user's data counts by its content, whatever its path."""
-    annotations = [digests.of(path) for path in source.annotations]
-    return digest_of([annotations, digests.files(source.image_root, user_images(source))])
+    annotations: list[str] = [digests.of(path) for path in source.annotations]
+    if source.format != "flickr8k" and len(annotations) > 1:  # their names carry meaning
+        root = os.path.commonpath(source.annotations)
+        annotations += (path.relative_to(root).as_posix() for path in source.annotations)
+    return digest_of([annotations, digests.files(source.image_root, source.image_files())])

@@ -3,6 +3,7 @@
 import math
 import os
 import socket
+import sqlite3
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -14,11 +15,13 @@ from capswitch.pipeline import locks
 from capswitch.pipeline.digests import digest_of
 from capswitch.pipeline.job import SCRATCH
 from capswitch.pipeline.locations import home
+from capswitch.pipeline.results import REPORT
 from capswitch.pipeline.run_views import ModelView, Point, RunView
 
 DATABASE = "mlflow.db"
 _KEY = "capswitch.key"
 _PARENT = "mlflow.parentRunId"
+_REPORT = "capswitch.report"
 _WORKSPACE = "capswitch.workspace"
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -28,6 +31,20 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
+
+
+def _keep_artifacts_at_home(experiment: str) -> None:
+    """MLflow stores absolute paths, which go stale when a study moves, and has no call to mend them."""
+    ending = f"/mlruns/{experiment}"
+    here = f"{home()}{ending}"
+    with closing(sqlite3.connect(home() / DATABASE, timeout=60)) as database, database:
+        which = "WHERE experiment_id = :experiment"
+        values = {"experiment": experiment, "here": here}
+        (stored,) = database.execute(f"SELECT artifact_location FROM experiments {which}", values)
+        if stored[0] != here and stored[0].endswith(ending):
+            database.execute(f"UPDATE experiments SET artifact_location = :here {which}", values)
+            place = ":here || '/' || run_uuid || '/artifacts'"
+            database.execute(f"UPDATE runs SET artifact_uri = {place} {which}", values)
 
 
 class Mirror:
@@ -73,6 +90,8 @@ class Mirror:
             if found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
             self.experiment = found.experiment_id
+        if not os.environ.get("MLFLOW_TRACKING_URI"):
+            _keep_artifacts_at_home(str(self.experiment))
         # Left behind when the machine went down. Those that do run are set right again.
         for run in self._find(_WORKSPACE, self.workspace, " and attributes.status = 'RUNNING'"):
             self.client.set_terminated(run.info.run_id, "KILLED")
@@ -88,6 +107,9 @@ class Mirror:
         for repeat in found[1:]:  # training has ended at weights that already have a run
             self.client.delete_run(repeat.info.run_id)
         parent = self._show_run(view.parent, found[0] if found else None, {})
+        if view.report and not (found and found[0].data.tags.get(_REPORT) == view.report):
+            self.client.log_artifact(parent, str(REPORT))
+            self._log(parent, {}, {_REPORT: view.report}, [])
         if view.children is None:
             return
         children = {run.data.tags.get(_KEY): run for run in self._find(_PARENT, parent)}

@@ -26,8 +26,10 @@ def parse_yaml(text: str, source: object) -> Any:
         raise CapswitchError(f"{where}: {problem}. Correct the YAML there.") from None
 
 
-def load_params(path: Path = PARAMS, overrides: Mapping[str, Any] | None = None) -> Params:
-    """`overrides` come from Snakemake's --config, which leaves some numbers as text."""
+def load_params(
+    path: Path = PARAMS, overrides: Mapping[str, Any] | None = None, *, as_text: bool = True
+) -> Params:
+    """Snakemake's --config leaves some numbers in `overrides` as text."""
     if not path.is_file():
         raise CapswitchError(
             f"There is no {path} here. Go to a study's folder, or make one with `capswitch init`."
@@ -36,7 +38,7 @@ def load_params(path: Path = PARAMS, overrides: Mapping[str, Any] | None = None)
     if not isinstance(values, dict):
         raise CapswitchError(f"{path} must hold keys and values. `capswitch init` writes one.")
     for key, value in flatten(overrides or {}).items():
-        assign(values, key, _reparsed(value))
+        assign(values, key, _reparsed(value) if as_text else value)
     return validate(values, path)
 
 
@@ -81,11 +83,16 @@ def _conflicts(params: Params) -> Iterator[str]:
         if "heads" in sizes and sizes["hidden_size"] % sizes["heads"]:
             yield f"architectures.{model}.heads: choose a number that divides hidden_size."
     pins = ["features", *params.models, *(f"{model}/ce" for model in params.models)]
+    pins = ["features"] if params.base else pins
     for pin in params.pin:
         if pin not in pins:
             yield f"pin: '{pin}' is not part of this study. {suggest(pin, pins)}"
     if params.data.images and not params.data.path:
         yield "data.images: it says where the images of data.path are. Set data.path too."
+    if params.features.boxes and not params.features.path:
+        yield "features.boxes: they go with imported features. Set features.path too."
+    if params.data.split.val + params.data.split.test >= 1:
+        yield "data.split: val and test leave nothing for training. Lower them."
 
 
 def _describe(

@@ -7,14 +7,22 @@ from pathlib import Path
 from capswitch.errors import CapswitchError, some
 from capswitch.files import damaged, write_document
 from capswitch.pipeline.digests import Digests
+from capswitch.pipeline.gaps import can_be_filled, obstacles
 from capswitch.pipeline.graph import Graph
 from capswitch.pipeline.job import COSTLY_STAGES, RESULTS, Context, Job
-from capswitch.pipeline.locations import user_path
+from capswitch.pipeline.locations import find_source, user_path
 from capswitch.pipeline.machine import cpu_count
 from capswitch.pipeline.records import Record, all_records, backdate
 from capswitch.pipeline.schema import Params
+from capswitch.pipeline.study_jobs import OPTIONAL_STAGES, add_study
 
 _MOST_THREADS = 8
+# A job has one key of each of these sets, or none.
+_ALTERNATIVES = {
+    "the data set": {"data.content", "data.name", "data.scenes.seed"},
+    "the source of the features": {"features.backbone", "features.path"},
+    "base": {"base"},
+}
 _INPUT_JOBS = ("data", "corpus", "features")
 
 
@@ -30,12 +38,16 @@ class Plan:
         self.kept: set[str] = set()  # pinned, and there to keep
         self.outdated: set[str] = set()  # kept, although their code has changed
         graph = Graph(params, self.context, self.digests, self._settle)
-        graph.add_summary([run for run in graph.runs if self._rests_on_pin(run)])
+        add_study(graph, self._rests_on_pin)
         self.jobs = graph.jobs
         self.current: dict[str, Record] = {}
+        self.fillable: dict[str, list[str]] = {}  # scored without metrics that can run now
         for job in self.jobs.values():
             if (record := self._whole_record(job.id)) and self._is_current(job, record):
-                self.current[job.id] = record
+                if metrics := can_be_filled(record, self.context):
+                    self.fillable[job.id] = metrics
+                else:
+                    self.current[job.id] = record
         self.digests.save()
 
     def sync_stamps(self) -> None:
@@ -51,13 +63,22 @@ class Plan:
     def write_fingerprints(self) -> None:
         """A file for each stage. Through these, DVC sees changes in the code and in users' data."""
         stages: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for stage in OPTIONAL_STAGES:
+            stages[stage] = {}
+            (RESULTS / stage).mkdir(parents=True, exist_ok=True)  # DVC expects every output
         for job in self.jobs.values():
-            stages[job.stage][job.id] = job.fingerprint
+            stages[job.stage][job.id] = " ".join([job.fingerprint, *self.fillable.get(job.id, ())])
         for stage, fingerprints in stages.items():
             write_document(RESULTS / "plan" / f"{stage}.json", "plan", {"jobs": fingerprints})
 
     def notices(self) -> Iterator[str]:
-        """What is about to be discarded and why, and what a pin keeps."""
+        """What is about to be discarded and why, what a pin keeps, and what cannot be scored."""
+        scoring = [job for job in self.jobs.values() if job.stage == "score_test"]
+        if any(job.id not in self.current for job in scoring):
+            for metric, reason in obstacles(scoring[0], self.context).items():
+                yield f"The metric {metric} will stay empty: {reason}"
+        if "summary" not in self.current:
+            yield from self.jobs["summary"].params["remarks"]
         if self.outdated:
             yield f"Pinned, so kept although their code has changed: {some(sorted(self.outdated))}."
         for job in self.jobs.values():
@@ -69,7 +90,7 @@ class Plan:
 
     def _changes(self, job: Job, before: Record) -> str:
         modules: set[str] = set()
-        for each in self._with_ancestors(job):
+        for each in self.with_ancestors(job).values():
             if each.id in self.records:
                 modules |= {
                     m for m, _ in each.code.items() - self.records[each.id].job.code.items()
@@ -86,10 +107,12 @@ class Plan:
             )
         return "What it was made from has been, or will be, made again."
 
-    def _with_ancestors(self, job: Job) -> Iterator[Job]:
-        yield job
-        for need in job.needs.values():
-            yield from self._with_ancestors(self.jobs[need.job])
+    def with_ancestors(self, job: Job) -> dict[str, Job]:
+        found = {job.id: job}
+        for each in reversed(self.jobs.values()):
+            if each.id in found:
+                found |= {need.job: self.jobs[need.job] for need in each.needs.values()}
+        return found
 
     def _pinned_jobs(self) -> set[str]:
         """A pin holds all that its finished model was made from, too."""
@@ -138,8 +161,9 @@ def _changed_values(before: Job, after: Job) -> list[str]:
     old, new = before.lineage, after.lineage
     shared = (key for key in new if key in old and old[key] != new[key])
     changes = [f"{key} from {old[key]} to {new[key]}" for key in shared]
-    if not any(key.startswith("data.") and key in old for key in new):
-        changes.insert(0, "the data set")
+    for what, keys in _ALTERNATIVES.items():
+        if (keys & old.keys()) != (keys & new.keys()):
+            changes.insert(0, what)
     return changes
 
 
@@ -151,11 +175,17 @@ def _context(params: Params) -> Context:
     local = backbone != "pixels" and Path(folder).is_dir()
     if not local and backbone.startswith(("/", ".", "~")):
         raise CapswitchError(f"{folder} is not a folder. Correct features.backbone.")
+    data_path, image_root, has_images = user_path(params.data.path), None, True
+    if data_path:
+        source = find_source(data_path, user_path(params.data.images))
+        image_root = str(source.image_root)
+        has_images = not params.features.path or bool(source.image_files())
     return Context(
         device=params.device,
         threads=threads,
         save_every_seconds=params.save_every_seconds,
-        data_path=user_path(params.data.path),
-        image_root=user_path(params.data.images),
+        data_path=data_path,
+        image_root=image_root,
+        has_images=has_images,
         backbone=folder if local else backbone,
     )

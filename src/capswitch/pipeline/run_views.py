@@ -37,6 +37,7 @@ class ModelView:
     parent: RunView
     unfinished_key: str  # the parent's key while it is being trained
     children: list[RunView] | None  # None until there are scores
+    report: str | None = None  # its digest, once there is one that shows this model
 
 
 def model_views(
@@ -53,12 +54,15 @@ def model_views(
         done = {name: done[name] for name in done if not _is_training(jobs[name])}
     done = _without_outlived(done, pinned)
     for job in jobs.values():
-        ce = jobs.get(f"ce/{job.name}")
-        if job.stage != "rl" or ce is None:
+        if job.stage != "rl":
             continue
-        is_pinned = job.name in pinned
-        follows = is_pinned or job.needs["start"].fingerprint == ce.fingerprint
-        if follows and (view := _model_view(ce, job, done, live, is_pinned)):
+        is_pinned, trainings = job.name in pinned, [job]
+        if start := job.needs.get("start"):  # an imported base has none
+            ce = jobs.get(start.job)
+            if ce is None or not (is_pinned or start.fingerprint == ce.fingerprint):
+                continue
+            trainings.insert(0, ce)
+        if view := _model_view(trainings, done, live, is_pinned):
             yield view
 
 
@@ -79,20 +83,21 @@ def _without_outlived(done: dict[str, Record], pinned: list[str]) -> dict[str, R
 
 
 def _model_view(
-    ce: Job, rl: Job, done: Mapping[str, Record], live: bool, pinned: bool
+    trainings: list[Job], done: Mapping[str, Record], live: bool, pinned: bool
 ) -> ModelView | None:
-    folders = {job.stage: job.folder if job.id in done else _work_folder(job) for job in (ce, rl)}
+    rl = trainings[-1]
+    folders = {job.stage: job.folder if job.id in done else _work_folder(job) for job in trainings}
     points = [point for stage in folders for point in _curve(stage, folders[stage])]
-    if not points:
+    if not points and rl.id not in done:
         return None
-    finished = [done[job.id] for job in (ce, rl) if job.id in done]
+    finished = [done[job.id] for job in trainings if job.id in done]
     params = _as_text(_settings(rl, ()))
     tags = _provenance(finished[-1] if finished else None, rl, done, pinned)
     points += [(f"seconds/{each.job.stage}", 0, each.notes["seconds"]) for each in finished]
     unfinished_key = f"unfinished-{rl.fingerprint}"
     name = f"{rl.params['model']} seed {rl.params['seed']}"
     if rl.id not in done:
-        status = _status([job for job in (ce, rl) if job.id not in done], live)
+        status = _status([job for job in trainings if job.id not in done], live)
         parent = RunView(unfinished_key, name, status, params, tags, points)
         return ModelView(parent, unfinished_key, None)
     key = digest_of([params, done[rl.id].read["corpus"], done[rl.id].made["weights.safetensors"]])
@@ -102,7 +107,11 @@ def _model_view(
         tags["mlflow.note.content"] = _samples(read_scores(scored.job.folder)["rl"]["samples"])
     parent = RunView(key, name, "FINISHED", params, tags, points, seconds)
     children = list(_children(parent, rl.name, done, pinned)) if scored else None
-    return ModelView(parent, unfinished_key, children)
+    report = done.get("report")
+    shown = report and rl.name in report.job.params["runs"] and report.follows_from(done)
+    return ModelView(
+        parent, unfinished_key, children, report.digest() if report and shown else None
+    )
 
 
 def _settings(job: Job, foreign: tuple[str, ...]) -> dict[str, Any]:
@@ -162,7 +171,7 @@ def _children(
     for name, each in scored.items():
         system, settings = each["system"], each["system"]["settings"]
         # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
-        foreign = _GRID_KEYS if settings else ("finetune.",)
+        foreign = ("evaluate.metrics", *(_GRID_KEYS if settings else ("finetune.",)))
         own = {key: value for key, value in system.items() if key != "settings"}
         params = _as_text(_settings(val.job, foreign) | own | settings)
         points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]

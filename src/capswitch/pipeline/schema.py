@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from capswitch.decoding import DECODERS
 from capswitch.errors import suggest
+from capswitch.metrics import DEFAULT_SETTINGS, METRICS
 from capswitch.models import ARCHITECTURES
 from capswitch.pipeline.source_code import keyword_defaults
 from capswitch.switch import TUNINGS
@@ -14,6 +15,7 @@ Item = TypeVar("Item")
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
+Name = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -44,24 +46,53 @@ class Scenes(Section):
     seed: Natural = 0
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, errors="ignore")
+    except LookupError:
+        raise ValueError(f"'{name}' is no encoding. Give one such as cp1251 or gb18030.") from None
+    return name
+
+
+class Columns(Section):
+    image: Name | Count | None = None
+    caption: Name | Count | None = None
+    split: Name | Count | None = None
+
+
+class Splitting(Section):
+    val: Fraction = 0.1
+    test: Fraction = 0.1
+    seed: Natural = 0
+
+
 class Data(Section):
     name: Literal["scenes", "flickr8k", "coco"] = "scenes"
     path: str | None = None
     images: str | None = None
+    skip_faulty: bool = False
+    split: Splitting = Splitting()
+    columns: Columns = Columns()
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    separator: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    sheet: Name | None = None
     scenes: Scenes = Scenes()
 
 
 class Words(Section):
     min_count: Count = 5
     rule: Literal["train", "toolkit"] = "train"
+    tokenizer: Literal["words", "characters"] = "words"
     max_words: Count = 16
 
 
 class Features(Section):
-    backbone: Annotated[str, Field(min_length=1)] = "pixels"
+    backbone: Name = "pixels"
     image_size: Count | None = None
     grid: Count = 3
     batch_size: Count = 16
+    path: Name | None = None
+    boxes: Name | None = None
 
 
 class Loop(Section):
@@ -141,6 +172,23 @@ class Select(Section):
     min_cider_share: Annotated[float, Field(ge=0)] = 0.5
 
 
+class Evaluate(Section):
+    metrics: Annotated[list[Annotated[str, _key_of(METRICS)]], AsList] = [
+        *("bleu_4", "rouge_l", "oor", "coverage")
+    ]
+    judge_model: Name = DEFAULT_SETTINGS["judge_model"]
+    clip_model: Name = DEFAULT_SETTINGS["clip_model"]
+    clip_prefix: str = DEFAULT_SETTINGS["clip_prefix"]
+    bert_model: Name = DEFAULT_SETTINGS["bert_model"]
+    retriever: Name | None = None
+    corenlp: Name | None = None
+
+
+class Report(Section):
+    enabled: bool = True
+    sampled_images: Count | None = 1000
+
+
 class Tracking(Section):
     enabled: bool = True
     experiment: Annotated[str, Field(min_length=1, max_length=200)] = "capswitch"
@@ -164,6 +212,7 @@ class Params(Section):
     version: Literal[1] = 1
     seed: OneOrMore[Natural] = [0]
     models: OneOrMore[Architecture] = ["att2in"]
+    base: Name | None = None
     pin: Annotated[list[str], AsList] = []
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
@@ -179,4 +228,6 @@ class Params(Section):
     finetune: Finetune = Finetune()
     decode: Decode = Decode()
     select: Select = Select()
+    evaluate: Evaluate = Evaluate()
+    report: Report = Report()
     tracking: Tracking = Tracking()

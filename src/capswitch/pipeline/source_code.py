@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 _SOURCE_ROOT = Path(__file__).parents[2]
+_TEMPLATES_READER = "capswitch.report.markup"
 # These change no result. Packages' __init__ files hold only tables, and a job names its entries.
 _INERT = {
     "capswitch.errors",
@@ -28,6 +29,10 @@ def code_digests(entries: Iterable[str]) -> dict[str, str]:
         if module not in digests and module not in _INERT and _path(module).is_file():
             digests[module], imported = _read(module)
             waiting += imported
+    if _TEMPLATES_READER in digests:
+        templates = sorted(_path(_TEMPLATES_READER).with_name("templates").iterdir())
+        content = b"".join(path.read_bytes() for path in templates)
+        digests["capswitch.report.templates"] = hashlib.sha256(content).hexdigest()[:16]
     return dict(sorted(digests.items()))
 
 

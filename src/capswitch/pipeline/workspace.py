@@ -17,6 +17,10 @@ from capswitch.pipeline.machine import output_of
 from capswitch.pipeline.params import PARAMS, assign, parse_yaml, validate
 from capswitch.pipeline.template import TEMPLATE
 
+_PATH_KEYS = (
+    *("data.path", "data.images", "features.path", "features.boxes"),
+    *("base", "evaluate.retriever", "evaluate.corenlp"),
+)
 _PRESETS = TEMPLATE / "workflow" / "presets"
 _SNAKEFILE = '''"""The rules come from the installed capswitch. Add your own below."""
 
@@ -38,6 +42,11 @@ _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     """Return what the user has still to do. Nothing is written unless the parameters are valid."""
     params = preset_params(preset, settings)
+    data = validate(parse_yaml(params, PARAMS), "--set").data
+    if data.path:
+        find_source(data.path, data.images)
+    elif preset == "photos":
+        raise CapswitchError("The preset photos is for your own data. Add --set data.path=FOLDER.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise CapswitchError(f"{folder} is there already and is not empty. Name a new folder.")
     write_text(folder / PARAMS, params)
@@ -62,26 +71,29 @@ def preset_params(preset: str, settings: Sequence[str] = ()) -> str:
     )
     document = yaml.load(TEMPLATE / PARAMS)
     changes = flatten(parse_yaml(presets[preset].read_text(), presets[preset]))
-    for key, value in (*changes.items(), *_parse_settings(settings).items()):
+    if parent := changes.pop("extends", None):
+        changes = flatten(parse_yaml(presets[parent].read_text(), presets[parent])) | changes
+    for key, value in (*changes.items(), *parse_settings(settings).items()):
         assign(document, key, _inline(value, yaml))
     text = io.StringIO()
     yaml.dump(document, text)
-    params = validate(parse_yaml(text.getvalue(), PARAMS), "--set")
-    if params.data.path:
-        find_source(params.data.path, params.data.images)
+    validate(parse_yaml(text.getvalue(), PARAMS), "--set")
     return text.getvalue()
 
 
-def _parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
     parsed = {}
     for setting in settings:
         key, equals, text = setting.partition("=")
         if not equals:
             raise CapswitchError(f"--set {setting}: write KEY=VALUE, such as decode.beam_size=3.")
-        is_folder = key == "features.backbone" and text != "pixels" and Path(text).is_dir()
-        if is_folder or (key in ("data.path", "data.images") and text not in ("", "null")):
+        names_a_model = key == "features.backbone" or key.endswith("_model")
+        is_folder = names_a_model and text not in ("", "pixels") and Path(text).is_dir()
+        if is_folder or (key in _PATH_KEYS and text not in ("", "null")):
             # Typed relative to where the user stands, but read from inside the study.
             parsed[key] = str(Path(text).expanduser().absolute())
+        elif key == "data.separator" and text != "null":
+            parsed[key] = text.replace("\\t", "\t")
         else:
             value = parse_yaml(text, f"--set {key}")
             parsed |= flatten({key: value}) if isinstance(value, Mapping) else {key: value}

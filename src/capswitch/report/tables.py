@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from capswitch.report.names import SCORES
+
 LEADING_COLUMNS = (
     *("model", "method", "base", "decoder", "split", "seed", "selected"),
     *("lr", "beta_prime", "settings"),
@@ -24,11 +26,14 @@ _HEADINGS = {
     "r_at_1": "R@1",
     "r_at_5": "R@5",
     "r_at_10": "R@10",
+    "judge_r_at_1": "Judge R@1",
 }
-# Scores that were not computed keep their column, and are empty.
+# Scores that were not computed keep their column, and are empty. New columns go at the end.
 SCORE_COLUMNS = (
     *("unique_1", "unique_s", "length", "cider", "bleu_4", "meteor", "rouge_l"),
     *("r_at_1", "r_at_5", "r_at_10", "judge_r_at_1", "self_cider"),
+    *("bad_endings", "pinned", "format_version"),
+    *SCORES,
 )
 
 
@@ -42,9 +47,9 @@ def summary_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
 def main_table(summary: pd.DataFrame) -> str:
     """The test rows, one line each."""
     test = summary[summary["split"] == "test"]
-    table = test[list(_HEADINGS)].copy()
+    table = test[list(_HEADINGS)].dropna(axis="columns", how="all")
     table["model"] = table["model"].mask(test["pinned"], table["model"] + " (pinned)")
-    for setting in ("lr", "beta_prime"):
+    for setting in table.columns.intersection(["lr", "beta_prime"]):
         table[setting] = table[setting].map("{:g}".format, na_action="ignore")
     return str(
         table.rename(columns=_HEADINGS).to_string(index=False, na_rep="", float_format="%.1f")

@@ -1,20 +1,32 @@
-"""The retriever's objective: within a batch, each caption picks its image, and the reverse."""
+"""Within a batch, each caption picks its image, and the reverse."""
 
 import torch
 from torch.nn.functional import cross_entropy
 
-from capswitch.data.batches import Batch
-from capswitch.models.retriever import Retriever
+from capswitch.data.batches import Batch, Split
+from capswitch.models.pairing import Pairing
 from capswitch.training.objective import Objective, Outcome
 
+_POOL = 200
 
-class Contrastive(Objective[Retriever]):
+
+class Contrastive(Objective[Pairing]):
     def __init__(self, *, temperature: float) -> None:
         self.temperature = temperature
 
-    def __call__(self, model: Retriever, batch: Batch) -> Outcome:
-        images = model.embed_images(batch.regions)
-        captions = model.embed_captions(batch.captions).transpose(0, 1)
-        scores = (captions @ images.T).float() / self.temperature  # [width, captions, images]
-        own = torch.arange(len(images), device=images.device).expand(len(scores), -1)
+    def __call__(self, model: Pairing, batch: Batch) -> Outcome:
+        scores = model.all_pairs(batch.regions, batch.captions).float() / self.temperature
+        own = torch.arange(scores.shape[-1], device=scores.device).expand(len(scores), -1)
         return Outcome((cross_entropy(scores, own) + cross_entropy(scores.mT, own)) / 2, {})
+
+
+@torch.no_grad()
+def pooled_recall(model: Pairing, split: Split) -> dict[str, float]:
+    """R@1 of each image's first reference among 200 images: all pairs of a split would be dear."""
+    found = 0
+    for number, regions in enumerate(split.in_order(_POOL)):
+        examples = split.examples[number * _POOL : (number + 1) * _POOL]
+        captions = model.read([example.tokenized[:1] for example in examples], split.device)
+        chosen = model.all_pairs(regions, captions)[0].argmax(1).cpu()
+        found += int((chosen == torch.arange(len(chosen))).sum())
+    return {"pooled_r_at_1": 100 * found / len(split)}

@@ -2,8 +2,8 @@
 
 import torch
 
-from capswitch.metrics.evaluation import Evaluation
-from capswitch.metrics.retrieval import retrieval_scorer
+from capswitch.metrics.ranking import DEPTHS, own_ranks
+from capswitch.metrics.trained import TrainedRetriever
 from capswitch.models.retriever import Retriever
 from capswitch.pipeline.job import Task
 from capswitch.pipeline.steps.fitting import fit
@@ -17,11 +17,14 @@ def train_retriever(task: Task) -> None:
     model = Retriever(
         inputs.vocabulary(), inputs.store.size, settings["hidden_size"], settings["dropout"]
     )
-    split = inputs.split("val", model)
-    references = [example.tokenized[0] for example in split.examples]
+    examples = inputs.corpus.split("val")
 
     def validate(retriever: Retriever) -> dict[str, float]:
-        recalls = retrieval_scorer(Evaluation(split, retriever))(references)
+        trained = TrainedRetriever(retriever, inputs.store, inputs.device)
+        captions = trained.embed_captions([example.tokenized[0] for example in examples])
+        images = trained.embed_images([example.id for example in examples])
+        ranks, _ = own_ranks(captions, images, range(len(examples)))
+        recalls = {f"r_at_{depth}": 100 * float((ranks < depth).mean()) for depth in DEPTHS}
         return {"mean_recall": sum(recalls.values()) / len(recalls), **recalls}
 
     fit(inputs, model, Contrastive, validate, settings["seed"])

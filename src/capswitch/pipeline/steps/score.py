@@ -1,32 +1,63 @@
-"""Stages `score_val` and `score_test`: every metric for every decoded system."""
+"""Stages `score_val` and `score_test`: the chosen metrics for every decoded system."""
 
-import json
+from collections.abc import Mapping
+from typing import Any
 
 from capswitch.files import read_document, write_document
-from capswitch.metrics import METRICS
-from capswitch.metrics.evaluation import Evaluation
-from capswitch.models.retriever import Retriever
+from capswitch.metrics.evaluation import Evaluation, System
+from capswitch.metrics.scoring import score_systems
 from capswitch.pipeline.job import Task
+from capswitch.pipeline.results import SCORES, STATISTICS, coco_results, read_captions
 from capswitch.pipeline.steps.inputs import Inputs
-from capswitch.progress import progress_bar
-from capswitch.tables import resolve
+from capswitch.pipeline.steps.measures import evaluation_of
+from capswitch.progress import say
 
 _SAMPLES = 5
 
 
 def score(task: Task) -> None:
-    inputs, folder = Inputs(task), task.input("captions")
+    folder = task.input("captions")
     decoded = read_document(folder / "systems.json", "systems")
-    retriever = inputs.model(Retriever, "retriever")
-    evaluation = Evaluation(inputs.split(decoded["split"], retriever), retriever)
-    scorers = [resolve(METRICS, name)(evaluation) for name in METRICS]
-    scored = {}
-    with progress_bar(task.job.id, len(decoded["systems"]), unit="system") as bar:
-        for name, system in decoded["systems"].items():
-            results = json.loads((folder / f"{name}.json").read_bytes())
-            by_image = {str(result["image_id"]): result["caption"] for result in results}
-            captions = [by_image[example.id] for example in evaluation.split.examples]
-            scores = {key: value for scorer in scorers for key, value in scorer(captions).items()}
-            scored[name] = {"system": system, "scores": scores, "samples": results[:_SAMPLES]}
-            bar.update()
-    write_document(task.out / "scores.json", "scores", {"systems": scored})
+    evaluation = evaluation_of(Inputs(task), decoded["split"])
+    systems: dict[str, System] = {}
+    for name, description in decoded["systems"].items():
+        captions = read_captions(folder, name, evaluation.ids)
+        systems[name] = System(captions, captions, systems.get(description["base"]))
+    write_scores(task, evaluation, systems, decoded["systems"])
+
+
+def score_human(task: Task) -> None:
+    human = evaluation_of(Inputs(task), "test").human()
+    if human is None:
+        note = {"human": "it needs images with two or more references."}
+        write_document(task.out / SCORES, "scores", {"systems": {}, "unavailable": note})
+        write_document(task.out / STATISTICS, "statistics", {"ids": [], "systems": {}})
+    else:
+        description: dict[str, Any] = {"method": "human", "base": None, "settings": {}}
+        write_scores(task, human[0], {"human": human[1]}, {"human": description})
+
+
+def write_scores(
+    task: Task,
+    evaluation: Evaluation,
+    systems: Mapping[str, System],
+    descriptions: Mapping[str, Any],
+) -> None:
+    columns, unavailable = score_systems(evaluation, task.params["evaluate"]["metrics"], systems)
+    for metric, reason in unavailable.items():
+        say(f"{task.job.id}: {metric} stays empty: {reason}")
+    task.notes["unavailable"] = list(unavailable)
+    scored = {
+        name: {
+            "system": description,
+            "scores": {key: column.value for key, column in columns[name].items()},
+            "signatures": {key: column.signature for key, column in columns[name].items()},
+            "samples": coco_results(evaluation.ids, systems[name].captions)[:_SAMPLES],
+        }
+        for name, description in descriptions.items()
+    }
+    write_document(task.out / SCORES, "scores", {"systems": scored, "unavailable": unavailable})
+    if task.job.stage == "score_test":
+        stored = {n: {key: each.to_dict() for key, each in columns[n].items()} for n in columns}
+        body = {"ids": evaluation.ids, "systems": stored}
+        write_document(task.out / STATISTICS, "statistics", body, indent=None)

@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from capswitch.files import FORMAT_VERSION, read_document, write_json, write_text
+from capswitch.files import FORMAT_VERSION, read_document, write_document, write_json, write_text
 from capswitch.pipeline.job import Task
 from capswitch.pipeline.results import TABLE, read_scores, setting_columns
+from capswitch.pipeline.steps.tested import tested_rows
+from capswitch.report.estimates import estimates
 from capswitch.report.tables import main_table, summary_frame
 from capswitch.training.files import CURVE
 
@@ -36,8 +38,12 @@ def summarise(task: Task) -> None:
     trade_off = cells[["run", "method", "lr", "beta_prime", *_HEADLINE]]
     write_text(task.out / "trade_off.csv", trade_off.to_csv(index=False))
 
-    warnings = [each for run in runs for each in _warnings(task, run)]
-    write_text(task.out / TABLE, "\n".join([main_table(summary), *warnings, ""]))
+    warnings = [*task.params["remarks"], *(each for run in runs for each in _warnings(task, run))]
+    write_document(task.out / "warnings.json", "warnings", {"warnings": warnings})
+    printed = [main_table(summary), *(f"Warning: {each}" for each in warnings), ""]
+    write_text(task.out / TABLE, "\n".join(printed))
+    estimated = estimates(tested_rows(task)).assign(format_version=FORMAT_VERSION)
+    write_text(task.out / "estimates.csv", estimated.to_csv(index=False))
     for name, (stage, column) in _CURVES.items():
         points = (
             {"run": run, **each} for run in runs for each in _curve(task, stage, run)["points"]
@@ -65,10 +71,12 @@ def _rows(task: Task, run: str) -> Iterator[dict[str, Any]]:
 
 
 def _curve(task: Task, stage: str, run: str) -> dict[str, Any]:
+    if f"{stage}/{run}" not in task.job.needs:
+        return {"points": [], "warnings": []}
     return read_document(task.input(f"{stage}/{run}") / CURVE, "curve")
 
 
 def _warnings(task: Task, run: str) -> Iterator[str]:
     selection = read_document(task.input(f"decode_test/{run}") / "selection.json", "selection")
     for document in (_curve(task, "ce", run), _curve(task, "rl", run), selection):
-        yield from (f"Warning: {warning}" for warning in document["warnings"])
+        yield from document["warnings"]

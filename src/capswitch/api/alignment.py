@@ -1,0 +1,133 @@
+"""Put anyone's captions beside their references. Nothing is left out without a word."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from capswitch.data.assembly import examples_of, merged, with_words
+from capswitch.data.caption_files import json_entries, read_file
+from capswitch.data.corpus import Example
+from capswitch.data.limits import MAX_CAPTION_CHARACTERS
+from capswitch.data.names import Names
+from capswitch.data.reading import Entry, Reading
+from capswitch.data.source import Source
+from capswitch.errors import CapswitchError, some
+
+Warn = Callable[[str], None]
+
+
+class Aligned(NamedTuple):
+    examples: list[Example]
+    captions: dict[str, list[str]]  # by system
+
+
+def is_path(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def named_systems(captions: Any) -> dict[str, Any] | None:
+    """Several systems by name, or None if `captions` is one system."""
+    if isinstance(captions, Mapping):
+        values = captions.values()
+        nested = all(
+            isinstance(each, Mapping | os.PathLike) or _is_results(each) for each in values
+        )
+        return dict(captions) if values and nested and "imgToEval" not in captions else None
+    if is_path(captions) or not captions or not all(map(is_path, captions)):
+        return None
+    paths = [Path(each) for each in captions]
+    names = [path.stem for path in paths]
+    if len(set(names)) < len(names):
+        names = [str(path) for path in paths]
+    counts = Counter(names)
+    return {
+        name if counts[name] == 1 else f"{name} ({place + 1})": path
+        for place, (name, path) in enumerate(zip(names, paths, strict=True))
+    }
+
+
+def _is_results(given: Any) -> bool:
+    return isinstance(given, list) and bool(given) and isinstance(given[0], Mapping)
+
+
+def _entries(given: Any, label: str, reading: Reading) -> list[Entry]:
+    if not is_path(given):
+        plain = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else list(given)
+        return json_entries(plain, Path(label), reading)
+    if not Path(given).is_file():
+        raise CapswitchError(f"{given} is not a file. Give the path of a file of captions.")
+    return read_file(Path(given), reading)
+
+
+def read_references(given: Any, tokenizer: str, reading: Reading, warn: Warn) -> list[Example]:
+    reading.skip_faulty = True
+    if is_path(given):
+        entries = Source.find(Path(given)).entries(reading)
+    else:
+        entries = _entries(given, "references", reading)
+    examples = examples_of(with_words(merged(entries, reading), tokenizer, reading))
+    for warning in reading.warnings:
+        warn(f"References: {warning}")
+    return examples
+
+
+def read_system(
+    given: Any, label: str, find: Callable[[str], list[str]], warn: Warn
+) -> dict[str, str]:
+    """Captions by the id of their image. `find` gives the ids that a name could mean."""
+    reading = Reading(is_image=lambda cell: bool(find(cell)))
+    captions, unknown = defaultdict(list), []
+    for entry in _entries(given, label, reading):
+        ids = find(entry.id or entry.file) or find(entry.file)
+        if len(ids) > 1:
+            raise CapswitchError(f"{label}: '{entry.file}' could be {some(ids)}. Use those ids.")
+        if ids:
+            captions[ids[0]] += entry.captions or [""]
+        else:
+            unknown.append(entry.file)
+    faults = [
+        fault.replace(", or set data.skip_faulty to leave such out", "") for fault in reading.faults
+    ]
+    if twice := [image for image in captions if len(captions[image]) > 1]:
+        faults.append(
+            f"{label} has several captions for {len(twice):,} images: {some(twice)}. Keep one each."
+        )
+    if long := [n for n in captions if len(captions[n][0]) > MAX_CAPTION_CHARACTERS]:
+        limit = f"the limit of {MAX_CAPTION_CHARACTERS:,} characters"
+        faults.append(f"{label}: the caption of {some(long)} is past {limit}. Shorten it.")
+    if not captions:
+        faults.append(f"{label}: none of its images is known: {some(unknown)}. Check both files.")
+    if faults:
+        raise CapswitchError("\n".join(faults))
+    if unknown:
+        warn(
+            f"{label}: {len(unknown):,} captions have no reference, and are left out: {some(unknown)}."
+        )
+    if empty := [image for image in captions if not captions[image][0].strip()]:
+        warn(f"{label}: {len(empty):,} captions are empty, and are scored so: {some(empty)}.")
+    return {image: texts[0] for image, texts in captions.items()}
+
+
+def align(systems: Mapping[str, Any], references: Sequence[Example], warn: Warn) -> Aligned:
+    """An image is known by its id, or else by its file's name."""
+    ids, files = Names(n.id for n in references), Names(n.file for n in references)
+    id_of = {example.file: example.id for example in references}
+
+    def find(name: str) -> list[str]:
+        if name in ids.exact:
+            return [name]
+        return [id_of[file] for file in files.find(name)] or ids.find(name)
+
+    read = {name: read_system(given, name, find, warn) for name, given in systems.items()}
+    for name, captions in read.items():
+        if lacking := [example.id for example in references if example.id not in captions]:
+            warn(
+                f"{name} has no caption for {len(lacking):,} of the {len(references):,} images "
+                f"with references, which are left out: {some(lacking)}."
+            )
+    shared = [each for each in references if all(each.id in captions for captions in read.values())]
+    if not shared:
+        raise CapswitchError(f"{some(read)} have no image in common. Score them one by one.")
+    return Aligned(shared, {name: [read[name][each.id] for each in shared] for name in read})

@@ -1,0 +1,118 @@
+"""`capswitch check`: what a data set holds, and all its faults."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from capswitch.data.corpus import SPLITS
+from capswitch.data.disk import readable_size
+from capswitch.data.feature_import import matched, store_bytes
+from capswitch.errors import CapswitchError, some
+from capswitch.pipeline.data_jobs import corpus_params
+from capswitch.pipeline.digests import file_digest
+from capswitch.pipeline.inspection import Inspection, inspect
+from capswitch.pipeline.locations import find_source, user_path
+from capswitch.pipeline.params import PARAMS, load_params, parse_yaml, validate
+from capswitch.pipeline.schema import Params
+from capswitch.pipeline.workspace import parse_settings, preset_params
+
+_BACKBONE_VALUES = {"facebook/dinov2-small": 384}
+_MOST_VALUES = 2048  # a ResNet's, and assumed for a backbone that is not at hand
+_FEW_IMAGES = 1000
+
+
+def params_for(data: str | None, preset: str | None, settings: Sequence[str]) -> Params:
+    """The study's own parameters, or for a path that is given, a preset's."""
+    if data is None and not PARAMS.exists():
+        raise CapswitchError("There is no study here. Name a folder or a file of captions.")
+    if data is None:
+        params = load_params(overrides=parse_settings(settings), as_text=False)
+    else:
+        text = preset_params(preset or "photos", [*settings, f"data.path={data}"])
+        params = validate(parse_yaml(text, PARAMS), "--set")
+    if params.data.path is None:
+        raise CapswitchError("This study has no data.path. Name a folder or a file of captions.")
+    return params
+
+
+def check(params: Params) -> dict[str, Any]:
+    report: dict[str, Any] = {"images": 0, "captions": 0, "faults": [], "warnings": []}
+    try:
+        source = find_source(str(user_path(params.data.path)), user_path(params.data.images))
+        found = inspect(source, corpus_params(params), file_digest)
+        report |= {"format": found.reading.format, "files": list(map(str, source.annotations))}
+        report |= {"faults": found.reading.faults, "warnings": found.reading.warnings}
+        report |= _counts(found)
+        report["feature_bytes"] = _feature_bytes(params, found)
+    except CapswitchError as error:
+        report["faults"].append(str(error))
+        return report
+    if 2 * report["feature_bytes"] > (free := shutil.disk_usage(".").free):
+        report["warnings"].append(f"This disk has {readable_size(free)} free, which is too little.")
+    if report["splits"]["train"] < _FEW_IMAGES:
+        report["warnings"].append(
+            f"{report['splits']['train']} training images are too few to learn from. A captioner "
+            "needs several thousand."
+        )
+    return report
+
+
+def _counts(found: Inspection) -> dict[str, Any]:
+    examples, counts = found.corpus.examples, Counter(found.corpus.words("train"))
+    kept = set(found.vocabulary.words if found.vocabulary else ()) & counts.keys()
+    tokens, ordered = max(1, counts.total()), sorted(counts.values(), reverse=True)
+    return {
+        "images": len(examples),
+        "captions": sum(len(example.captions) for example in examples),
+        "splits": {name: len(found.corpus.split(name)) for name in SPLITS},
+        "vocabulary": {
+            "words": len(counts),
+            "kept": len(kept),
+            "seen_once": ordered.count(1),
+            "top_100_share": 100 * sum(ordered[:100]) / tokens,
+            "unknown_share": 100 * sum(counts[word] for word in counts.keys() - kept) / tokens,
+        },
+        "sample": {each.file: each.captions[0] for each in examples[:1]},
+    }
+
+
+def _feature_bytes(params: Params, found: Inspection) -> int:
+    features, examples = params.features, found.corpus.examples
+    if features.path and examples:
+        files = {example.id: example.file for example in examples}
+        return store_bytes(matched(files, Path(str(user_path(features.path)))))
+    cells = features.grid**2
+    if features.backbone == "pixels":
+        side = max(1, features.image_size // features.grid) if features.image_size else 12
+        return 4 * len(examples) * cells * (3 * side**2 + 3 + cells)
+    values = _BACKBONE_VALUES.get(features.backbone, _MOST_VALUES)
+    if (config := Path(str(user_path(features.backbone)), "config.json")).is_file():
+        sizes = json.loads(config.read_bytes())
+        sizes = sizes.get("vision_config", sizes)
+        values = sizes.get("hidden_size") or sizes.get("hidden_sizes", [values])[-1]
+    return 4 * len(examples) * (cells + 1) * values
+
+
+def describe(report: dict[str, Any]) -> str:
+    lines = []
+    if "splits" in report:
+        words, splits = report["vocabulary"], report["splits"]
+        lines += [
+            f"Format:     {report['format']}, in {some(report['files'], 3)}",
+            f"Images:     {report['images']:,}: " + ", ".join(f"{splits[n]:,} {n}" for n in splits),
+            f"Captions:   {report['captions']:,}",
+            *(f"The first:  {file}: {text[:200]!r}" for file, text in report["sample"].items()),
+            f"Vocabulary: {words['words']:,} words in training, of which {words['seen_once']:,} "
+            f"occur once. The commonest 100 make {words['top_100_share']:.0f}% of the text.",
+            f"            {words['kept']:,} are kept. The others, {words['unknown_share']:.1f}% of "
+            "the text, become UNK.",
+        ]
+    if "feature_bytes" in report:
+        size = readable_size(report["feature_bytes"])
+        lines.append(f"Features:   about {size}, and twice that while they are made")
+    lines += (f"Warning: {warning}" for warning in report["warnings"])
+    lines += (f"Error: {fault}" for fault in report["faults"])
+    return "\n".join([*lines, "A run could not start." if report["faults"] else "A run can start."])

@@ -1,0 +1,136 @@
+"""Turn whatever a user has, a path, a picture or an array, into one model's features."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from capswitch.data import BACKBONES
+from capswitch.data.backbone import Backbone
+from capswitch.data.feature_files import ARRAY_SUFFIXES, as_regions, read_array
+from capswitch.data.feature_store import check_features
+from capswitch.data.images import as_rgb, open_image
+from capswitch.data.names import is_image_name
+from capswitch.data.source import files_below
+from capswitch.errors import CapswitchError
+from capswitch.switch.bundle import BACKBONE
+from capswitch.tables import resolve
+
+Features = NDArray[np.float32]
+
+
+def expanded(given: Any) -> Iterator[Any]:
+    """One item or many. A folder stands for the images and feature files below it, by name."""
+    if isinstance(given, str | os.PathLike):
+        path = Path(given)
+        if not path.exists():
+            raise CapswitchError(f"{path} does not exist. Check the path.")
+        names = files_below(path) if path.is_dir() else []
+        found = [path / n for n in names if is_image_name(n) or n.lower().endswith(ARRAY_SUFFIXES)]
+        if path.is_dir() and not found:
+            raise CapswitchError(f"{path} holds no images or feature files. Check the path.")
+        yield from found or [path]
+    elif isinstance(given, Image.Image) or (hasattr(given, "shape") and len(given.shape) < 4):
+        yield given
+    elif hasattr(given, "__iter__") and not isinstance(given, bytes):
+        for item in given:
+            yield from expanded(item)
+    else:
+        raise CapswitchError(
+            f"A {type(given).__name__} is no path, PIL image or array. Give those."
+        )
+
+
+class FeatureMaker:
+    def __init__(
+        self,
+        folder: Path,
+        origin: Mapping[str, Any],
+        size: int,
+        device: torch.device,
+        precision: str,
+    ) -> None:
+        self.folder, self.origin, self.size = folder, origin, size
+        self.device, self.precision = device, precision
+
+    def __call__(self, items: Sequence[Any]) -> list[Features]:
+        opened = [self._open(item) for item in items]
+        prepared = [each for each in opened if each.ndim == 3]
+        extracted = iter(self.backbone(prepared).cpu().numpy() if prepared else ())
+        features = [next(extracted) if each.ndim == 3 else each for each in opened]
+        for item, regions in zip(items, features, strict=True):
+            name = str(item) if isinstance(item, Path) else f"of shape {regions.shape}"
+            check_features(name, regions)
+            if regions.shape[1] != self.size:
+                raise CapswitchError(
+                    f"The input {name} has {regions.shape[1]} values for a region, and the model "
+                    f"takes {self.size}. Give features of the kind that it was trained on."
+                )
+        return features
+
+    def _open(self, item: Any) -> Features:
+        """Features [regions, values], or pixels [3, size, size] for the backbone."""
+        if isinstance(item, Path):
+            if item.suffix.lower() in ARRAY_SUFFIXES:
+                return as_regions(read_array(item).values, item)
+            return self.backbone.prepare(open_image(item))
+        if not isinstance(item, Image.Image):
+            array = np.asarray(item.detach().cpu() if isinstance(item, torch.Tensor) else item)
+            if (
+                array.dtype.kind == "f"
+                and array.shape[-1:] == (self.size,)
+                and not _has_channels(array)
+            ):
+                return as_regions(array, "The array")
+            item = _picture(array, self.size)
+        return self.backbone.prepare(as_rgb(item))
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        name = self.origin.get("backbone")
+        if name is None:
+            raise CapswitchError(
+                f"{self.folder} was trained on imported features, so it cannot look at pictures. "
+                f"Give .npz files with {self.size} values for a region, from the same extractor."
+            )
+        place = str(self.folder / BACKBONE) if name.startswith("folder:") else name
+        if place != name and not Path(place).is_dir():
+            raise CapswitchError(f"{place} is missing. Use the model's folder in results/export.")
+        kind = resolve(BACKBONES, name if name in BACKBONES else "huggingface")
+        pinned = {"revision": self.origin["revision"]} if self.origin.get("revision") else {}
+        sizes = (self.origin["image_size"], self.origin["grid"])
+        backbone: Backbone = kind(place, *sizes, self.device, self.precision, **pinned)
+        backbone.name = name
+        if backbone.description() != self.origin:
+            raise CapswitchError(
+                f"{self.folder} was trained on features from {self.origin}, but here its backbone "
+                f"is {backbone.description()}. Restore that backbone."
+            )
+        return backbone
+
+
+def _has_channels(array: NDArray[Any]) -> bool:
+    return array.ndim == 3 and array.shape[0] == 3 and array.shape[1] != 3
+
+
+def _picture(array: NDArray[Any], feature_size: int) -> Image.Image:
+    shape = array.shape
+    if array.ndim == 3 and shape[-1] not in (1, 3, 4) and shape[0] in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    fits = array.size and (array.ndim == 3 and array.shape[-1] in (1, 3, 4))
+    fits = fits or (array.size and array.ndim == 2 and array.dtype.kind != "f")
+    top = 1 if array.dtype.kind == "f" else 255
+    if not fits or array.dtype.kind not in "fiu" or not 0 <= array.min() <= array.max() <= top:
+        raise CapswitchError(
+            f"An array of shape {shape} and type {array.dtype} is neither a picture (height, width "
+            f"and channels; 0 to 255, or floats from 0 to 1) nor features (floats, {feature_size} "
+            "for each region)."
+        )
+    pixels = (array * (255 / top)).round().astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

@@ -1,0 +1,160 @@
+"""`capswitch score` and `capswitch.score`: the metrics for anyone's captions."""
+
+import os
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from capswitch.api.alignment import Warn, align, named_systems, read_references
+from capswitch.data.corpus import Example
+from capswitch.data.names import Names, is_image_name
+from capswitch.data.reading import Reading
+from capswitch.data.source import files_below
+from capswitch.data.tokens import TOKENIZERS
+from capswitch.errors import CapswitchError, some, suggest
+from capswitch.metrics import DEFAULT_SETTINGS, METRICS
+from capswitch.metrics.columns import Columns
+from capswitch.metrics.evaluation import Evaluation, System
+from capswitch.metrics.scoring import score_systems
+from capswitch.metrics.uncertainty import compare, interval
+from capswitch.pipeline.digests import Digests
+from capswitch.report.formats import Cell, Table
+from capswitch.report.names import SCORES, number
+
+DEFAULT_METRICS = ("surface", "cider", "bleu_4", "rouge_l", "meteor", "oor", "coverage")
+# The columns that are there, and empty, if their metric cannot run.
+_EMPTY = {
+    "retrieval": ("r_at_1", "r_at_5", "r_at_10"),
+    "judge": ("judge_r_at_1", "judge_r_at_5", "judge_r_at_10"),
+    "tiger": ("tiger_like",),
+}
+Scores = dict[str, Any]
+
+
+def _python_warning(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def score(
+    captions: Any,
+    references: Any,
+    *,
+    metrics: Iterable[str] | None = None,
+    images: str | os.PathLike[str] | None = None,
+    tokenizer: str = "words",
+    **settings: str,
+) -> dict[str, Any]:
+    """Score one system, or several against the first. See docs/evaluation.md.
+
+    `captions` is a path, a COCO results list, or captions by image id; for several systems, a list
+    of paths or a mapping from names to any of those. `references` is the path of any data set that
+    capswitch reads, or lists of captions by image id.
+    """
+    several = named_systems(captions)
+    systems = several or {"captions": captions}
+    scored = score_all(systems, references, metrics, images, tokenizer, settings, _python_warning)
+    return scored if several else scored["captions"]
+
+
+def score_all(
+    systems: Mapping[str, Any],
+    references: Any,
+    metrics: Iterable[str] | None,
+    images: str | os.PathLike[str] | None,
+    tokenizer: str,
+    settings: Mapping[str, str],
+    warn: Warn,
+) -> dict[str, Scores]:
+    chosen = [metrics] if isinstance(metrics, str) else list(metrics or DEFAULT_METRICS)
+    for what, names, known in (
+        ("metric", chosen, METRICS),
+        ("tokenizer", [tokenizer], TOKENIZERS),
+        ("setting", settings, [*DEFAULT_SETTINGS, "corenlp"]),
+    ):
+        for name in (name for name in names if name not in known):
+            raise CapswitchError(f"There is no {what} '{name}'. {suggest(name, known)}")
+    everything = read_references(references, tokenizer, Reading(), warn)
+    examples, captions = align(systems, everything, warn)
+    training = (c for each in everything if each.split == "train" for c in each.tokenized)
+    settings, places = _by_content(DEFAULT_SETTINGS | dict(settings))
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capswitch")
+    evaluation = Evaluation(
+        examples,
+        tokenizer,
+        training_counts=Counter(word for caption in training for word in caption.split()),
+        images=_image_files(Path(images), examples) if images else None,
+        settings=settings,
+        places=places,
+        cache=cache / "embeddings",
+    )
+    built: dict[str, System] = {}
+    for name, texts in captions.items():
+        words = [" ".join(TOKENIZERS[tokenizer](text)) for text in texts]
+        built[name] = System(texts, words, base=next(iter(built.values()), None))
+    columns, unavailable = score_systems(evaluation, dict.fromkeys(chosen), built)
+    for metric, reason in unavailable.items():
+        warn(f"{metric} is not computed: {reason}")
+    empty = {name: None for metric in unavailable for name in _EMPTY.get(metric, [metric])}
+    first, *_ = columns
+    return {
+        name: {"images": len(examples), **empty}
+        | _flat(columns[name], {} if name == first else columns[first])
+        for name in columns
+    }
+
+
+def _by_content(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """A model's folder counts by what it holds, so that kept embeddings never go stale."""
+    places = {}
+    for key, value in settings.items():
+        if key.endswith("_model") and Path(value).is_dir():
+            settings[key] = f"folder:{Digests().of(Path(value))}"
+            places[settings[key]] = str(value)
+    return settings, places
+
+
+def _image_files(folder: Path, examples: Sequence[Example]) -> list[Path | None]:
+    if not folder.is_dir():
+        raise CapswitchError(f"{folder} is not a folder. Give the one that holds the images.")
+    names = Names(filter(is_image_name, files_below(folder)))
+    found = {example.file: names.find(example.file) for example in examples}
+    if lacking := [name for name in found if len(found[name]) != 1]:
+        raise CapswitchError(f"{folder} lacks {some(lacking)}, or has it twice. Put each in once.")
+    return [folder / found[example.file][0] for example in examples]
+
+
+def _flat(columns: Columns, base: Columns) -> Scores:
+    flat: Scores = {name: column.value for name, column in columns.items()}
+    for name, column in columns.items():
+        if column.formula:
+            flat[f"{name}_low"], flat[f"{name}_high"] = interval([column])
+            if name in base:
+                difference, _, p = compare([column], [base[name]])
+                flat |= {f"{name}_difference": difference, f"{name}_p": p}
+        flat[f"{name}_signature"] = column.signature
+    return flat
+
+
+def scores_table(scored: Mapping[str, Scores]) -> Table:
+    rows, signatures = [], defaultdict(list)
+    for name in (name for name in SCORES if any(name in each for each in scored.values())):
+        rows.append([Cell(name), *(_cell(name, scores) for scores in scored.values())])
+        if signature := list(scored.values())[-1].get(f"{name}_signature"):
+            signatures[signature].append(name)
+    note = ["In brackets, the 95% bootstrap interval over images."]
+    if len(scored) > 1:
+        note[0] += f" p is from the paired test against {next(iter(scored))}."
+    note += (f"{', '.join(names)}\n  {signature}" for signature, names in signatures.items())
+    return Table("scores", "\n".join(note), ["", *scored], rows)
+
+
+def _cell(name: str, scores: Scores) -> Cell:
+    if scores.get(name) is None:
+        return Cell("not computed" if name in scores else "")
+    ends = (number(name, scores[key]) for key in (f"{name}_low", f"{name}_high") if key in scores)
+    detail = " to ".join(ends)
+    if (p := scores.get(f"{name}_p")) is not None:
+        detail += ", p < 0.001" if p < 0.001 else f", p = {p:.3f}"
+    return Cell(number(name, scores[name]), detail)

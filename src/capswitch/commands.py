@@ -1,0 +1,124 @@
+"""What each command does. Each imports what it needs, so that --help is quick."""
+
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+
+def _warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1))
+
+
+def init(arguments: Namespace) -> None:
+    from capswitch.pipeline.workspace import init_study
+
+    remarks = init_study(arguments.folder, arguments.preset, arguments.settings)
+    print(f"Made a study in {arguments.folder}. Go there, and run: snakemake --cores 8")
+    for remark in remarks:
+        print(remark)
+
+
+def plan(arguments: Namespace) -> None:
+    from capswitch.pipeline.params import load_params
+    from capswitch.pipeline.plan import Plan
+
+    planned = Plan(load_params())
+    for notice in planned.notices():
+        print(notice)
+    if arguments.write:
+        planned.write_fingerprints()
+    due = [name for name in planned.jobs if name not in planned.current]
+    print(f"To do: {', '.join(due)}." if due else "All results are current.")
+
+
+def track(_: Namespace) -> None:
+    from capswitch.pipeline.params import load_params
+    from capswitch.pipeline.tracker import track_results
+
+    experiment = load_params().tracking.experiment
+    print(f"MLflow's experiment '{experiment}' is up to date. Models: {track_results(experiment)}.")
+
+
+def check(arguments: Namespace) -> int:
+    from capswitch.api import checking
+
+    report = checking.check(
+        checking.params_for(arguments.data, arguments.preset, arguments.settings)
+    )
+    if arguments.json:
+        _print_json(report)
+        for fault in report["faults"]:
+            print(f"Error: {fault}", file=sys.stderr)
+    else:
+        print(checking.describe(report))
+    return int(bool(report["faults"]))
+
+
+def score(arguments: Namespace) -> None:
+    from capswitch.api.alignment import named_systems
+    from capswitch.api.scoring import score_all, scores_table
+    from capswitch.report.formats import terminal
+
+    keys = ("judge_model", "clip_model", "clip_prefix", "bert_model", "corenlp")
+    scored = score_all(
+        named_systems(arguments.captions) or {},
+        arguments.references,
+        arguments.metrics and arguments.metrics.replace(",", " ").split(),
+        arguments.images,
+        arguments.tokenizer,
+        {key: value for key in keys if (value := getattr(arguments, key)) is not None},
+        _warn,
+    )
+    if arguments.json:
+        _print_json(scored if len(scored) > 1 else next(iter(scored.values())))
+    else:
+        print(terminal(scores_table(scored)))
+
+
+def import_run(arguments: Namespace) -> None:
+    from capswitch.api import importing
+
+    print(f"{arguments.out} now has {importing.import_run(arguments.run, arguments.out)}.")
+
+
+def caption(arguments: Namespace) -> None:
+    from capswitch.api.captioning import load
+    from capswitch.api.inputs import expanded
+
+    files, model = list(expanded(arguments.inputs)), load(arguments.model, device=arguments.device)
+    if arguments.detail and not model.methods:
+        _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
+    options = {"method": arguments.method, "beam_size": arguments.beam_size}
+    pairs = zip(files, model.caption(files, arguments.detail, **options), strict=True)
+    if arguments.json:
+        _print_json([{"image_id": file.stem, "caption": text} for file, text in pairs])
+    else:
+        for file, text in pairs:
+            print(f"{file}\t{text}")
+
+
+def export_ratings(arguments: Namespace) -> None:
+    from capswitch.api import rating_page
+    from capswitch.api.alignment import named_systems
+
+    systems, out = named_systems(arguments.captions) or {}, arguments.out
+    screens = rating_page.export_ratings(
+        systems, arguments.images, out, arguments.count, arguments.seed, _warn
+    )
+    print(f"Send {out / 'rate.html'} ({screens} screens) to each rater. Keep {out / 'key.json'}.")
+
+
+def read_ratings(arguments: Namespace) -> None:
+    from capswitch.api import rating_results
+    from capswitch.report.formats import terminal
+
+    results = rating_results.read_ratings(arguments.key, arguments.files, arguments.unit, _warn)
+    if arguments.json:
+        _print_json(results)
+    else:
+        print(terminal(rating_results.ratings_table(results, arguments.unit)))

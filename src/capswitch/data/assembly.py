@@ -1,0 +1,180 @@
+"""From a reader's entries to a corpus, with every fault found on the way."""
+
+import filecmp
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from capswitch.data.corpus import SPLITS, Corpus, Example
+from capswitch.data.images import image_fault
+from capswitch.data.limits import MAX_CAPTION_CHARACTERS
+from capswitch.data.names import Names, stem, without_suffix
+from capswitch.data.reading import SPLIT_WORDS, Entry, Reading
+from capswitch.data.source import Source
+from capswitch.data.splitting import Shares, complete_splits
+from capswitch.data.tokens import TOKENIZERS
+from capswitch.errors import CapswitchError, some
+
+_NAMED = 20
+
+
+class Assembled(NamedTuple):
+    corpus: Corpus
+    files: dict[str, str]  # by id: the image's path below the root, for those that are there
+
+
+def assemble(
+    source: Source,
+    reading: Reading,
+    *,
+    tokenizer: str = "words",
+    shares: Shares = Shares(),  # noqa: B008
+    needs_images: bool = True,
+    digest: Callable[[Path], str] | None = None,
+) -> Assembled:
+    """Faults and warnings go into `reading`. With `digest`, copies of a picture are looked for."""
+    names = Names(source.image_files())
+    reading.is_image = lambda cell: bool(names.find(cell))
+    entries = source.entries(reading)
+    located = _locate(entries, names, source.image_root, reading, needs_images)
+    entries = with_words(merged(entries, reading), tokenizer, reading)
+    if needs_images:
+        entries = [n for n in entries if n.file in located or not reading.skip_faulty]
+    entries = _readable(entries, located, source.image_root, reading)
+    if not any(entry.split for entry in entries):
+        for entry in entries:
+            entry.split = _split_by_folder(located.get(entry.file, ""))
+    complete_splits(entries, shares, reading)
+    corpus = Corpus(examples_of(entries))
+    try:
+        corpus.check(source.annotations[0])
+    except CapswitchError as error:
+        reading.faults += str(error).splitlines()
+    if unused := sorted(names.exact - set(located.values())):
+        reading.warnings.append(f"{len(unused)} image files are not used: {some(unused, 3)}.")
+    files = {each.id: located[each.file] for each in corpus.examples if each.file in located}
+    _warn_of_leaks(
+        corpus, files, lambda file: digest(source.image_root / file) if digest else file, reading
+    )
+    return Assembled(corpus, files)
+
+
+def _locate(
+    entries: list[Entry], names: Names, root: Path, reading: Reading, needs_images: bool
+) -> dict[str, str]:
+    """Each entry's file, by the entry's name for it. Entries without an id take the file's name."""
+    located, missing, ambiguous = {}, [], []
+    for entry in entries:
+        found = names.find(entry.file, entry.folder)
+        # Kaggle's Flickr30k holds each image twice.
+        if found and all(filecmp.cmp(root / found[0], root / n, shallow=False) for n in found[1:]):
+            if entry.id is None or located.get(entry.file, found[0]) != found[0]:
+                entry.file = found[0]
+            located[entry.file] = found[0]
+        elif found:
+            ambiguous.append(" or ".join(found[:2]))
+        else:
+            missing.append(entry.file)
+    if missing and needs_images:
+        fault = f"{root} lacks {some(dict.fromkeys(missing), _NAMED)}"
+        reading.faulty(fault, "Add them, name their folder in data.images")
+    if ambiguous:
+        fault = f"{root} has one name twice: {some(dict.fromkeys(ambiguous), _NAMED)}"
+        reading.faulty(fault, "Put the folder into the image's name")
+    return located
+
+
+def merged(entries: Iterable[Entry], reading: Reading) -> list[Entry]:
+    """One entry for each image, with an id."""
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.file if entry.id is None else entry.id].append(entry)
+    stems = Counter(stem(group[0].file) for group in groups.values())
+    paths = Counter(without_suffix(group[0].file) for group in groups.values())
+    images, torn, repeated = [], [], []
+    for key, group in groups.items():
+        first, splits = group[0], sorted({entry.split for entry in group} - {""})
+        if len(splits) > 1:
+            torn.append(f"{first.file} ({' and '.join(splits)})")
+        elif first.id is not None and len(group) > 1:
+            repeated.append(key)
+        short, longer = stem(first.file), without_suffix(first.file)
+        name = short if stems[short] == 1 else longer if paths[longer] == 1 else first.file
+        if len(splits) < 2 or not reading.skip_faulty:
+            captions = [caption for entry in group for caption in entry.captions]
+            joined = replace(first, captions=captions, split="".join(splits[:1]), id=name)
+            images.append(joined if first.id is None else first)
+    if torn:
+        reading.faulty(f"in two splits: {some(torn, _NAMED)}", "Keep each image in one")
+    if repeated:
+        reading.faulty(f"a second entry for the id {some(repeated, _NAMED)}", "Keep one each")
+    return images
+
+
+def with_words(entries: Iterable[Entry], tokenizer: str, reading: Reading) -> list[Entry]:
+    """Tokenize, and drop the captions and images that have no words."""
+    kept, faults = [], defaultdict(list)
+    too_long = f"a caption past the limit of {MAX_CAPTION_CHARACTERS:,} characters"
+    for entry in entries:
+        supplied = entry.tokenized if tokenizer == "words" else None
+        captions, tokenized = [], []
+        for number, caption in enumerate(entry.captions):
+            if len(caption) > MAX_CAPTION_CHARACTERS:
+                faults[too_long].append(entry.file)
+                continue
+            words = supplied[number] if supplied else " ".join(TOKENIZERS[tokenizer](caption))
+            if words:
+                captions.append(caption)
+                tokenized.append(words)
+            else:
+                faults["a caption without words"].append(entry.file)
+        if not entry.captions:
+            faults["no caption"].append(entry.file)
+        if captions:
+            kept.append(replace(entry, captions=captions, tokenized=tokenized))
+    for fault, files in faults.items():
+        reading.faulty(f"{fault} for {some(dict.fromkeys(files), _NAMED)}", "Correct it")
+    return kept
+
+
+def examples_of(entries: Iterable[Entry]) -> list[Example]:
+    return [Example(str(n.id), n.file, n.split, n.captions, n.tokenized or []) for n in entries]
+
+
+def _readable(
+    entries: list[Entry], located: dict[str, str], root: Path, reading: Reading
+) -> list[Entry]:
+    files = sorted(set(located.values()))
+    with ThreadPoolExecutor(4) as pool:
+        causes = pool.map(image_fault, (root / file for file in files))
+        broken = {file: cause for file, cause in zip(files, causes, strict=True) if cause}
+    if broken:
+        listed = some((f"{file} ({cause})" for file, cause in broken.items()), _NAMED)
+        reading.faulty(f"{root} has images that cannot be read: {listed}", "Replace them")
+    return [n for n in entries if located.get(n.file) not in broken or not reading.skip_faulty]
+
+
+def _split_by_folder(file: str) -> str:
+    folders = (folder.lower().rstrip("0123456789") for folder in file.split("/")[:-1])
+    return next((SPLIT_WORDS[folder] for folder in folders if folder in SPLIT_WORDS), "")
+
+
+def _warn_of_leaks(
+    corpus: Corpus, files: dict[str, str], content: Callable[[str], str], reading: Reading
+) -> None:
+    alike: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for example in corpus.examples:
+        if example.id in files:
+            alike[content(files[example.id])][example.split] = files[example.id]
+    leaks = [
+        " = ".join(f"{group[split]} ({split})" for split in SPLITS if split in group)
+        for group in alike.values()
+        if len(group) > 1
+    ]
+    if leaks:
+        reading.warnings.append(
+            f"The same picture is in two splits, which flatters the scores: {some(leaks)}."
+        )

@@ -1,0 +1,27 @@
+"""Bounds on users' files. They lie above any real data, and turn a hang into a refusal."""
+
+import zipfile
+from pathlib import Path
+
+from capswitch.errors import CapswitchError
+
+MAX_PIXELS = 250_000_000  # the largest phone cameras have 200 million
+MAX_CAPTION_CHARACTERS = 20_000
+MAX_JSON_DEPTH = 64
+# An archive is refused only past both.
+MAX_EXPANSION = 100
+FREE_EXPANSION_BYTES = 256 << 20
+
+
+def check_expansion(archive: zipfile.ZipFile, source: Path | str) -> None:
+    """zipfile stops at each member's stated size, so the stated sizes can be trusted."""
+    members = archive.infolist()
+    packed = sum(member.compress_size for member in members)
+    if archive.fp:  # members that overlap would count the same bytes again
+        packed = min(packed, archive.fp.seek(0, 2))
+    whole = sum(member.file_size for member in members)
+    if whole > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
+        raise CapswitchError(
+            f"{source} would expand from {packed:,} to {whole:,} bytes, past the limit of "
+            f"{MAX_EXPANSION} times. If it is genuine, save it again without compression."
+        )

@@ -1,0 +1,81 @@
+"""Whether a metric can run on this machine, found quickly and without PyTorch."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from capswitch.metrics import SLOW_METRICS
+
+CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
+_SPICE_JAVA = range(8, 14)
+_LOOK_AT_IMAGES = ("clip_score", "ref_clip_score", "judge")
+
+
+def scorer_folder(name: str) -> Path:
+    """Where pycocoevalcap keeps a scorer's jar."""
+    package = find_spec("pycocoevalcap")
+    assert package and package.submodule_search_locations
+    return Path(next(iter(package.submodule_search_locations)), name)
+
+
+def corenlp_folder(places: Mapping[str, str]) -> Path:
+    return Path(places.get("corenlp") or scorer_folder("spice") / "lib")
+
+
+def obstacle(metric: str, places: Mapping[str, str], has_images: bool) -> str | None:
+    """What stops the metric, with the remedy. `places` are the settings, with folders as paths."""
+    if metric in ("meteor", "spice") and java_version() is None:
+        return "it needs Java, and none on the PATH runs. Install a Java runtime."
+    if metric == "spice":
+        return _spice_obstacle(corenlp_folder(places))
+    if metric in _LOOK_AT_IMAGES and not has_images:
+        return "it needs the image files. Say where they are, with data.images or --images."
+    for key in SLOW_METRICS.get(metric, ()):
+        if key.endswith("_model") and (cause := _model_obstacle(places[key])):
+            return (
+                f"'{places[key]}' cannot be had ({cause}). Download it and give its folder as "
+                f"{key}, or name another model."
+            )
+    return None
+
+
+def java_version() -> int | None:
+    java = shutil.which("java")
+    if java is None:
+        return None
+    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
+    found = re.search(r'version "(?:1\.)?(\d+)', said.stderr + said.stdout)
+    return int(found[1]) if found else None
+
+
+def _spice_obstacle(folder: Path) -> str | None:
+    faults = []
+    if java_version() not in _SPICE_JAVA:
+        faults.append(f"it needs Java 8 to 13 on the PATH, not {java_version()}.")
+    if missing := [jar for jar in CORENLP_JARS if not (folder / jar).is_file()]:
+        faults.append(
+            f"{folder} lacks {' and '.join(missing)}. Unpack stanford-corenlp-full-2015-12-09.zip, "
+            "and give its folder as corenlp."
+        )
+    return " Also, ".join(faults) or None
+
+
+@cache
+def _model_obstacle(name: str) -> str | None:
+    if Path(name).is_dir():
+        return None if Path(name, "config.json").is_file() else "the folder has no config.json"
+    import huggingface_hub as hub
+
+    try:
+        if not isinstance(hub.try_to_load_from_cache(name, "config.json"), str):
+            hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"), timeout=10)
+    except Exception as error:  # the hub passes on whatever its transport raises
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, ValueError) and not status:
+            return "it is neither a folder nor a model's name"
+        return f"the hub answers {status}" if status else "the hub cannot be reached"
+    return None

@@ -1,0 +1,78 @@
+"""A score is a function of statistics summed over images, which makes resampling cheap."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Values = NDArray[np.float64]
+
+
+def _divide(above: Values, below: Values) -> Values:
+    return above / np.where(below == 0, 1, below)
+
+
+def _bleu(sums: Values) -> Values:
+    """Of the length, the nearest reference's length, four counts of n-grams, and their hits."""
+    length, wanted, counts, hits = sums[..., 0], sums[..., 1], sums[..., 2:6], sums[..., 6:]
+    precision = _divide(hits, counts).prod(-1) ** 0.25
+    score: Values = 100 * precision * np.exp(np.minimum(0, 1 - _divide(wanted, length)))
+    return score
+
+
+def _meteor(sums: Values) -> Values:
+    """Of the 23 counts of METEOR 1.5, with its weights for English."""
+    lengths, function_words = sums[..., 0:2], sums[..., 2:4]
+    # By kind of match, by content or function word, and by candidate or reference.
+    matches = sums[..., 4:20].reshape(*sums.shape[:-1], 4, 2, 2)
+    weighted = np.einsum("...kws,k,w->...s", matches, [1, 0.6, 0.8, 0.6], [0.75, 0.25])
+    shares = _divide(weighted, 0.75 * lengths - 0.5 * function_words)
+    precision, recall = shares[..., 0], shares[..., 1]
+    mean = _divide(precision * recall, 0.85 * precision + 0.15 * recall)
+    fragmentation = _divide(sums[..., 20], sums[..., 21:].mean(-1))
+    return 100 * mean * (1 - 0.6 * fragmentation**0.2)
+
+
+# Each takes [..., statistics].
+FORMULAS: dict[str, Callable[[Values], Values]] = {
+    "sum": lambda sums: sums[..., 0],
+    "ratio": lambda sums: _divide(sums[..., 0], sums[..., 1]),
+    "bleu": _bleu,
+    "meteor": _meteor,
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    value: float
+    signature: str
+    formula: str | None = None  # none for counts of distinct things, which are no sum
+    statistics: Values | None = None  # [images, statistics]
+
+    @classmethod
+    def of(cls, formula: str, statistics: ArrayLike, signature: str) -> "Column":
+        rows = np.asarray(statistics, dtype=np.float64)
+        return cls(float(FORMULAS[formula](rows.sum(0))), signature, formula, rows)
+
+    @classmethod
+    def mean(cls, values: ArrayLike, signature: str, times: float = 100) -> "Column":
+        scaled = times * np.asarray(values, dtype=np.float64)
+        return cls.of("ratio", np.stack([scaled, np.ones_like(scaled)], axis=1), signature)
+
+    def per_image(self) -> Values:
+        assert self.formula and self.statistics is not None
+        return FORMULAS[self.formula](self.statistics)
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = None if self.statistics is None else self.statistics.round(6).tolist()
+        return {**vars(self), "statistics": rows}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Column":
+        rows = stored["statistics"]
+        return cls(**{**stored, "statistics": None if rows is None else np.array(rows)})
+
+
+Columns = dict[str, Column]

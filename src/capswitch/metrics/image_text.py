@@ -1,0 +1,80 @@
+"""A CLIP-like model. Each image and each distinct caption is embedded once, and kept."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoTokenizer
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+from capswitch.data.images import open_image
+from capswitch.devices import choose_device, mixed_precision
+from capswitch.metrics.embedding_cache import EmbeddingCache, key_of
+from capswitch.metrics.evaluation import Evaluation
+from capswitch.metrics.pretrained import Pretrained
+from capswitch.metrics.ranking import Vectors, unit
+
+
+class PretrainedImageText(Pretrained):
+    def __init__(self, evaluation: Evaluation, setting: str) -> None:
+        super().__init__(evaluation, setting)
+        if not hasattr(self.config, "text_config") or not hasattr(self.config, "vision_config"):
+            raise self.unusable("it is no image-text model, as CLIP and SigLIP are")
+        self.device, self.precision = choose_device(evaluation.device), evaluation.precision
+        with self._precision():
+            if torch.is_autocast_enabled("cuda" if self.device.type == "cuda" else "cpu"):
+                self.label += ",bfloat16"
+        self.cache = EmbeddingCache(
+            evaluation.cache and evaluation.cache / key_of(self.label.encode())
+        )
+
+    def embed_images(self, ids: Sequence[str], paths: Sequence[Path | None]) -> Vectors:
+        files = [path for path in paths if path]
+        keys = [key_of(b"image" + file.read_bytes()) for file in files]
+        known = self.cache.get(dict(zip(keys, files, strict=True)), self._images, "images")
+        return unit(torch.stack([known[key] for key in keys]))
+
+    def embed_captions(self, captions: Sequence[str]) -> Vectors:
+        keys = [key_of(b"text" + caption.encode()) for caption in captions]
+        known = self.cache.get(dict(zip(keys, captions, strict=True)), self._captions, "captions")
+        return unit(torch.stack([known[key] for key in keys]))
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any, Any]:
+        """Loaded only if the cache lacks something."""
+        # Pillow's resizing is what the published scores used, with or without torchvision here.
+        processor = self.load(AutoImageProcessor, backend="pil")
+        model = self.weights(self.device)
+        if not hasattr(model, "get_text_features"):
+            raise self.unusable("it cannot embed a text alone, as CLIP and SigLIP can")
+        return model, processor, self.load(AutoTokenizer)
+
+    def _images(self, files: Sequence[Path]) -> Tensor:
+        model, processor, _ = self._parts
+        inputs = processor([open_image(file) for file in files], return_tensors="pt")
+        return self._run(model.get_image_features, inputs)
+
+    def _captions(self, captions: Sequence[str]) -> Tensor:
+        model, _, tokenizer = self._parts
+        # SigLIP reads its last position, so it needs the padding that it was trained with.
+        whole = self.config.model_type.startswith("siglip")
+        inputs = tokenizer(
+            [caption.lower() for caption in captions] if whole else list(captions),
+            padding="max_length" if whole else "longest",
+            truncation=True,
+            max_length=self.config.text_config.max_position_embeddings,
+            return_attention_mask=not whole,
+            return_tensors="pt",
+        )
+        return self._run(model.get_text_features, inputs)
+
+    def _run(self, method: Any, inputs: Any) -> Tensor:
+        with torch.no_grad(), self._precision():
+            vectors: Tensor = method(**inputs.to(self.device)).pooler_output
+        return vectors.float().cpu()
+
+    def _precision(self) -> Any:
+        return mixed_precision(self.device, self.precision, cpu_too=True)

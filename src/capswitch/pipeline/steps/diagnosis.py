@@ -1,0 +1,36 @@
+"""Stage `diagnosis`: how often each system says each word, in samples for training images."""
+
+from collections import Counter
+
+from capswitch.data.batches import Split
+from capswitch.decoding.sampling import sample
+from capswitch.files import write_document
+from capswitch.pipeline.job import Task
+from capswitch.pipeline.steps.inputs import Inputs
+from capswitch.pipeline.steps.systems import chosen_systems
+from capswitch.training.seeding import seed_step
+
+_SAMPLES = 5
+_BATCH_SIZE = 50
+
+
+def diagnose(task: Task) -> None:
+    inputs, most = Inputs(task), task.params["report"]["sampled_images"]
+    examples = inputs.corpus.split("train")
+    examples = examples[:: -(-len(examples) // most)] if most else examples
+    counts = {"references": Counter(" ".join(" ".join(n.tokenized) for n in examples).split())}
+    for method, (_, _, model, classifier) in chosen_systems(inputs).items():
+        seed_step(inputs.device, task.params["seed"], 0)
+        counts[method] = Counter()
+        split = Split(examples, inputs.store, model.vocabulary, inputs.device)
+        for regions in split.in_order(_BATCH_SIZE):
+            steps = task.params["decode"]["max_steps"]
+            drawn = sample(model, regions, _SAMPLES, classifier=classifier, max_steps=steps)
+            for tokens in drawn.sentences.tokens.flatten(0, 1).tolist():
+                counts[method].update(model.vocabulary.decode(tokens).split())
+    frequencies, vocabulary = Counter(inputs.corpus.words("train")), model.vocabulary
+    words = [word for word in vocabulary.words if vocabulary.ids[word] != vocabulary.unknown]
+    words.sort(key=lambda word: (-frequencies[word], word))
+    listed = {name: [said[word] for word in words] for name, said in counts.items()}
+    body = {"images": len(examples), "words": words, "counts": listed}
+    write_document(task.out / "word_counts.json", "word counts", body, indent=None)

@@ -1,0 +1,39 @@
+"""A run's systems, a system being a body with one classifier."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from capswitch.files import read_document
+from capswitch.models.captioner import Captioner
+from capswitch.models.classifier import Classifier
+from capswitch.pipeline.steps.inputs import Inputs
+from capswitch.switch import TUNINGS
+from capswitch.tables import resolve
+
+
+class System(NamedTuple):
+    name: str
+    description: dict[str, Any]
+    model: Captioner
+    classifier: Classifier
+
+
+def all_systems(inputs: Inputs) -> Iterator[System]:
+    rl, base = inputs.model(Captioner, "rl"), None
+    if "ce" in inputs.task.job.needs:
+        ce, base = inputs.model(Captioner, "ce"), "ce"
+        yield System("ce", {"method": "ce", "base": None, "settings": {}}, ce, ce.classifier)
+    yield System("rl", {"method": "rl", "base": base, "settings": {}}, rl, rl.classifier)
+    folder, frozen = inputs.task.input("finetune"), rl.classifier.copy()
+    for name, cell in read_document(folder / "grid.json", "grid")["cells"].items():
+        tuning = resolve(TUNINGS, cell["tuning"])(**cell["settings"])
+        tuned = Classifier.load(folder / f"{name}.safetensors", inputs.device)
+        for method, classifier in tuning.methods(tuned, frozen).items():
+            description = {"method": method, "base": "rl", "settings": cell["settings"]}
+            yield System(method + name.removeprefix(cell["tuning"]), description, rl, classifier)
+
+
+def chosen_systems(inputs: Inputs) -> dict[str, System]:
+    """By method."""
+    chosen = read_document(inputs.task.input("selection"), "selection")["chosen"].values()
+    return {each.description["method"]: each for each in all_systems(inputs) if each.name in chosen}

@@ -1,0 +1,55 @@
+"""Each test score over seeds, with its interval and its paired test against the base."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from capswitch.metrics.columns import Column, Columns
+from capswitch.metrics.uncertainty import compare, interval
+
+COLUMNS = (
+    *("model", "method", "base", "score", "seeds", "mean", "sd", "low", "high"),
+    *("difference", "difference_low", "difference_high", "p", "signature"),
+)
+
+
+class Row(NamedTuple):
+    model: str
+    seed: int
+    method: str
+    base: str | None
+    columns: Columns
+
+
+def estimates(rows: Iterable[Row]) -> pd.DataFrame:
+    by_seed: defaultdict[tuple[str, str | None, str], dict[int, Column]] = defaultdict(dict)
+    bases = {}
+    for row in rows:
+        bases[row.method] = row.base
+        for score, column in row.columns.items():
+            by_seed[row.model, row.method, score][row.seed] = column
+
+    def lines() -> Iterator[dict[str, Any]]:
+        for (model, method, score), seeds in by_seed.items():
+            base = bases[str(method)]
+            named = {"model": model, "method": method, "base": base, "score": score}
+            yield named | _estimate(seeds, by_seed.get((model, base, score), {}))
+
+    return pd.DataFrame(lines()).reindex(columns=COLUMNS).round(4)
+
+
+def _estimate(seeds: Mapping[int, Column], base: Mapping[int, Column]) -> dict[str, Any]:
+    columns = list(seeds.values())
+    values = [column.value for column in columns]
+    line: dict[str, Any] = {"seeds": len(values), "mean": fmean(values)}
+    line |= {"sd": stdev(values) if len(values) > 1 else None, "signature": columns[0].signature}
+    if columns[0].formula:
+        line |= interval(columns)._asdict()
+        if base.keys() == seeds.keys():
+            difference, (low, high), p = compare(columns, [base[seed] for seed in seeds])
+            line |= {"difference": difference, "difference_low": low, "difference_high": high}
+            line["p"] = p
+    return line

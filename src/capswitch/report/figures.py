@@ -1,0 +1,114 @@
+"""The report's figures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike, NDArray
+
+from capswitch.report.material import Material
+from capswitch.report.names import model_name, plain_method_name
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, each with a shape of its own.
+_STYLES = {
+    "references": ("#222222", "*"),
+    "ce": ("#999999", "s"),
+    "rl": ("#d55e00", "D"),
+    "sft": ("#56b4e9", "^"),
+    "wft": ("#009e73", "v"),
+    "wft_bp": ("#0072b2", "o"),
+}
+_BINS, _BINS_SHOWN = 200, 10
+_WRONG_WORDS = 5
+
+
+def _style(method: str) -> dict[str, Any]:
+    colour, marker = _STYLES.get(method, ("#cc79a7", "P"))
+    return {"color": colour, "marker": marker, "label": plain_method_name(method)}
+
+
+def _canvas(title: str, across: str, up: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(4.6, 3.4))
+    axes = figure.add_axes((0.15, 0.15, 0.82, 0.76))
+    axes.set(xlabel=across, ylabel=up)
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#eeeeee")
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def _legend(axes: Any) -> None:
+    axes.legend(fontsize=8, framealpha=0.8, edgecolor="none")
+
+
+def frequency_shares(counts: Sequence[int]) -> NDArray[np.float64]:
+    """Of words in order of frequency: the percentage of tokens in each first bin, and the rest."""
+    bins = [part.sum() for part in np.array_split(np.array(counts), min(_BINS, len(counts)))]
+    shown = np.array([*bins[:_BINS_SHOWN], sum(bins[_BINS_SHOWN:])], dtype=np.float64)
+    return 100 * shown / max(1.0, float(shown.sum()))
+
+
+def word_frequencies(material: Material, model: str) -> Figure:
+    runs = [material.word_counts[run] for run in material.runs_of(model)]
+    each = max(1, round(len(runs[0]["words"]) / _BINS))
+    across = f"Words by frequency, {each} to a bin"
+    figure, axes = _canvas(model_name(model), across, "Share of tokens, %")
+    for name in runs[0]["counts"]:
+        shares = np.mean([frequency_shares(run["counts"][name]) for run in runs], axis=0)
+        style = _style(name) | {"markersize": 5, "linewidth": 1}
+        axes.plot(range(1, len(shares)), shares[:-1], **style)
+        axes.plot(len(shares) + 0.5, shares[-1], **style | {"label": None})
+    axes.set_xticks([*range(1, len(shares)), len(shares) + 0.5], [*range(1, len(shares)), "rest"])
+    axes.set_yscale("symlog", linthresh=0.1, linscale=0.3)
+    axes.yaxis.set_major_formatter("{x:g}")
+    _legend(axes)
+    return figure
+
+
+def bias_product_loss(own: ArrayLike, frozen: float) -> NDArray[np.float64]:
+    """Given each model's probability of the true word, with five others sharing the rest."""
+    right = np.asarray(own) * frozen
+    wrong = (1 - np.asarray(own)) * (1 - frozen) / _WRONG_WORDS
+    loss: NDArray[np.float64] = -np.log(right / (right + wrong))
+    return loss
+
+
+def losses() -> Figure:
+    figure, axes = _canvas("The loss of one word", "Probability of the true word", "Loss")
+    own = np.linspace(0.005, 1, 100)
+    axes.plot(own, -np.log(own), color="#222222", linestyle="--", label="Cross-entropy (sFT)")
+    for frozen, colour in ((0.1, "#003f63"), (0.5, "#0072b2"), (0.9, "#56b4e9")):
+        label = f"BP, where RL gives it {frozen}"
+        axes.plot(own, bias_product_loss(own, frozen), color=colour, label=label)
+    _legend(axes)
+    return figure
+
+
+def trade_off(material: Material, model: str) -> Figure:
+    figure, axes = _canvas(model_name(model), "Validation CIDEr", "Validation R@1")
+    summary = material.summary
+    cells = summary[(summary["split"] == "val") & (summary["model"] == model)]
+    # A cell that babbles would squeeze all others into a corner.
+    cells = cells[cells["selected"] | (cells["cider"] >= 0.5 * cells["cider"].max())]
+    for method, rows in cells.groupby("method", sort=False):
+        style, chosen, others = _style(method), rows[rows["selected"]], rows[~rows["selected"]]
+        axes.plot(chosen["cider"], chosen["r_at_1"], linestyle="", markersize=8, **style, zorder=3)
+        hollow = {"label": None, "fillstyle": "none", "markersize": 5, "alpha": 0.7}
+        axes.plot(others["cider"], others["r_at_1"], linestyle="", **style | hollow)
+    _legend(axes)
+    return figure
+
+
+def training(material: Material, model: str) -> Figure:
+    figure, axes = _canvas(model_name(model), "Step", "Validation CIDEr, greedy")
+    for number, run in enumerate(material.runs_of(model)):
+        before = 0
+        for stage, curves in material.curves.items():
+            curve = curves[curves["run"] == run]
+            style = _style(stage) | {"markersize": 3} | ({"label": None} if number else {})
+            axes.plot(before + curve["step"], curve["val_cider"], **style)
+            before += curve["step"].max()
+    _legend(axes)
+    return figure

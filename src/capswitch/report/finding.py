@@ -1,0 +1,59 @@
+"""What the study found, in a sentence, and what a reader must know before trusting it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from capswitch.report.material import Material
+from capswitch.report.names import model_name, plain_method_name
+
+_LEVEL = 0.05
+# Our rules of thumb. The first paper trains on 113,287 images, and Flickr8k has 6,000.
+_FEW_TRAINING_IMAGES = 1000
+_FEW_TEST_IMAGES = 200
+
+
+def finding(material: Material) -> str:
+    model, method = material.models[0], material.featured
+    judged = material.recall == "judge_r_at_1"
+    changes = [
+        _change(name, *(material.estimate(model, each, score) for each in ("rl", method)))
+        for name, score in (
+            ("an independent judge's R@1" if judged else "R@1", material.recall),
+            ("CIDEr", "cider"),
+        )
+    ]
+    return (
+        f"On {material.sizes['test']:,} test images, switching {model_name(model)} from RL to "
+        f"{plain_method_name(method)} {changes[0]}, and {changes[1]}."
+    )
+
+
+def _change(name: str, before: Any, after: Any) -> str:
+    span = f"95% interval {after['difference_low']:+.1f} to {after['difference_high']:+.1f}"
+    if after["p"] >= _LEVEL:
+        values = f"{before['mean']:.1f} and {after['mean']:.1f}"
+        return f"makes no clear difference to {name} ({values}; {span})"
+    verb = "raises" if after["difference"] > 0 else "lowers"
+    return f"{verb} {name} from {before['mean']:.1f} to {after['mean']:.1f} ({span})"
+
+
+def cautions(material: Material) -> Iterator[str]:
+    train, test = material.sizes["train"], material.sizes["test"]
+    if train < _FEW_TRAINING_IMAGES:
+        yield (
+            f"Too little data to learn from: {train:,} training images. This run shows that the "
+            "pipeline works on your files, and says nothing of the methods. A captioner needs "
+            "several thousand images."
+        )
+    if test < _FEW_TEST_IMAGES:
+        yield f"With {test:,} test images the intervals are rough, and R@K is easy."
+    if "data.scenes.train" in material.params:
+        yield (
+            "The pictures and captions are generated, and were built so that RL collapses and the "
+            "switch helps. They are no evidence for the method."
+        )
+    yield from material.warnings
+    if material.params["pinned"]:
+        yield f"Pinned, so perhaps trained by other code: {', '.join(material.params['pinned'])}."
+    for metric, reason in material.unavailable.items():
+        yield f"Not computed: {metric}, as {reason}"

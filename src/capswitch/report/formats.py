@@ -1,0 +1,91 @@
+"""One table, written for Markdown, LaTeX or a spreadsheet. Whatever a cell holds stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Cell(NamedTuple):
+    text: str
+    detail: str = ""  # such as an interval, set smaller
+    strong: bool = False
+
+    def flat(self) -> str:
+        return " ".join(
+            f"{self.text} ({self.detail})".split() if self.detail else self.text.split()
+        )
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    note: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    labels: int = 1  # the first columns hold words, and the rest numbers
+
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}",
+        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+        "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}",
+        "β": r"$\beta$", "′": "$'$", "±": r"$\pm$", "†": r"\dag{}",
+    }
+)
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", text).replace("&", "&amp;").replace("<", "&lt;")
+
+    def written(cell: Cell) -> str:
+        return f"**{escaped(cell.flat())}**" if cell.strong else escaped(cell.flat())
+
+    rule = ["---" if n < table.labels else "---:" for n in range(len(table.headings))]
+    lines = [map(escaped, table.headings), rule, *(map(written, row) for row in table.rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(table.note)}\n"
+
+
+def latex(table: Table) -> str:
+    def line(cells: Iterable[Cell]) -> str:
+        texts = ((cell.flat().translate(_LATEX), cell.strong) for cell in cells)
+        return " & ".join(rf"\textbf{{{t}}}" if strong else t for t, strong in texts) + r" \\"
+
+    sides = "l" * table.labels + "r" * (len(table.headings) - table.labels)
+    lines = [
+        f"% Needs the package booktabs. {' '.join(table.note.split())}",
+        rf"\begin{{tabular}}{{{sides}}}",
+        r"\toprule",
+        line(map(Cell, table.headings)),
+        r"\midrule",
+        *map(line, table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def spreadsheet(rows: Iterable[Iterable[str]]) -> str:
+    """CSV. A leading apostrophe keeps a cell from being a formula, and the BOM says UTF-8."""
+    text = io.StringIO()
+    csv.writer(text).writerows([f"'{c}" if _FORMULA.match(c) else c for c in row] for row in rows)
+    return "\ufeff" + text.getvalue()
+
+
+def terminal(table: Table) -> str:
+    lines = [list(table.headings), *([cell.flat() for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligned = (
+        "  ".join(
+            text.ljust(width) if n < table.labels else text.rjust(width)
+            for n, (text, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in lines
+    )
+    return "\n".join([*aligned, "", table.note]).rstrip()

@@ -1,0 +1,66 @@
+"""All that a report is made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from capswitch.data.corpus import Example
+from capswitch.report.estimates import Row
+
+
+class Work(NamedTuple):
+    stage: str
+    job: str
+    fingerprint: str
+    notes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Material:
+    """Runs are named like 'att2in-seed0'."""
+
+    summary: pd.DataFrame
+    estimates: pd.DataFrame
+    curves: Mapping[str, pd.DataFrame]  # validation CIDEr, by stage
+    rows: Sequence[Row]
+    test: Sequence[Example]
+    sizes: Mapping[str, int]  # images, by split
+    pictures: Mapping[str, Path]
+    captions: Mapping[str, Mapping[str, Sequence[str]]]  # of the test images, by run and method
+    word_counts: Mapping[str, Mapping[str, Any]]  # by run
+    unavailable: Mapping[str, str]
+    warnings: Sequence[str]
+    work: Sequence[Work]
+    params: Mapping[str, Any]
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.summary["model"].unique())
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.summary[self.summary["split"] == "test"]["method"].unique())
+
+    def runs_of(self, model: str) -> list[str]:
+        return [run for run in self.captions if run.rpartition("-seed")[0] == model]
+
+    def has(self, score: str) -> bool:
+        return bool((self.estimates["score"] == score).any())
+
+    @property
+    def recall(self) -> str:
+        """The measure of discriminativeness that the report leads with."""
+        return "judge_r_at_1" if self.has("judge_r_at_1") else "r_at_1"
+
+    @property
+    def featured(self) -> str:
+        """The method that the report is about. It is fixed beforehand, never picked on test."""
+        return "wft_bp" if "wft_bp" in self.methods else self.methods[-1]
+
+    def estimate(self, model: str, method: str, score: str) -> Any:
+        table = self.estimates
+        found = table[(table.model == model) & (table.method == method) & (table.score == score)]
+        return found.iloc[0] if len(found) else None

@@ -1,0 +1,74 @@
+"""Write the report: one HTML file, with its tables and figures beside it for papers."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from capswitch.files import write_bytes, write_text
+from capswitch.report import figures
+from capswitch.report.finding import cautions, finding
+from capswitch.report.formats import latex, markdown, spreadsheet
+from capswitch.report.gallery import Gallery, examples_table
+from capswitch.report.markup import data_address, render, thumbnail
+from capswitch.report.material import Material
+from capswitch.report.names import model_name
+from capswitch.report.published import published_table
+from capswitch.report.score_tables import cost_table, grid_table, provenance_tables, score_tables
+
+_THUMBNAIL_PIXELS = 320
+# Publishers refuse Type 3 fonts, and a fixed salt makes the same figure the same bytes.
+_SAVING = {"pdf.fonttype": 42, "svg.hashsalt": "capswitch"}
+
+
+def write_report(material: Material, folder: Path) -> None:
+    gallery = Gallery(material)
+    rooms = list(gallery.rooms())
+    tables = [*score_tables(material), grid_table(material), cost_table(material.work)]
+    tables += [published_table(), examples_table(rooms), *provenance_tables(material)]
+    for table in tables:
+        write_text(folder / "tables" / f"{table.name}.md", markdown(table))
+        write_text(folder / "tables" / f"{table.name}.tex", latex(table))
+    write_text(folder / "captions.csv", spreadsheet(_all_captions(material)))
+
+    drawn = {"losses": {"any model": _save(figures.losses(), folder, "losses")}}
+    for draw in (figures.word_frequencies, figures.trade_off, figures.training):
+        trained = draw is not figures.training or len(material.curves["rl"])
+        drawn[draw.__name__] = {
+            model_name(model): _save(draw(material, model), folder, f"{draw.__name__}-{model}")
+            for model in (material.models if trained else ())
+        }
+    shown = {exhibit.id for room in rooms for exhibit in room.exhibits} & material.pictures.keys()
+    page = render(
+        "report.html",
+        finding=finding(material),
+        cautions=list(cautions(material)),
+        sizes=material.sizes,
+        sampled=next(iter(material.word_counts.values()))["images"],
+        tables={table.name: table for table in tables},
+        figures=drawn,
+        rooms=rooms,
+        gallery_source=gallery.source,
+        pictures={image: thumbnail(material.pictures[image], _THUMBNAIL_PIXELS) for image in shown},
+    )
+    write_text(folder / "report.html", page)
+
+
+def _save(figure: Figure, folder: Path, name: str) -> str:
+    """Write the PDF, and return the picture for the page."""
+    pdf, svg = io.BytesIO(), io.BytesIO()
+    with rc_context(_SAVING):  # type: ignore[arg-type]
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    write_bytes(folder / "figures" / f"{name}.pdf", pdf.getvalue())
+    return data_address("image/svg+xml", svg.getvalue())
+
+
+def _all_captions(material: Material) -> Iterator[list[str]]:
+    runs = material.captions
+    systems = {f"{run} {method}": runs[run][method] for run in runs for method in runs[run]}
+    yield ["image", "reference", *systems]
+    for image, example in enumerate(material.test):
+        yield [example.id, example.captions[0], *(each[image] for each in systems.values())]

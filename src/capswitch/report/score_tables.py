@@ -1,0 +1,141 @@
+"""The report's tables of scores, settings and costs."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+import pandas as pd
+
+from capswitch.metrics.uncertainty import RESAMPLES
+from capswitch.report.formats import Cell, Table
+from capswitch.report.material import Material, Work
+from capswitch.report.names import SCORES, method_name, model_name, number
+
+_ALL = list(SCORES)
+_QUALITY = _ALL[_ALL.index("bleu_4") : _ALL.index("rep")]
+_WORDS = _ALL[_ALL.index("rep") :]
+_RECALLS = [score for score in _ALL if "r_at_" in score]
+
+
+def _with_interval(line: Any) -> Cell:
+    score = line["score"]
+    spread = "" if pd.isna(line["sd"]) else f" ± {number(score, line['sd'])}"
+    ends = [] if pd.isna(line["low"]) else [number(score, line[end]) for end in ("low", "high")]
+    return Cell(number(score, line["mean"]) + spread, " to ".join(ends))
+
+
+def _against_base(line: Any) -> Cell:
+    if pd.isna(line["p"]):
+        return Cell("")
+    p = "p < 0.001" if line["p"] < 0.001 else f"p = {line['p']:.3f}"
+    span = f"{line['difference_low']:+.1f} to {line['difference_high']:+.1f}"
+    return Cell(f"{line['difference']:+.1f}", f"{span}, {p}", strong=line["p"] < 0.05)
+
+
+def _table(
+    material: Material,
+    name: str,
+    scores: Sequence[str],
+    note: str,
+    cell: Callable[[Any], Cell] = _with_interval,
+) -> Table:
+    shown, rows = [score for score in scores if material.has(score)], []
+    for (model, method), group in material.estimates.groupby(["model", "method"], sort=False):
+        lines = {line["score"]: line for line in group.to_dict("records")}
+        cells = [cell(lines[score]) if score in lines else Cell("") for score in shown]
+        if any(each.text for each in cells):
+            label = Cell(method_name(method), strong=method == material.featured)
+            rows.append([Cell(model_name(model)), label, *cells])
+    return Table(name, note, ["Model", "Method", *(SCORES[n] for n in shown)], rows, labels=2)
+
+
+def score_tables(material: Material) -> list[Table]:
+    seeds = int(material.estimates["seeds"].max())
+    over = f"Mean ± standard deviation of {seeds} seeds" if seeds > 1 else "One seed"
+    main = (
+        f"Test split, each method's setting chosen on validation. {over}, with the 95% bootstrap "
+        "interval over images, which leaves out the luck of training. R@K is the percentage of "
+        f"captions that rank their own image that high among {material.sizes['test']:,}. Human is "
+        "one reference of each image, scored against the others."
+    )
+    paired = (
+        "Each method minus its base: RL minus CE, and the others minus RL. p is from a paired test "
+        f"with {RESAMPLES:,} shuffles, not corrected for the number of tests. Bold is below 0.05."
+    )
+    quality = (
+        "A name that ends in -like is the published formula with another model, and cannot be "
+        "compared with published values."
+    )
+    words = (
+        "Rep counts repeated n-grams. OOR counts words in none of the image's references, and its "
+        "rank is their mean rank by frequency in training. A recovered word is one that the base "
+        "says for no test image; it is supported if a reference has it. Coverage is the share of "
+        "references that have one of a caption's recovered words."
+    )
+    recalls = "The judge's columns, if any, come from a pretrained model with no part in the study."
+    leading = ["cider", "judge_r_at_1", "r_at_1"]
+    return [
+        _table(material, "main", [*leading, "unique_1", "unique_s", "length"], main),
+        _table(material, "paired", [*leading, "bleu_4", "meteor", "spice"], paired, _against_base),
+        _table(material, "retrieval", _RECALLS, recalls),
+        _table(material, "quality", ["cider", *_QUALITY], quality),
+        _table(material, "words", _WORDS, words),
+    ]
+
+
+def grid_table(material: Material) -> Table:
+    cells = material.summary[material.summary["split"] == "val"]
+    keys, scores = ["model", "method", "lr", "beta_prime", "settings"], ["cider", "r_at_1"]
+    rows = []
+    for (model, method, *setting), seeds in cells.groupby(keys, sort=False, dropna=False):
+        lr, beta_prime, others = (None if pd.isna(value) else value for value in setting)
+        named = {"rate": lr, "β′": beta_prime, **json.loads(others or "{}")}
+        label = ", ".join(f"{key} {value:g}" for key, value in named.items() if value is not None)
+        chosen = int(seeds["selected"].sum()) if label else 0
+        mark = f"{chosen} of {len(seeds)}" if len(seeds) > 1 else "yes"
+        texts = [model_name(model), method_name(method), label, mark if chosen else ""]
+        texts += (number(score, seeds[score].mean()) for score in (*scores, "unique_1"))
+        rows.append([Cell(text, strong=bool(chosen)) for text in texts])
+    note = (
+        "Validation split, mean over seeds. A method's chosen cell has the highest R@1 of those "
+        "that keep enough of the RL model's CIDEr."
+    )
+    headings = ["Model", "Method", "Setting", "Chosen", "CIDEr", "R@1", "Unique-1"]
+    return Table("grid", note, headings, rows, labels=4)
+
+
+def cost_table(work: Sequence[Work]) -> Table:
+    stages = defaultdict(list)
+    for each in work:
+        stages[each.stage].append(each)
+    rows = []
+    for stage, jobs in {**stages, "all": list(work)}.items():
+        devices = sorted({job.notes.get("device", "cpu") for job in jobs})
+        seconds = timedelta(seconds=round(sum(job.notes["seconds"] for job in jobs)))
+        texts = [stage, ", ".join(devices), str(len(jobs)), str(seconds)]
+        rows.append([Cell(text, strong=stage == "all") for text in texts])
+    note = "Each job's own time, summed. Jobs may have run side by side, or on other days."
+    return Table("costs", note, ["Stage", "Device", "Jobs", "Time"], rows, labels=2)
+
+
+def provenance_tables(material: Material) -> list[Table]:
+    signatures = material.estimates.drop_duplicates(["score", "signature"])
+    scores = [
+        [Cell(line.score + (", Human" if line.model == "human" else "")), Cell(line.signature)]
+        for line in signatures.itertuples()
+    ]
+    packages = ("capswitch", "torch", "transformers")
+    jobs = []
+    for _, job, fingerprint, notes in material.work:
+        versions = ", ".join(f"{name} {notes[name]}" for name in packages if name in notes)
+        jobs.append([Cell(t) for t in (job, fingerprint, (notes["commit"] or "")[:8], versions)])
+    params = [[Cell(key), Cell(str(material.params[key]))] for key in sorted(material.params)]
+    comparable = "Two scores of one name are comparable if their signatures are equal."
+    last = "Where models differ in a key, this is the last model's value."
+    return [
+        Table("signatures", comparable, ["Score", "Signature"], scores, labels=2),
+        Table("jobs", "", ["Job", "Fingerprint", "Commit", "Versions"], jobs, labels=4),
+        Table("parameters", last, ["Key", "Value"], params, labels=2),
+    ]
