@@ -78,7 +78,8 @@ def read_system(
 ) -> dict[str, str]:
     """Captions by the id of their image. `find` gives the ids that a name could mean."""
     reading = Reading(is_image=lambda cell: bool(find(cell)))
-    captions, unknown = defaultdict(list), []
+    captions: defaultdict[str, list[str]] = defaultdict(list)
+    unknown = []
     for entry in _entries(given, label, reading):
         ids = find(entry.id or entry.file) or find(entry.file)
         if len(ids) > 1:
@@ -102,9 +103,8 @@ def read_system(
     if faults:
         raise CapswitchError("\n".join(faults))
     if unknown:
-        warn(
-            f"{label}: {len(unknown):,} captions have no reference, and are left out: {some(unknown)}."
-        )
+        count = f"{len(unknown):,} captions"
+        warn(f"{label}: {count} are of images that are not known, and left out: {some(unknown)}.")
     if empty := [image for image in captions if not captions[image][0].strip()]:
         warn(f"{label}: {len(empty):,} captions are empty, and are scored so: {some(empty)}.")
     return {image: texts[0] for image, texts in captions.items()}

@@ -70,8 +70,11 @@ class Model:
             hint = suggest(method, self.methods) if self.methods else "It has no switch."
             raise CapswitchError(f"{self._folder} has no method '{method}'. {hint}")
         classifier = self._classifier(method or self._manifest.default, detail)
-        options = self._manifest.decode | ({"beam_size": beam_size} if beam_size else {})
-        items, captions = list(expanded(images)), []
+        options = dict(self._manifest.decode)
+        if beam_size:
+            options["beam_size"] = beam_size
+        items = list(expanded(images))
+        captions: list[str] = []
         for first in range(0, len(items), _BATCH_SIZE):
             regions = Regions.pad(self._features(items[first : first + _BATCH_SIZE]), self._device)
             decoded = beam_search(self._captioner, regions, classifier=classifier, **options)

@@ -66,7 +66,8 @@ def _locate(
     entries: list[Entry], names: Names, root: Path, reading: Reading, needs_images: bool
 ) -> dict[str, str]:
     """Each entry's file, by the entry's name for it. Entries without an id take the file's name."""
-    located, missing, ambiguous = {}, [], []
+    located: dict[str, str] = {}
+    missing, ambiguous = [], []
     for entry in entries:
         found = names.find(entry.file, entry.folder)
         # Kaggle's Flickr30k holds each image twice.

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from typing import Any
 
 from capswitch.data.columns import Rows, names_an_image
 from capswitch.data.text_files import LINE_END
@@ -46,7 +47,7 @@ def _is_key(cell: str) -> bool:
     return bool(_KEY.fullmatch(cell)) or (names_an_image(cell) and not re.search("[\t|;]", cell))
 
 
-def _reader(text: str, separator: str) -> "csv.Reader":
+def _reader(text: str, separator: str) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
 
@@ -66,7 +67,7 @@ def _whole(lines: list[str], separator: str) -> Rows:
 
 
 def _line_by_line(lines: list[str], separator: str) -> Rows:
-    rows = []
+    rows: Rows = []
     for number, line in enumerate(lines, start=1):
         try:
             rows.append((number, next(_reader(line, separator), [])))

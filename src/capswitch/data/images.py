@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from capswitch.data.limits import MAX_PIXELS
 from capswitch.errors import CapswitchError
@@ -28,7 +28,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         image = Image.open(path, formats=_FORMATS)
     except Image.DecompressionBombError:
         raise too_large from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
     with image:
         if image.width * image.height > MAX_PIXELS:

@@ -42,7 +42,7 @@ class OwnRetriever:
         self.size = self.size or (rows.shape[-1] if rows.ndim else None)
         if rows.shape != (len(items[0]), self.size) or not np.isfinite(rows).all():
             raise CapswitchError(
-                f"{self.path}: {method.__name__} gave shape {rows.shape} for {len(items[0])} items. "
-                "Return a row of finite numbers for each, as long for captions as for images."
+                f"{self.path}: {method.__name__} gave shape {rows.shape} for {len(items[0])} "
+                "items. Return a row of finite numbers for each, of one length for both methods."
             )
         return rows

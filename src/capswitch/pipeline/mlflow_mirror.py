@@ -34,7 +34,7 @@ _ENVIRONMENT = {
 
 
 def _keep_artifacts_at_home(experiment: str) -> None:
-    """MLflow stores absolute paths, which go stale when a study moves, and has no call to mend them."""
+    """MLflow's absolute paths go stale when a study moves, and it has no call to mend them."""
     ending = f"/mlruns/{experiment}"
     here = f"{home()}{ending}"
     with closing(sqlite3.connect(home() / DATABASE, timeout=60)) as database, database:

@@ -20,7 +20,8 @@ def report(task: Task) -> None:
     corpus = Corpus.load(task.input("corpus") / "corpus.json")
     test = corpus.split("test")
     ids = [example.id for example in test]
-    captions, unavailable = {}, {}
+    captions = {}
+    unavailable: dict[str, str] = {}
     for run in runs:
         folder = task.input(f"decode_test/{run}")
         chosen = read_document(folder / "selection.json", "selection")["chosen"]
