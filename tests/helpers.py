@@ -1,11 +1,14 @@
 """Tiny data and models for the library's tests."""
 
+import json
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
+from capswitch.cli import main
 from capswitch.data.batches import Batches, Split
 from capswitch.data.corpus import Corpus, Example
 from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_store
@@ -92,3 +95,24 @@ def same_weights(first, second):
 
 def copy_weights(model):
     return {key: tensor.clone() for key, tensor in model.state_dict().items()}
+
+
+def write_pictures(folder, names):
+    """Small pictures, no two alike."""
+    for number, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (12, 12), (37 * number % 256, 91 * number % 256, number // 2)).save(
+            folder / name
+        )
+
+
+def command(capsys, *arguments, fails=False):
+    """Run `capswitch` in this process, and give what it printed."""
+    status = main([str(each) for each in arguments])
+    printed = capsys.readouterr()
+    assert bool(status) == fails, printed
+    return printed
+
+
+def command_json(capsys, *arguments, fails=False):
+    return json.loads(command(capsys, *arguments, "--json", fails=fails).out)

@@ -16,7 +16,10 @@ LAYERS = [
     "switch",
     "report",
     "pipeline",
+    "api",
+    "commands",
     "cli",
+    "__init__",
 ]
 MODULES = sorted(PACKAGE.rglob("*.py"))
 

@@ -1,97 +1,192 @@
-import json
-import random
+"""Each metric against values worked out by hand, or against a library that we did not write."""
 
+import json
+import math
+from collections import Counter
+
+import numpy as np
 import pytest
 import torch
-from pycocoevalcap.cider.cider import Cider
+import transformers
+from PIL import Image
+from sklearn.metrics import ndcg_score
 
-from capswitch.data.batches import Sentences
-from capswitch.data.tokens import tokenize
-from capswitch.metrics.cider_d import CiderD, text_cider
-from capswitch.metrics.coco import coco_scores
-from capswitch.metrics.retrieval import recalls
-from capswitch.metrics.surface import surface_scores
+import capswitch
+from capswitch.data.batches import Forced, Sentences
+from capswitch.metrics.berts import ImageScorer, Pieces
+from capswitch.metrics.evaluation import Evaluation, System
+from capswitch.metrics.image_text import PretrainedImageText
+from capswitch.metrics.own_retriever import OwnRetriever
+from capswitch.metrics.ranking import own_ranks
+from capswitch.metrics.scoring import score_systems
+from capswitch.metrics.tiger import grounding_similarity
+from capswitch.models.matcher import Matcher
 
-from helpers import CPU
+from helpers import CPU, FEATURE_SIZE, example, write_pictures
 
-
-def both_ciders(references, captions, size, dtype=torch.float64):
-    """Per-image scores of captions given as ids: ours, then pycocoevalcap's."""
-    ours = CiderD(references, size, CPU, dtype)(
-        Sentences.pad([[each] for each in captions]), Sentences.pad(references)
-    )
-
-    def text(ids):
-        return " ".join(map(str, ids))
-
-    truths = {n: [text(each) for each in group] for n, group in enumerate(references)}
-    theirs = Cider().compute_score(truths, {n: [text(each)] for n, each in enumerate(captions)})
-    return ours[:, 0].tolist(), theirs[1].tolist()
+REFERENCES = {"0": ["a red dog", "a dog runs"], "1": ["a cat", "a red cat"], "2": ["a bird"] * 2}
+CAPTIONS = {"0": "a dog", "1": "a red cat", "2": "a dog runs"}
+WORDS = ["a", "red", "dog", "runs", "cat", "bird"]
 
 
-@pytest.fixture(scope="module")
-def coco(real_data):
-    folder = real_data / "coco-scores"
-    references = {}
-    for each in json.loads((folder / "references.json").read_text())["annotations"]:
-        references.setdefault(each["image_id"], []).append(" ".join(tokenize(each["caption"])))
-    results = json.loads((folder / "puret.json").read_text())
-    captions = [" ".join(tokenize(each["caption"])) for each in results]
-    expected = json.loads((folder / "expected.json").read_text())["puret"]
-    return [references[each["image_id"]] for each in results], captions, expected
-
-
-def test_cider_d_equals_pycocoevalcaps_on_real_captions(coco):
-    references, captions = coco[0][:1000], coco[1][:1000]
-    ids = {}
-
-    def encode(texts):
-        return [[ids.setdefault(word, len(ids)) for word in text.split()] for text in texts]
-
-    encoded = [encode(group) for group in references], encode(captions)
-    ours, theirs = both_ciders(*encoded, len(ids))
-    assert ours == pytest.approx(theirs, abs=1e-6)
-    assert both_ciders(*encoded, len(ids), torch.float32)[0] == pytest.approx(theirs, abs=1e-5)
-    assert text_cider(references, captions) == pytest.approx(sum(theirs) / 10, abs=1e-6)
-
-
-def test_reported_scores_on_our_tokens_are_near_the_published_ones(coco):
-    references, captions, expected = coco
-    scores = coco_scores(references, captions)
-    assert scores == pytest.approx({key: expected[key] for key in scores}, abs=0.1)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_cider_d_equals_pycocoevalcaps_with_repeats_and_short_sentences(seed):
-    chance = random.Random(seed)
-    size = chance.choice([6, 9488, 250_000])
-    words = [0, size - 1, *chance.sample(range(size), 4)]
-
-    def sentence(shortest):
-        return chance.choices(words, k=chance.randint(shortest, chance.choice([2, 12])))
-
-    references = [[sentence(1) for _ in range(chance.randint(1, 6))] for _ in range(8)]
-    ours, theirs = both_ciders(references, [sentence(0) for _ in range(8)], size)
-    assert ours == pytest.approx(theirs, abs=1e-9)
+def values(metric, captions, references=None, base=None, **options):
+    groups = references or [["x"]] * len(captions)
+    evaluation = Evaluation([example(n, *each) for n, each in enumerate(groups)], **options)
+    system = System(captions, captions, base and System(base, base))
+    columns = score_systems(evaluation, [metric], {"": system}).columns[""]
+    return {name: column.value for name, column in columns.items()}
 
 
 def test_surface_counts():
-    assert surface_scores(["a dog runs", "a dog runs", "a cat with a", ""]) == {
-        "unique_1": 5,
-        "unique_s": 3,
-        "length": 2.5,
-        "bad_endings": 50,
-    }
+    found = values("surface", ["a dog runs", "a dog runs", "a cat with a", ""])
+    rep = 100 * (1 / 4) / 4 / 4  # one of four words, in one of four orders, in one of four captions
+    assert found == {"unique_1": 5, "unique_s": 3, "length": 2.5, "bad_endings": 50, "rep": rep}
 
 
-def test_recall_counts_ranks_among_all_images():
-    # Caption n prefers the images before it, so its own has rank n + 1.
-    captions = -torch.arange(20.0).expand(20, -1)
-    found = recalls(captions, torch.eye(20), torch.arange(20))
-    assert found == {"r_at_1": 5, "r_at_5": 25, "r_at_10": 50}
-    assert recalls(torch.eye(20), torch.eye(20), torch.arange(20))["r_at_1"] == 100
+def test_out_of_reference_tokens_are_counted_and_ranked():
+    counts = Counter(a=9, dog=5, cat=5, emu=1)
+    found = values("oor", ["cat cat dog", "yak"], [["a dog"], ["a cat"]], training_counts=counts)
+    assert found == {"oor_number": 3, "oor_rank": pytest.approx((1 + 1 + 4) / 3)}
 
 
-def test_one_caption_for_tied_images_finds_only_one():
-    found = recalls(torch.ones(1, 4), torch.ones(20, 4), torch.zeros(20, dtype=torch.long))
-    assert found == {"r_at_1": 5, "r_at_5": 25, "r_at_10": 50}
+def test_recovered_words_are_those_that_the_base_says_for_no_image():
+    references = [["a red pug", "a pug", "a dog", "it"], ["a cat"]]
+    found = values("coverage", ["a blue pug", "a dog"], references, base=["a dog", "a cat"])
+    assert found == {"recovered": 50, "reference_coverage": 50, "recovered_supported": 50}
+
+
+def test_the_human_row_is_never_scored_against_itself():
+    examples = [example(0, "a", "b", "c"), example(1, "d", "e"), example(2, "alone")]
+    rest, human = Evaluation(examples).human()
+    assert rest.ids == ["0", "1"]
+    for whole, others, said in zip(examples, rest.examples, human.words, strict=False):
+        assert sorted([*others.captions, said]) == whole.captions
+    assert Evaluation(examples[1:]).human() is None
+
+
+def test_ranks_are_among_all_images_and_a_tie_earns_nothing():
+    prefers_earlier = -np.arange(20.0) * np.ones((20, 1))
+    assert own_ranks(prefers_earlier, np.eye(20), range(20))[0].tolist() == list(range(20))
+    assert own_ranks(np.ones((1, 4)), np.ones((20, 4)), [0] * 20)[0].tolist() == list(range(20))
+
+
+def test_s6_half_precision_embeddings_are_compared_in_float32():
+    images = np.array([[1, 0.01], [1, 0.02]], dtype=np.float16)
+    assert len(set((images @ images.T).ravel())) == 1
+    assert own_ranks(images, images, [0, 1])[0].tolist() == [0, 0]
+
+
+def test_tiger_has_scikit_learns_ndcg_and_three_quarters_for_equal_groundings():
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 9))
+    assert grounding_similarity(theirs, theirs) == pytest.approx(0.75)
+    log_p, log_q = (torch.tensor(each).log_softmax(0) for each in (theirs, ours))
+    distance = torch.kl_div(log_q, log_p, log_target=True, reduction=2)
+    distance += math.log(np.linalg.norm(theirs) / np.linalg.norm(ours))
+    order = ndcg_score([theirs - theirs.min()], [ours])
+    expected = (order + 1 - torch.sigmoid(1.5 * distance)) / 2
+    assert grounding_similarity(ours, theirs) == pytest.approx(float(expected))
+
+
+def test_the_matchers_score_ignores_padding_and_other_images(split):
+    torch.manual_seed(0)
+    model = Matcher(split.vocabulary, FEATURE_SIZE, 6, 0.0)
+    captions = [split.encoded(n)[:1] for n in (0, 9, 14)]
+    together = model.all_pairs(
+        split.regions([0, 9, 14]), Forced.of(Sentences.pad(captions), 0, CPU)
+    )
+    alone = model.ground(split.regions([0]), Forced.of(Sentences.pad(captions[:1]), 0, CPU))
+    assert together[0, 0, 0].item() == pytest.approx(alone.mean().item(), abs=1e-6)
+
+
+def test_berts_plus_extends_each_reference_and_drops_what_is_unmatched():
+    dog, runs, far = np.eye(3, dtype=np.float32)
+    score = ImageScorer([Pieces(["dog"], dog[None]), Pieces(["runs"], runs[None])])
+    candidate = Pieces(["x"], (0.6 * dog + 0.8 * runs)[None])
+    assert score(candidate, {"dog": 3, "runs": 1}) == pytest.approx(0.65 * 0.7)
+    half = Pieces(["x"], (0.6 * dog + 0.8 * far)[None])
+    assert score(half, {"dog": 3, "runs": 1}) == pytest.approx(0.6 * 0.6)
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """A folder with pictures, and a small random CLIP and BERT."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    write_pictures(tmp_path / "images", [f"{n}.png" for n in REFERENCES])
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    sizes |= {"num_hidden_layers": 1}
+    text = sizes | {"vocab_size": len(tokens), "bos_token_id": 2, "eos_token_id": 3}
+    vision = sizes | {"image_size": 8, "patch_size": 4}
+    torch.manual_seed(3)
+    config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=4)
+    transformers.CLIPModel(config).save_pretrained(tmp_path / "clip")
+    processor = {"image_processor_type": "CLIPImageProcessor", "size": 8, "crop_size": 8}
+    (tmp_path / "clip" / "preprocessor_config.json").write_text(json.dumps(processor))
+    transformers.BertModel(transformers.BertConfig(**text)).save_pretrained(tmp_path / "bert")
+    for name in ("clip", "bert"):
+        tokenizer = transformers.BertTokenizer({token: n for n, token in enumerate(tokens)})
+        tokenizer.save_pretrained(tmp_path / name)
+    return tmp_path
+
+
+def test_clip_scores_follow_the_models_own_logits_and_a_stand_in_has_its_own_name(tiny):
+    folder = tiny / "clip"
+    scores = capswitch.score(
+        CAPTIONS,
+        REFERENCES,
+        metrics=["clip_score", "ref_clip_score", "judge"],
+        images=tiny / "images",
+        clip_model=str(folder),
+        judge_model=str(folder),
+        clip_prefix="",
+    )
+    model = transformers.CLIPModel.from_pretrained(folder)
+    text = transformers.BertTokenizer.from_pretrained(folder)(
+        list(CAPTIONS.values()), padding=True, return_tensors="pt"
+    )
+    pictures = [Image.open(tiny / "images" / f"{n}.png") for n in REFERENCES]
+    pixels = transformers.CLIPImageProcessorPil.from_pretrained(folder)(
+        pictures, return_tensors="pt"
+    )
+    with torch.no_grad():
+        cosines = model(**text, **pixels).logits_per_text.diag() / model.logit_scale.exp()
+    assert cosines.max() > 0.1
+    assert scores["clip_like_score"] == pytest.approx(250 * cosines.clamp(min=0).mean(), abs=2)
+    assert scores["judge_cosine"] == pytest.approx(100 * cosines.mean(), abs=1)
+    assert 0 < scores["ref_clip_like_score"] <= 250
+    assert not {"clip_score", "ref_clip_score"} & scores.keys()
+
+
+def test_each_image_and_caption_is_embedded_once_and_kept(tiny):
+    def model():
+        settings = {"judge_model": str(tiny / "clip")}
+        return PretrainedImageText(Evaluation([], settings=settings, cache=tiny), "judge_model")
+
+    paths = sorted((tiny / "images").iterdir())
+    first = model().embed_images([], paths), model().embed_captions(["a dog", "a cat"])
+    (tiny / "clip" / "model.safetensors").unlink()
+    assert np.array_equal(model().embed_images([], paths[::-1]), first[0][::-1])
+    assert np.array_equal(model().embed_captions(["a cat", "a cat"]), first[1][[1, 1]])
+
+
+def test_a_reference_scores_full_marks_with_any_bert_but_not_under_the_published_name(tiny):
+    references = {image: [caption] for image, caption in CAPTIONS.items()}
+    scores = capswitch.score(CAPTIONS, references, metrics="berts_plus", bert_model=f"{tiny}/bert")
+    assert scores["berts_like"] == pytest.approx(100, abs=0.01)
+    assert "berts_plus" not in scores
+
+
+def test_a_users_retriever_gives_the_recalls_and_a_wrong_shape_is_named(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text(
+        "import torch\n"
+        "class Retriever:\n"
+        "    def __init__(self, device): self.rows = torch.eye(3, device=device).half()\n"
+        "    def embed_images(self, ids, paths): return self.rows[[int(n) for n in ids]]\n"
+        "    def embed_captions(self, captions): return self.rows[[len(c) for c in captions[:2]]]\n"
+    )
+    retriever = ("mine", OwnRetriever(path, "cpu"))
+    found = values("retrieval", ["", "x", "x"], retriever=retriever)
+    assert found["r_at_1"] == pytest.approx(200 / 3)
+    with pytest.raises(capswitch.CapswitchError, match=r"embed_captions gave shape \(2, 3\)"):
+        values("retrieval", ["", "x", "xx"], retriever=retriever)

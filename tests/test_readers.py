@@ -4,17 +4,27 @@ from collections import Counter
 
 import pytest
 
+from capswitch.data.assembly import assemble
 from capswitch.data.corpus import Corpus
-from capswitch.data.flickr8k import CAPTIONS, SPLIT_LISTS
+from capswitch.data.reading import Reading
 from capswitch.data.scenes import write_scenes
-from capswitch.data.source import Source
-from capswitch.data.tokens import tokenize
+from capswitch.data.source import FLICKR8K_CAPTIONS as CAPTIONS
+from capswitch.data.source import FLICKR8K_SPLITS, Source
+from capswitch.data.tokens import tokenize, tokenize_characters
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.errors import CapswitchError
 
 from helpers import example
 
 SPLITS = ["train", "restval", "val", "val", "test", "test"]
+
+
+def read(source, needs_images=False):
+    reading = Reading()
+    corpus, _ = assemble(source, reading, needs_images=needs_images)
+    if reading.faults:
+        raise CapswitchError("\n".join(reading.faults))
+    return corpus
 
 
 def karpathy(folder, change=lambda images: None):
@@ -39,10 +49,7 @@ def flickr(folder, encoding="utf-8", newline="\n"):
         CAPTIONS: [
             f"{n}.jpg#{k}\tA café\u2028dog , number {k} ." for n in range(7) for k in (0, 1)
         ],
-        **{
-            name: [f"{2 * n}.jpg", f"{2 * n + 1}.jpg"]
-            for n, name in enumerate(SPLIT_LISTS.values())
-        },
+        **{name: [f"{2 * n}.jpg", f"{2 * n + 1}.jpg"] for n, name in enumerate(FLICKR8K_SPLITS)},
     }
     folder.mkdir(exist_ok=True)
     for name, lines in files.items():
@@ -54,15 +61,13 @@ def flickr(folder, encoding="utf-8", newline="\n"):
 
 
 def test_real_flickr8k_is_read_despite_its_stray_key_and_unsplit_images(real_data):
-    source = Source.find(real_data / "flickr8k")
-    corpus = source.read()
+    corpus = read(Source.find(real_data / "flickr8k"), needs_images=True)
     assert Counter(each.split for each in corpus.examples) == {
         "train": 6000,
         "val": 1000,
         "test": 1000,
     }
     assert {len(each.captions) for each in corpus.examples} == {5}
-    assert len(source.match_images(corpus, source.image_files())) == 8000
     assert len(Vocabulary.build(corpus, 5)) == 2538
 
 
@@ -70,7 +75,7 @@ def test_real_flickr8k_is_read_despite_its_stray_key_and_unsplit_images(real_dat
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_flickr8k_files_saved_anywhere_give_the_same_words(tmp_path, encoding, newline):
     flickr(tmp_path / "Flickr8k_text", encoding, newline)
-    examples = Source.find(tmp_path).read().examples
+    examples = read(Source.find(tmp_path)).examples
     assert [each.id for each in examples] == list("012345")
     assert examples[0].tokenized == ["a café dog number 0", "a café dog number 1"]
 
@@ -79,51 +84,41 @@ def test_a_spreadsheets_quotes_and_a_keys_case_lose_no_caption(tmp_path):
     source = flickr(tmp_path)
     with (tmp_path / CAPTIONS).open("a") as file:
         file.write('"0.JPG#2"\t"One more"\n')
-    assert source.read().examples[0].tokenized[2] == "one more"
+    assert read(source).examples[0].tokenized[2] == "one more"
 
 
 def test_a_broken_flickr8k_line_is_named(tmp_path):
     source = flickr(tmp_path)
     (tmp_path / CAPTIONS).write_text("0.jpg#0\ta dog\nno key here\n")
     with pytest.raises(CapswitchError, match=r"token\.txt, line 2"):
-        source.read()
+        read(source)
 
 
 def test_karpathy_json_merges_restval_and_lowers_supplied_tokens(tmp_path):
-    examples = karpathy(tmp_path).read().examples
+    examples = read(karpathy(tmp_path)).examples
     assert [each.split for each in examples[:3]] == ["train", "train", "val"]
     assert (examples[0].id, examples[0].file) == ("100", "val2014/0.jpg")
     assert examples[0].tokenized == ["a café tshirt"]
     flickr_style = karpathy(tmp_path, lambda images: [each.pop("cocoid") for each in images])
-    assert flickr_style.read().examples[0].id == "0"
+    assert read(flickr_style).examples[0].id == "0"
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda images: images[1].pop("split"), r"images\[1\]: 'split'"),
-        (lambda images: images[1].update(split="dev"), r"images\[1\]: the split is 'dev'"),
+        (lambda images: images[1].update(split="x"), r"images\[1\]: the split is 'x'"),
         (lambda images: images[2].update(sentences=[7]), r"images\[2\]\.sentences\[0\]"),
         (lambda images: images[2].update(sentences=[]), r"no caption for val2014/2\.jpg"),
         (lambda images: images[2].update(sentences=[{"raw": "..."}]), "without words"),
-        (lambda images: images[4].update(cocoid=100), "in two splits: 100"),
+        (lambda images: images[4].update(cocoid=100), r"in two splits: val2014/0\.jpg"),
         (lambda images: images[3].update(cocoid=float("nan")), r"images\[3\]: 'cocoid' is nan"),
-        (lambda images: images[3].update(cocoid=100.0), "in two splits: 100"),
+        (lambda images: images[3].update(cocoid=100.0), "in two splits"),
         (lambda images: images.pop(), "fewer than 2 images in test"),
     ],
 )
 def test_faults_in_karpathy_json_are_named(tmp_path, change, message):
     with pytest.raises(CapswitchError, match=message):
-        karpathy(tmp_path, change).read()
-
-
-def test_images_are_found_by_name_and_the_missing_are_all_named(tmp_path):
-    source = karpathy(tmp_path)
-    corpus = source.read()
-    files = [f"images/val2014/{n}.jpg" for n in range(6)]
-    assert source.match_images(corpus, [*files, "thumbnails/0.jpg"]) == files
-    with pytest.raises(CapswitchError, match=r"lacks val2014/4\.jpg, val2014/5\.jpg.*data\.images"):
-        source.match_images(corpus, files[:4])
+        read(karpathy(tmp_path, change))
 
 
 @pytest.mark.parametrize(
@@ -137,6 +132,10 @@ def test_images_are_found_by_name_and_the_missing_are_all_named(tmp_path):
 )
 def test_tokens(caption, words):
     assert tokenize(caption) == words
+
+
+def test_d2_a_script_without_spaces_is_cut_into_characters():
+    assert tokenize_characters("一只狗在跑。") == list("一只狗在跑")
 
 
 def test_tokenizing_twice_changes_nothing():
@@ -165,8 +164,8 @@ def test_scenes_are_repeatable_image_files_with_a_long_tail(tmp_path):
     for name in ("first", "second"):
         write_scenes(tmp_path / name, {"train": 300, "val": 2, "test": 2}, seed=0)
     source = Source.find(tmp_path / "first")
-    corpus = source.read()
-    for file in ["dataset_scenes.json", *source.match_images(corpus, source.image_files())]:
+    corpus = read(source)
+    for file in ["dataset_scenes.json", *source.image_files()]:
         assert (tmp_path / "first" / file).read_bytes() == (tmp_path / "second" / file).read_bytes()
     counts = sorted(Counter(corpus.words("train")).values())
     assert sum(counts[: len(counts) // 2]) < 0.1 * sum(counts)

@@ -39,9 +39,9 @@ def read_file(path: Path, reading: Reading) -> list[Entry]:
     if suffix not in (".json", ".jsonl", ".ndjson"):
         text = read_text(path, reading.encoding)
         if not text.lstrip().startswith(('{"', '[{"', "{\n", "[\n", "{\r", "[\r")):
-            rows, separator = delimited_rows(text, reading.separator)
+            rows, rest_of = delimited_rows(text, reading.separator)
             reading.format = "a table"
-            return entries_of(rows, f"{path}, line", reading, separator)
+            return entries_of(rows, f"{path}, line", reading, rest_of)
     return json_entries(read_json(path, reading.encoding), path, reading)
 
 

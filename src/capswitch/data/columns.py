@@ -12,6 +12,7 @@ from capswitch.data.reading import SPLIT_WORDS, Entry, Reading
 from capswitch.errors import CapswitchError, some
 
 Rows = list[tuple[int, list[str]]]  # each with its number in the file
+RestOfLine = Callable[[int, int], str]  # a text line's number and a column -> all from there on
 
 # Headers, as lower-case letters alone. Within each role, an earlier one wins.
 _HEADERS = {
@@ -157,7 +158,12 @@ class _Layout:
 
 
 def entries_of(
-    rows: Rows, where: str, reading: Reading, separator: str = "", *, has_header: bool = False
+    rows: Rows,
+    where: str,
+    reading: Reading,
+    rest_of: RestOfLine | None = None,
+    *,
+    has_header: bool = False,
 ) -> list[Entry]:
     """`where` ends in the word for a row, such as 'captions.csv, line'."""
     filled = [(number, kept) for number, cells in rows if (kept := _trimmed(cells))]
@@ -166,11 +172,11 @@ def entries_of(
     entries: list[Entry] = []
     faulty: dict[str, list[int]] = {}
     for number, cells in layout.rows:
-        if ends_in_caption and len(cells) > width and separator:  # a caption without its quotes
-            cells = [*cells[: width - 1], f"{separator} ".join(cells[width - 1 :])]
+        if ends_in_caption and len(cells) > width and rest_of:  # a caption without its quotes
+            cells = [*cells[: width - 1], rest_of(number, width - 1)]
         elif len(cells) == width - 1 > 1 and (pair := _NUMBER_AND_CAPTION.fullmatch(cells[-1])):
             cells = [*cells[:-1], *pair.groups()]
-        too_many, cells = len(cells) > width and separator, cells + [""] * width
+        too_many, cells = len(cells) > width and rest_of, cells + [""] * width
         name = image_name(cells[layout.image])
         split = "" if layout.split is None else cells[layout.split].lower()
         captions = [each for n in layout.captions for each in _listed(cells[n])]

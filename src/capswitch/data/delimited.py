@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from capswitch.data.columns import Rows, names_an_image
+from capswitch.data.columns import RestOfLine, Rows, names_an_image
 from capswitch.data.text_files import LINE_END
 
 _SEPARATORS = "\t|;,"
@@ -15,15 +15,19 @@ _KEY = re.compile(r"[\w./\\#:'=\"-]+")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\t;,]*(?=[\r\n])')
 
 
-def delimited_rows(text: str, separator: str | None = None) -> tuple[Rows, str]:
-    """Cells by line number, and the separator. Every cell is text: 'NA' and '007' stay so."""
+def delimited_rows(text: str, separator: str | None = None) -> tuple[Rows, RestOfLine]:
+    """Cells by line number. Every cell is text: 'NA' and '007' stay so."""
     if hint := _EXCEL_HINT.match(text):
         separator, text = separator or hint[1], text[hint.end() :]
     lines = LINE_END.split(text)
     separator = separator or _guess([line for line in lines if line.strip()][:_SAMPLE_LINES])
+
+    def rest_of(number: int, column: int) -> str:
+        return lines[number - 1].split(separator, column)[-1].strip(f" {separator}")
+
     if separator == " ":
-        return [(n, line.split(maxsplit=1)) for n, line in enumerate(lines, start=1)], separator
-    return _whole(lines, separator) or _line_by_line(lines, separator), separator
+        return [(n, line.split(maxsplit=1)) for n, line in enumerate(lines, start=1)], rest_of
+    return _whole(lines, separator) or _line_by_line(lines, separator), rest_of
 
 
 def _guess(lines: list[str]) -> str:

@@ -62,8 +62,14 @@ _RESPELT = str.maketrans(
         **dict.fromkeys("\u2018\u2019\x91\x92", "'"),
         **dict.fromkeys("\u201c\u201d\u00ab\u00bb\x93\x94", '"'),
         **dict.fromkeys("\u2013\u2014\u2015", " -- "),
-        "\u2026": " ... ", "\u00a3": " # ", "\u20ac": " $ ", "\u00a2": " cents ",
-        "\u00bc": " 1/4 ", "\u00bd": " 1/2 ", "\u00be": " 3/4 ", "\u00ad": "",
+        "\u2026": " ... ",
+        "\u00a3": " # ",
+        "\u20ac": " $ ",
+        "\u00a2": " cents ",
+        "\u00bc": " 1/4 ",
+        "\u00bd": " 1/2 ",
+        "\u00be": " 3/4 ",
+        "\u00ad": "",
     }
 )
 # The official list of dropped tokens has these in capitals, so they stay.

@@ -31,10 +31,20 @@ class Table:
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
-        "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}",
-        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-        "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}",
-        "β": r"$\beta$", "′": "$'$", "±": r"$\pm$", "†": r"\dag{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "`": r"\textasciigrave{}",
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "β": r"$\beta$",
+        "′": "$'$",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
     }
 )
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

@@ -1,0 +1,64 @@
+"""Kendall's tau-c between each metric and the experts who judged Flickr8k's captions.
+
+Run it in a flickr8k study, after `snakemake --until retriever matcher`. It takes the metrics that
+params.yaml names.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import kendalltau
+
+from capswitch.data.text_files import numbered_lines
+from capswitch.data.tokens import tokenize
+from capswitch.metrics.evaluation import System
+from capswitch.metrics.scoring import score_systems
+from capswitch.pipeline.job import Task
+from capswitch.pipeline.params import load_params
+from capswitch.pipeline.plan import Plan
+from capswitch.pipeline.steps.inputs import Inputs
+from capswitch.pipeline.steps.measures import evaluation_of
+
+_NOT_OF_ONE_CAPTION = ("surface", "retrieval", "bleu_4", "oor", "coverage", "hypernyms", "judge")
+
+
+def judged_pairs(folder: Path) -> list[tuple[str, str, list[int]]]:
+    """Image, caption and three ratings. A caption that is the image's own reference is left out."""
+    (tokens,), (experts,) = (folder.rglob(n) for n in ("Flickr8k.token.txt", "ExpertAnnot*.txt"))
+    captions = dict(line.split("\t") for _, line in numbered_lines(tokens))
+    rows = (line.split() for _, line in numbered_lines(experts))
+    return [
+        (Path(image).stem, captions[caption], [int(rating) for rating in ratings])
+        for image, caption, *ratings in rows
+        if not caption.startswith(image)
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("flickr8k", type=Path, help="the folder that has ExpertAnnotations.txt")
+    ids, captions, ratings = zip(*judged_pairs(parser.parse_args().flickr8k), strict=True)
+
+    plan = Plan(load_params())
+    job = plan.jobs["score_test/human"]
+    test = evaluation_of(Inputs(Task(job, plan.context, job.folder)), "test")
+    places = list(map({image: n for n, image in enumerate(test.ids)}.__getitem__, ids))
+    images = test.images and [test.images[n] for n in places]
+    pairs = replace(test, examples=[test.examples[n] for n in places], images=images)
+    system = System(captions, [" ".join(tokenize(caption)) for caption in captions])
+
+    print(f"{len(ids):,} pairs, each with three ratings")
+    for metric in job.params["evaluate"]["metrics"]:
+        if metric not in _NOT_OF_ONE_CAPTION:
+            columns, unavailable = score_systems(pairs, [metric], {"judged": system})
+            for reason in unavailable.values():
+                print(f"{metric} is not computed: {reason}")
+            for name, column in columns["judged"].items():
+                tau = kendalltau(column.per_image().repeat(3), np.ravel(ratings), variant="c")
+                print(f"{name:20} {100 * tau.statistic:.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
