@@ -54,6 +54,19 @@ stages:
           persist: true
       - results/matcher:
           persist: true
+  listener:
+    cmd: snakemake --until listener
+    params:
+      - listener
+      - rerank.enabled
+      - vocabulary.max_words
+    deps:
+      - results/plan/listener.json
+      - results/corpus
+      - results/features
+    outs:
+      - results/listener:
+          persist: true
   ce:
     cmd: snakemake --until ce
     params:
@@ -112,12 +125,25 @@ stages:
     outs:
       - results/score_val:
           persist: true
+  dial:
+    cmd: snakemake --until dial
+    params:
+      - dial
+      - rerank
+    deps:
+      - results/plan/dial.json
+      - results/score_val
+      - results/listener
+    outs:
+      - results/dial:
+          persist: true
   decode_test:
     cmd: snakemake --until decode_test
     params:
       - select
     deps:
       - results/plan/decode_test.json
+      - results/dial
       - results/score_val
     outs:
       - results/decode_test:

@@ -120,12 +120,31 @@ decode:
   ban_bad_endings: false
   batch_size: 100
 
+dial:                     # ours: 0 is the RL model's classifier, and 1 the switch's
+  detail: [0.25, 0.5, 0.75, 1.0]
+
+rerank:                   # ours: every combination is tried on validation
+  enabled: true
+  beam_size: 20
+  detail: [0.25, 0.5, 0.75]
+  length_weight: [0.5]
+  listener_weight: [0.3, 1.0, 3.0]
+
+listener:                 # helps reranked to choose; it takes the keys of retriever
+  hidden_size: 96
+  dropout: 0.0
+  epochs: 7
+  batch_size: 50
+  captions_per_image: 2
+  lr: 0.005
+
 select:
   min_cider_share: 0.5    # a cell must keep this share of the RL model's validation CIDEr
+  reranked_cider_loss: 0.0 # the share of it that reranked may lose
 
 evaluate:                 # surface counts, CIDEr and R@K are always computed
-  # On test rows only: meteor and spice (Java), berts_plus, tiger, clip_score, ref_clip_score, judge
-  metrics: [bleu_4, rouge_l, oor, coverage, meteor, tiger]
+  # Also: spice, berts_plus, clip_score, ref_clip_score, judge. meteor and spice need Java.
+  metrics: [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, tiger]
   retriever: null         # a Python file with your own model for R@K
   judge_model: google/siglip-base-patch16-224
   clip_model: openai/clip-vit-base-patch32

@@ -10,7 +10,7 @@ import torch
 
 import fork_server
 from helpers import CHECKOUT, tiny_split
-from studies import Study
+from studies import AWKWARD, OPTIONAL_WORK, Study
 
 torch.set_num_threads(1)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -51,22 +51,43 @@ def warm_starts():
             server.kill()
 
 
-@pytest.fixture(scope="session")
-def finished(tmp_path_factory, warm_starts):
-    """A study run by snakemake, then by dvc repro, and committed. All test processes share it."""
+def shared_study(tmp_path_factory, name, make):
+    """Run by snakemake, then by dvc repro, and committed. All test processes share it."""
     base = tmp_path_factory.getbasetemp()
-    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "finished"
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
     with root.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not root.exists():
-            study = Study.new(root)
-            (root / "snakemake.txt").write_text(study.run("snakemake", "--cores", "8", cold=True))
+            study = make(root)
+            (root / "dvc_worked.txt").unlink(missing_ok=True)
+            printed = study.run("snakemake", "--cores", "8", cold=name == "finished")
+            (root / "snakemake.txt").write_text(printed)
             with study.watching() as worked:
                 study.run("dvc", "repro")
             study.commit()
             (root / "dvc_worked.txt").write_text(" ".join(worked))
     assert (root / "dvc_worked.txt").exists(), "the shared study failed in an earlier test"
     return Study(root)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, warm_starts):
+    """Without the optional stages, which keeps its many reruns quick."""
+    return shared_study(tmp_path_factory, "finished", Study.new)
+
+
+@pytest.fixture(scope="session")
+def complete(tmp_path_factory, finished):
+    """With every stage, and with awkward text in the test images' first references."""
+
+    def make(root):
+        study = finished.copy(root)
+        study.set(OPTIONAL_WORK)
+        for image in range(48, 56):
+            study.edit_caption(image, AWKWARD[image % 3])
+        return study
+
+    return shared_study(tmp_path_factory, "complete", make)
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def serve(address):
 
     libraries = (
         "torch h5py pandas PIL.Image pydantic.main ruamel.yaml safetensors.torch tqdm "
-        "pycocoevalcap.cider.cider snakemake.cli snakemake.workflow"
+        "pycocoevalcap.cider.cider snakemake.cli snakemake.workflow matplotlib.figure"
     )
     for name in libraries.split():
         importlib.import_module(name)

@@ -14,6 +14,7 @@ from capswitch.data.corpus import Corpus, Example
 from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.captioner import Captioner
+from capswitch.models.listener import Listener
 from capswitch.training.loop import LoopSettings, Trainer
 from capswitch.training.schedule import Schedule
 from capswitch.training.validation import greedy_scores
@@ -116,3 +117,10 @@ def command(capsys, *arguments, fails=False):
 
 def command_json(capsys, *arguments, fails=False):
     return json.loads(command(capsys, *arguments, "--json", fails=fails).out)
+
+
+def tiny_listener(split):
+    torch.manual_seed(0)
+    listener = Listener(split.vocabulary, FEATURE_SIZE, 6, 0.0, 0.1, 3).to(split.device).eval()
+    listener.rivals.copy_(listener.embed_images(split.regions(range(3))).detach())
+    return listener

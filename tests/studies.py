@@ -22,7 +22,7 @@ from helpers import CHECKOUT
 
 STAGES = [
     *("data", "corpus", "features", "retriever", "ce", "rl", "finetune"),
-    *("decode_val", "score_val", "decode_test", "score_test", "summary"),
+    *("decode_val", "score_val", "decode_test", "export", "score_test", "summary"),
 ]
 SMALLER_THAN_SMOKE = [
     "vocabulary.min_count=2",
@@ -38,7 +38,20 @@ SMALLER_THAN_SMOKE = [
     "finetune.beta_prime=[1.0]",
     "decode.beam_size=2",
     "tracking.enabled=false",
+    "report.enabled=false",
+    "dial.detail=[]",
+    "rerank.enabled=false",
 ]
+OPTIONAL_WORK = {
+    "report.enabled": True,
+    "dial.detail": [0.5, 1.0],
+    "rerank.enabled": True,
+    "rerank.detail": [0.0, 1.0],
+    "rerank.length_weight": [0.5],
+    "rerank.listener_weight": [0.0, 3.0],
+    "evaluate.metrics": ["oor", "coverage", "hypernyms", "tiger"],
+}
+AWKWARD = ["<script>alert(1)</script> a dog", "=1+1 a dog", "50% & more_dogs"]
 GIT_IDENTITY = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -139,9 +152,8 @@ class Study:
         before, worked = self._log_lines(), set()
         yield worked
         for path, (changed, text) in self._log_lines().items():
-            if (changed, text) != before.get(path) and "done in" in text.rstrip().rpartition("\n")[
-                2
-            ]:
+            last_line = text.rstrip().rpartition("\n")[2]
+            if (changed, text) != before.get(path) and "done in" in last_line:
                 worked.add(path.relative_to(self.folder / "logs").parts[0])
 
     def record(self, job):

@@ -190,3 +190,13 @@ def test_a_users_retriever_gives_the_recalls_and_a_wrong_shape_is_named(tmp_path
     assert found["r_at_1"] == pytest.approx(200 / 3)
     with pytest.raises(capswitch.CapswitchError, match=r"embed_captions gave shape \(2, 3\)"):
         values("retrieval", ["", "x", "xx"], retriever=retriever)
+
+
+def test_a_noun_that_gives_way_to_its_hypernym_is_vaguer():
+    found = values(
+        "hypernyms",
+        ["two animals in a field", "a poodle runs", "a sheep is an animal", "a red cat"],
+        [["two sheep"], ["a dog"], ["a sheep"], ["a kitten and a tabby"]],
+        base=["two sheep in a field", "a dog runs", "a sheep", "a scarlet dog"],
+    )
+    assert found == {"vaguer_than_references": 50, "vaguer_than_base": 25, "sharper_than_base": 25}

@@ -72,7 +72,7 @@ def test_seed_is_one_value_or_a_list(load):
     assert load("seed: [3, 1, 3]").seed == [3, 1]
 
 
-@pytest.mark.parametrize("preset", ["scenes", "smoke", "flickr8k", "coco"])
+@pytest.mark.parametrize("preset", ["scenes", "smoke", "flickr8k", "photos", "coco"])
 def test_a_preset_keeps_the_comments_and_a_key_on_each_line(load, preset):
     text = preset_params(preset, ["decode.beam_size=3", "finetune.lr=[1e-4, 1e-5]"])
     assert re.search(r"^  beam_size: 3$", text, re.MULTILINE)

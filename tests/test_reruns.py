@@ -74,7 +74,7 @@ CHANGES = {
     "A caption": (lambda study: study.edit_caption(0, "a red dog at night"), DVC),
     "An image": (repaint, SNAKEMAKE),
     "The code of a reader, with the same result": (
-        source("data/karpathy.py", "Add it.", "Please add it."),
+        source("data/karpathy.py", "Use train, val", "Say train, val"),
         SNAKEMAKE,
     ),
     "A deleted output, such as the features": (delete_features, SNAKEMAKE),
@@ -149,7 +149,7 @@ def test_a_pin_keeps_a_model_across_an_edit_and_marks_its_results(study):
     study.set({"pin": ["att2in"]})
     with study.watching() as worked:
         output = study.run("snakemake", "--forcerun", "ce")
-    assert worked == {"finetune", "decode_val", "decode_test", "summary"}
+    assert worked == {"finetune", "decode_val", "decode_test", "export", "summary"}
     assert "att2in (pinned)" in output
     assert {row["pinned"] for row in study.summary()} == {"True"}
     assert all("summary" in name for name in differing(before, study.outputs()))
@@ -188,3 +188,25 @@ def test_dvc_exp_run_does_not_train_again_what_snakemake_trained(study, has_lock
         study.run("dvc", "exp", "run", "-S", "decode.beam_size=3")
     assert not worked & {"features", "ce", "rl"}
     assert study.record("rl/att2in-seed0")["job"]["params"]["rl"]["lr"] == 0.003
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "first", "others"),
+    [
+        ("listener.epochs", 1, "listener", {"dial", "decode_test", "export"}),
+        ("select.reranked_cider_loss", 1.0, "decode_test", {"export"}),
+        ("report.sampled_images", 5, "diagnosis", set()),
+    ],
+)
+def test_an_optional_stage_reruns_only_what_follows_it(
+    complete, tmp_path, key, value, first, others
+):
+    study = complete.copy(tmp_path / "copy")
+    study.set({key: value})
+    with study.watching() as worked:
+        study.run("snakemake")
+    assert (
+        {first, "report"}
+        <= worked
+        <= {first, "score_test", "summary", "diagnosis", "report", *others}
+    )

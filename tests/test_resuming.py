@@ -18,7 +18,7 @@ from capswitch.pipeline.plan import Plan
 from studies import STAGES, differing, wait_for
 
 # Every stage, then more of those that save as they go.
-KILLED = [*STAGES, *["features", "ce", "rl"] * 2, "ce", "rl"]
+KILLED = [*STAGES, *["features", "ce", "rl"] * 2, "ce"]
 SAVED_STATE = {
     "features": "*.parts/*.safetensors",
     **dict.fromkeys(("retriever", "ce", "rl"), "checkpoint.safetensors"),

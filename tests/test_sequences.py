@@ -19,7 +19,7 @@ PARAMETERS = [
 ]
 SOURCE_EDITS = [
     ("report/tables.py", "fromkeys(scores, ", "fromkeys(scores, -1 + "),
-    ("metrics/surface.py", '"length": ', '"length": 1 + '),
+    ("metrics/surface.py", "times=1", "times=1 + 1"),
     ("switch/weighted.py", "tuned.plus(frozen, ", "tuned.plus(frozen, 0.5 * "),
     ("metrics/cider_d.py", "return 10 * ", "return 10 * 1.5 * "),
     ("models/att2in.py", "hidden = emit * ", "hidden = emit * 0.9 * "),

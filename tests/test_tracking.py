@@ -1,5 +1,6 @@
 """The real MLflow, written by real runs."""
 
+import filecmp
 import json
 import os
 import signal
@@ -154,3 +155,14 @@ def test_w7_mlflow_sends_no_telemetry(tracked):
     )
     environment = json.loads(tracked.run(sys.executable, "-c", script).splitlines()[-1])
     assert environment["MLFLOW_DISABLE_TELEMETRY"] == "true"
+
+
+def test_the_report_and_each_reranked_cell_are_logged(complete, tmp_path):
+    study = complete.copy(tmp_path / "tracked")
+    study.run("capswitch", "track")
+    client = client_of(study)
+    (parent,), children = runs_of(client)
+    path = client.download_artifacts(parent.info.run_id, "report.html", str(tmp_path))
+    assert filecmp.cmp(path, study.results / "report" / "report.html", shallow=False)
+    reranked = [run.data for run in children if run.data.params["method"] == "reranked"]
+    assert sorted("test/cider" in run.metrics for run in reranked) == [False] * 3 + [True]

@@ -42,7 +42,8 @@ def test_test_captions_load_as_coco_results(finished):
     assert len(truth.loadRes(str(path)).anns) == 8
 
 
-def test_after_snakemake_dvc_repro_does_no_work_and_git_is_clean(finished):
+def test_after_snakemake_dvc_repro_does_no_work_and_git_is_clean(finished, complete):
+    assert (complete.root / "dvc_worked.txt").read_text() == ""
     assert (finished.root / "dvc_worked.txt").read_text() == ""
     tracked = finished.run("git", "ls-files").split()
     assert not [name for name in tracked if name.startswith(("results", "logs", ".snakemake"))]
@@ -154,4 +155,9 @@ def test_the_wheel_alone_makes_a_study(study, tmp_path):
     study.environment["PYTHONPATH"] = str(tmp_path / "site")
     study.run("capswitch", "init", "new", "--preset", "coco")
     study.folder /= "new"
-    assert re.search(r"^rl +3$", study.run("snakemake", "--dry-run"), re.MULTILINE)
+    study.environment["HF_HUB_OFFLINE"] = "1"
+    planned = study.run("snakemake", "--dry-run")
+    assert re.search(r"^rl +3$", planned, re.MULTILINE)
+    assert "not comparable with the paper's" in planned
+    assert "The metric spice will stay empty" in planned  # S3
+    assert (tmp_path / "site" / "capswitch" / "report" / "templates" / "report.html").exists()

@@ -1,5 +1,6 @@
 """The `capswitch` command's arguments, and how it ends."""
 
+import io
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
@@ -62,7 +63,7 @@ def _model_commands(among: Any) -> None:
     add("model", type=Path, metavar="MODEL_DIR", help="from results/export, or from import")
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, .npz features, or folders")
     add("--detail", type=float, metavar="D", help="from 0, generic, to 1, discriminative (default)")
-    add("--method", metavar="NAME", help="which switch: sft, wft, or wft_bp (default)")
+    add("--method", metavar="NAME", help="sft, wft, wft_bp (default), or reranked")
     add("--beam-size", type=_count, metavar="N", help="default: the study's")
     add("--device", default="auto", help="auto (default), cpu, cuda or mps")
     _add_json(add)
@@ -74,7 +75,7 @@ def _evaluation_commands(among: Any) -> None:
     add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=files)
     add("--references", type=Path, required=True, metavar="FILE", help="any data set that we read")
     listed = ", ".join(name for name in METRICS if name not in ("retrieval", "tiger"))
-    add("--metrics", metavar="A,B", help=f"of {listed}; default: the first seven")
+    add("--metrics", metavar="A,B", help=f"of {listed}; default: up to coverage, and meteor")
     add("--images", type=Path, metavar="DIR", help="for the judge and the CLIP scores")
     add("--tokenizer", default="words", choices=["words", "characters"], help="default: words")
     for key, default in DEFAULT_SETTINGS.items():
@@ -110,6 +111,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         add_commands(among)
     arguments = parser.parse_args(argv)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a caption's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.command(arguments) or 0)
     except CapswitchError as error:

@@ -69,9 +69,21 @@ rl:
 finetune:
   lr: [1.0e-3, 1.0e-4, 1.0e-5, 1.0e-6]
   procedure: noisy
+rerank:
+  beam_size: 60
+  detail: [0.25, 0.5, 0.75]
+  listener_weight: [1.0, 2.0, 3.0]
+listener:
+  hidden_size: 1024
+  dropout: 0.1
+  epochs: 30
+  batch_size: 256
+  captions_per_image: 3
+  lr: 0.0005
 evaluate:
   metrics:
-    [bleu_4, rouge_l, oor, coverage, meteor, spice, berts_plus, tiger, clip_score, ref_clip_score, judge]
+    [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, spice, berts_plus, tiger, clip_score,
+     ref_clip_score, judge]
 report:
   sampled_images: null
 tracking:

@@ -52,8 +52,19 @@ rl:
       lr: 0.0001
 finetune:
   lr: [0.001, 0.0005]
+rerank:
+  beam_size: 60
+  detail: [0.5, 0.75]
+  listener_weight: [1.0, 2.0, 3.0]
+listener:
+  hidden_size: 256
+  dropout: 0.3
+  epochs: 12
+  batch_size: 256
+  captions_per_image: 3
+  lr: 0.003
 evaluate:
-  metrics: [bleu_4, rouge_l, oor, coverage, meteor, clip_score, judge]
+  metrics: [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, clip_score, judge]
   # The judge's own embeddings, so this stand-in for CLIPScore costs nothing more.
   clip_model: google/siglip-base-patch16-224
   clip_prefix: ""

@@ -25,6 +25,14 @@ rl:
   lr: 0.001
 finetune:
   lr: [0.01, 0.001]
+dial:
+  detail: [0.5, 1.0]
+rerank:
+  beam_size: 5
+  detail: [0.5]
+listener:
+  hidden_size: 32
+  epochs: 4
 evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage]
 tracking:

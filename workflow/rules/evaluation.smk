@@ -39,6 +39,25 @@ rule score_val:
         WORK
 
 
+rule dial:
+    """Sweep the dial, and the settings of reranked."""
+    input:
+        study.inputs,
+    output:
+        "results/dial/{run}/{fingerprint}.stamp",
+    log:
+        "logs/dial/{run}/{fingerprint}.log",
+    threads: study.context.threads
+    resources:
+        mem_mb=16000,
+        runtime=8 * HOUR,
+        gpu=study.gpu_request,
+        local_gpus=study.gpu_claim,
+        local_cpus=study.cpu_claim,
+    shell:
+        WORK
+
+
 rule decode_test:
     """Choose each method's cell, and caption the test images with it."""
     input:

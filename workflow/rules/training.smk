@@ -39,6 +39,25 @@ rule matcher:
         WORK
 
 
+rule listener:
+    """Train the model that helps reranked to choose."""
+    input:
+        study.inputs,
+    output:
+        "results/listener/{fingerprint}.stamp",
+    log:
+        "logs/listener/{fingerprint}.log",
+    threads: study.context.threads
+    resources:
+        mem_mb=16000,
+        runtime=12 * HOUR,
+        gpu=study.gpu_request,
+        local_gpus=study.gpu_claim,
+        local_cpus=study.cpu_claim,
+    shell:
+        WORK
+
+
 rule ce:
     """Train a captioner with cross-entropy."""
     input:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,17 @@ import torch
 from capswitch.api.inputs import FeatureMaker, expanded
 from capswitch.data.batches import Regions
 from capswitch.decoding.beam import beam_search
+from capswitch.decoding.rerank import propose
 from capswitch.devices import choose_device
 from capswitch.errors import CapswitchError, some, suggest
 from capswitch.files import read_document
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.switch.bundle import Manifest, classifier_file, dial
+from capswitch.models.listener import Listener
+from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
+from capswitch.switch.selection import RERANKED
 
+Writer = Callable[[Regions], list[str]]
 _BATCH_SIZE = 16
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 
@@ -60,7 +65,8 @@ class Model:
     ) -> list[str]:
         """A caption for each path, PIL image or array. One alone gives a list of one.
 
-        `detail` 0 is the generic caption, and 1, the default, the discriminative one.
+        `detail` 0 is the generic caption, and 1, the default, the discriminative one. The method
+        `reranked` has the detail that its study chose, unless one is given.
         """
         if detail is not None and not (math.isfinite(detail) and 0 <= detail <= 1):
             raise CapswitchError(f"detail is {detail}. Give a number from 0 to 1.")
@@ -69,21 +75,41 @@ class Model:
         if method is not None and method not in self.methods:
             hint = suggest(method, self.methods) if self.methods else "It has no switch."
             raise CapswitchError(f"{self._folder} has no method '{method}'. {hint}")
-        classifier = self._classifier(method or self._manifest.default, detail)
-        options = dict(self._manifest.decode)
-        if beam_size:
-            options["beam_size"] = beam_size
+        width = {"beam_size": beam_size} if beam_size else {}
         items = list(expanded(images))
         captions: list[str] = []
+        if method == RERANKED:
+            write = self._reranking(detail, width)
+        else:
+            write = self._plain(method or self._manifest.default, detail, width)
         for first in range(0, len(items), _BATCH_SIZE):
-            regions = Regions.pad(self._features(items[first : first + _BATCH_SIZE]), self._device)
-            decoded = beam_search(self._captioner, regions, classifier=classifier, **options)
-            captions += map(
-                self._captioner.vocabulary.decode, decoded.sentences.tokens[:, 0].tolist()
-            )
+            features = self._features(items[first : first + _BATCH_SIZE])
+            captions += write(Regions.pad(features, self._device))
         if self._manifest.tokenizer == "characters":
             return [caption.replace(" ", "") for caption in captions]
         return captions
+
+    def _plain(self, method: str | None, detail: float | None, width: dict[str, Any]) -> Writer:
+        model, classifier = self._captioner, self._classifier(method, detail)
+        options = self._manifest.decode | width
+
+        def write(regions: Regions) -> list[str]:
+            decoded = beam_search(model, regions, classifier=classifier, **options)
+            return list(map(model.vocabulary.decode, decoded.sentences.tokens[:, 0].tolist()))
+
+        return write
+
+    def _reranking(self, detail: float | None, width: dict[str, Any]) -> Writer:
+        settings = self._manifest.methods[RERANKED]
+        detail = settings["detail"] if detail is None else detail
+        model, classifier = self._captioner, self._classifier(settings["switch"], detail)
+        listener = Listener.load(self._folder / LISTENER, self._device)
+        options = settings["decode"] | width
+
+        def write(regions: Regions) -> list[str]:
+            return propose(model, listener, regions, classifier, **options).best(settings)
+
+        return write
 
     def _classifier(self, method: str | None, detail: float | None) -> Classifier:
         generic = self._captioner.classifier

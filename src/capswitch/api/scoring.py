@@ -29,6 +29,7 @@ _EMPTY = {
     "retrieval": ("r_at_1", "r_at_5", "r_at_10"),
     "judge": ("judge_r_at_1", "judge_r_at_5", "judge_r_at_10"),
     "tiger": ("tiger_like",),
+    "hypernyms": ("vaguer_than_references",),
 }
 Scores = dict[str, Any]
 

@@ -171,6 +171,7 @@ def entries_of(
     width, ends_in_caption = layout.width, layout.captions == [layout.width - 1]
     entries: list[Entry] = []
     faulty: dict[str, list[int]] = {}
+    blank = []
     for number, cells in layout.rows:
         if ends_in_caption and len(cells) > width and rest_of:  # a caption without its quotes
             cells = [*cells[: width - 1], rest_of(number, width - 1)]
@@ -188,6 +189,10 @@ def entries_of(
             faulty.setdefault("the split is not train, val or test", []).append(number)
         else:
             entries.append(Entry(name, captions, SPLIT_WORDS.get(split, "")))
+            if not captions:
+                blank.append(number)
+    if blank:
+        reading.warnings.append(f"{where} {some(blank)}: the caption is empty.")
     for fault, numbers in faulty.items():
         reading.faulty(f"{where} {some(numbers)}: {fault}", "Correct it there")
     return entries

@@ -20,6 +20,7 @@ _SUPPRESSION = 1000.0
 def beam_search(
     model: Captioner,
     regions: Regions,
+    count: int = 1,
     *,
     classifier: Classifier | None = None,
     max_steps: int = 20,
@@ -29,11 +30,14 @@ def beam_search(
     suppress_unknown: bool = True,
     ban_bad_endings: bool = False,
 ) -> Decoded:
-    """Each image's best caption. One that ends leaves the beam, and the live ones refill it."""
+    """Each image's best `count` captions, best first. Where there are fewer, the rest score -inf.
+
+    A caption that ends leaves the beam, and the live ones refill it.
+    """
     vocabulary = model.vocabulary
     cursor = Cursor(model, regions, classifier, width=1)
     divisor = _length_divisor(length_penalty, length_alpha)
-    best = _Best(cursor, vocabulary.end, max_steps)
+    best = _Best(cursor, count, vocabulary.end, max_steps)
     cannot_end = _bad_ending_mask(vocabulary, cursor.device) if ban_bad_endings else None
     sums = torch.zeros_like(cursor.tokens, dtype=torch.float32)  # [images, beams]
     history = cursor.tokens[..., None][..., :0]  # [images, beams, steps so far]
@@ -56,31 +60,33 @@ def beam_search(
         sums, history = cursor.drop(sums.amax(1) / divisor(max_steps) <= to_beat, sums, history)
         if len(sums) == 0:
             break
-    return Decoded(Sentences(best.tokens[:, None], best.lengths[:, None]), best.sums[:, None])
+    return Decoded(Sentences(best.tokens, best.lengths), best.sums)
 
 
 class _Best:
-    """The best finished caption of each image so far."""
+    """The best finished captions of each image so far."""
 
-    def __init__(self, cursor: Cursor, end: int, max_steps: int) -> None:
-        self.cursor = cursor
-        self.tokens = cursor.images.new_full((len(cursor.images), max_steps), end)
-        self.lengths = torch.zeros_like(cursor.images)
-        self.sums = torch.full_like(cursor.images, -torch.inf, dtype=torch.float32)
+    def __init__(self, cursor: Cursor, count: int, end: int, max_steps: int) -> None:
+        self.cursor, self.end = cursor, end
+        self.tokens = cursor.images.new_full((len(cursor.images), count, max_steps), end)
+        self.lengths = torch.zeros_like(self.tokens[..., 0])
+        self.sums = torch.full_like(self.lengths, -torch.inf, dtype=torch.float32)
         self.scores = self.sums.clone()
 
     def offer(self, history: Tensor, sums: Tensor, divisor: float) -> Tensor:
-        """Keep any caption that beats the best, and return the scores to beat now."""
+        """Keep the captions that beat a kept one, and return the scores to beat now."""
         images, length = self.cursor.images, history.shape[-1]
-        top, beam = sums.max(1)
-        better = top / divisor > self.scores[images]
-        caption = history.take_along_dim(beam[:, None, None], 1).squeeze(1)
-        written = self.tokens[:, :length]
-        written[images] = torch.where(better[:, None], caption, written[images])
-        self.lengths[images] = self.lengths[images].masked_fill(better, length)
-        self.sums[images] = torch.where(better, top, self.sums[images])
-        self.scores[images] = torch.where(better, top / divisor, self.scores[images])
-        return self.scores[images]
+        _, count, steps = self.tokens.shape
+        scores = torch.cat([self.scores[images], sums / divisor], 1)
+        order = scores.argsort(dim=1, descending=True, stable=True)[:, :count]
+        self.scores[images] = scores.gather(1, order)
+        self.sums[images] = torch.cat([self.sums[images], sums], 1).gather(1, order)
+        lengths = torch.cat([self.lengths[images], torch.full_like(history[..., 0], length)], 1)
+        self.lengths[images] = lengths.gather(1, order)
+        padded = torch.nn.functional.pad(history, (0, steps - length), value=self.end)
+        tokens = torch.cat([self.tokens[images], padded], 1)
+        self.tokens[images] = tokens.take_along_dim(order[..., None], 1)
+        return self.scores[images, -1]
 
 
 def _length_divisor(penalty: str, alpha: float) -> Callable[[int], float]:

@@ -9,6 +9,7 @@ METRICS = {
     "rouge_l": "capswitch.metrics.coco:rouge",
     "oor": "capswitch.metrics.new_words:out_of_references",
     "coverage": "capswitch.metrics.new_words:coverage",
+    "hypernyms": "capswitch.metrics.hypernyms:hypernyms",
     "meteor": "capswitch.metrics.meteor:meteor",
     "spice": "capswitch.metrics.spice:spice",
     "berts_plus": "capswitch.metrics.berts:berts_plus",
@@ -20,6 +21,7 @@ METRICS = {
 
 # Those that a study runs on test rows only, with the keys of `evaluate` that each one reads.
 SLOW_METRICS = {
+    "hypernyms": (),
     "meteor": (),
     "spice": ("corenlp",),
     "berts_plus": ("bert_model",),

@@ -1,6 +1,6 @@
 """The jobs of one model and seed. Each covers the whole grid, as a start takes seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capswitch.decoding import DECODERS
@@ -31,18 +31,43 @@ class Run:
 
         captions = self._add("decode_val", "decode:decode", decoding, *code, **models)
         scores = self._score("score_val", scoring["val"], captions)
-        choosing = decoding | {"select": params.select.model_dump()}
+        choosing = decoding | {"select": params.select.model_dump(include={"min_cider_share"})}
+        reranking, heard = self._dial(choosing, scoring["val"], code, models, captions, scores)
+        if reranking:
+            choosing = choosing | reranking | {"select": params.select.model_dump()}
         chosen = self._add(
-            "decode_test", "choose:decode_chosen", choosing, *code, **models, val=scores
+            "decode_test", "choose:decode_chosen", choosing, *code, **models, **heard, val=scores
         )
         self._score("score_test", scoring["test"], chosen)
         selection = (chosen, "selection.json")
         beam = {"decode": params.decode.model_dump(include={*keyword_defaults(DECODERS["beam"])})}
-        self._add("export", "export:export", beam, *code, **models, selection=selection)
+        used: dict[str, Input] = {**models, **heard, "selection": selection}
+        self._add("export", "export:export", beam | reranking, *code, **used)
         if params.report.enabled:
             own = {"report": params.report.model_dump(include={"sampled_images"})}
             own["decode"] = {"max_steps": params.decode.max_steps}
             self._add("diagnosis", "diagnosis:diagnose", own, *code, **models, selection=selection)
+
+    def _dial(
+        self,
+        choosing: Mapping[str, Any],
+        scoring: Scoring,
+        code: Sequence[str],
+        models: Mapping[str, Job],
+        captions: Job,
+        scores: Job,
+    ) -> tuple[dict[str, Any], dict[str, Job]]:
+        """Return the parameters and inputs that `reranked` adds to later jobs, if it is wanted."""
+        rerank, reranking, heard = self.params.rerank, {}, {}
+        if rerank.enabled:
+            reranking["rerank"] = rerank.model_dump(exclude={"enabled"})
+            heard["listener"] = self.graph.jobs["listener"]
+        elif not self.params.dial.detail:
+            return {}, {}
+        own = {**choosing, **scoring.params, **reranking, "dial": self.params.dial.model_dump()}
+        needs = {**scoring.needs, **models, **heard, "captions": captions, "val": scores}
+        swept = self._add("dial", "dial:sweep", own, *code, *scoring.code, **needs)
+        return reranking, heard and heard | {"dial": swept}
 
     def _train(self) -> dict[str, Job]:
         params, model = self.params, self.model

@@ -77,7 +77,7 @@ class Plan:
         if any(job.id not in self.current for job in scoring):
             for metric, reason in obstacles(scoring[0], self.context).items():
                 yield f"The metric {metric} will stay empty: {reason}"
-        if "summary" not in self.current:
+        if "features" not in self.current or "summary" not in self.records:
             yield from self.jobs["summary"].params["remarks"]
         if self.outdated:
             yield f"Pinned, so kept although their code has changed: {some(sorted(self.outdated))}."

@@ -32,10 +32,10 @@ def read_captions(folder: Path, system: str, ids: Sequence[str]) -> list[str]:
     return [by_image[image] for image in ids]
 
 
-def read_scores(folder: Path) -> dict[str, dict[str, Any]]:
+def read_scores(folder: Path, method: str | None = None) -> dict[str, dict[str, Any]]:
     """By system's name: its `system`, its `scores` and a few `samples`."""
     systems: dict[str, dict[str, Any]] = read_document(folder / SCORES, "scores")["systems"]
-    return systems
+    return {n: each for n, each in systems.items() if method in (None, each["system"]["method"])}
 
 
 def setting_columns(settings: dict[str, Any]) -> dict[str, Any]:

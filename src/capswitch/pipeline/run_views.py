@@ -15,10 +15,21 @@ from capswitch.pipeline.execution import FAILED
 from capswitch.pipeline.job import Job
 from capswitch.pipeline.records import Record
 from capswitch.pipeline.results import read_scores
+from capswitch.switch.selection import RERANKED
 from capswitch.training.files import CURVE
 
 Point = tuple[str, int, float]  # metric, step, value
-_GRID_KEYS = ("finetune.methods", "finetune.lr", "finetune.beta_prime")
+_GRID_KEYS = (
+    "finetune.methods",
+    "finetune.lr",
+    "finetune.beta_prime",
+    "dial.",
+    "select.",
+    "rerank.detail",
+    "rerank.length_weight",
+    "rerank.listener_weight",
+)
+_SYMBOLS = {"beta_prime": "β′", "detail": "d", "length_weight": "a", "listener_weight": "w"}
 
 
 @dataclass(frozen=True)
@@ -167,25 +178,31 @@ def _children(
 ) -> Iterator[RunView]:
     val, test = done[f"score_val/{run}"], done.get(f"score_test/{run}")
     tested = read_scores(test.job.folder) if test else {}
-    scored = read_scores(val.job.folder)
-    for name, each in scored.items():
+    scored = {name: (val, each) for name, each in read_scores(val.job.folder).items()}
+    jobs = [done[f"finetune/{run}"], done[f"decode_val/{run}"], val]
+    shares = {val.job.id: sum(each.notes["seconds"] for each in jobs) / len(scored)}
+    if (dial := done.get(f"dial/{run}")) and (cells := read_scores(dial.job.folder, RERANKED)):
+        scored |= {name: (dial, each) for name, each in cells.items()}
+        shares[dial.job.id] = dial.notes["seconds"] / len(cells)
+    for name, (record, each) in scored.items():
         system, settings = each["system"], each["system"]["settings"]
         # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
         foreign = ("evaluate.metrics", *(_GRID_KEYS if settings else ("finetune.",)))
         own = {key: value for key, value in system.items() if key != "settings"}
-        params = _as_text(_settings(val.job, foreign) | own | settings)
+        params = _as_text(_settings(record.job, foreign) | own | settings)
         points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]
         key = digest_of([parent.key, params, points])
         if name in tested:
             points += [(f"test/{k}", 0, float(v)) for k, v in tested[name]["scores"].items()]
-        seconds = done[f"decode_val/{run}"].notes["seconds"] + val.notes["seconds"]
-        seconds += done[f"finetune/{run}"].notes["seconds"]
-        tags = _provenance(val, val.job, done, pinned) | _as_text({"current": True})
+        tags = _provenance(record, record.job, done, pinned) | _as_text({"current": True})
         tags["mlflow.note.content"] = _samples(each["samples"])
         if test:
             tags |= _as_text({"selected": name in tested})
-        label = " ".join([system["method"], *map(_short, settings.items()), params["model"]])
-        yield RunView(key, label, "FINISHED", params, tags, points, seconds / len(scored))
+        shown = {
+            k: v for k, v in settings.items() if record is val or k not in ("lr", "beta_prime")
+        }
+        label = " ".join([system["method"], *map(_short, shown.items()), params["model"]])
+        yield RunView(key, label, "FINISHED", params, tags, points, shares[record.job.id])
 
 
 def _short(setting: tuple[str, float]) -> str:
@@ -193,7 +210,7 @@ def _short(setting: tuple[str, float]) -> str:
     key, value = setting
     if key == "lr":
         return np.format_float_scientific(value, trim="-", exp_digits=1)
-    return f"{key.replace('beta_prime', 'β′')}={value:g}"
+    return f"{_SYMBOLS.get(key, key)}={value:g}"
 
 
 def _samples(samples: list[dict[str, Any]]) -> str:

@@ -168,8 +168,32 @@ class Decode(Section):
     batch_size: Count = 50
 
 
+class Dial(Section):
+    detail: Annotated[list[Share], AsList, Distinct] = []
+
+
+class Rerank(Section):
+    enabled: bool = False
+    beam_size: Count = 60
+    detail: OneOrMore[Share] = [0.5, 0.75]
+    length_weight: OneOrMore[float] = [0.5]
+    listener_weight: OneOrMore[Annotated[float, Field(ge=0)]] = [1.0, 2.0, 3.0]
+
+
+class Listener(Retriever):
+    seed: Natural = 1
+    epochs: Natural = 12
+    batch_size: Count = 256
+    captions_per_image: Count = 3
+    lr: Positive = 0.003
+    decay_every: Count = 2
+    dropout: Fraction = 0.3
+    rivals: Count = 10_000
+
+
 class Select(Section):
     min_cider_share: Annotated[float, Field(ge=0)] = 0.5
+    reranked_cider_loss: Share = 0.0
 
 
 class Evaluate(Section):
@@ -227,6 +251,9 @@ class Params(Section):
     rl: Reinforcement = Reinforcement()
     finetune: Finetune = Finetune()
     decode: Decode = Decode()
+    dial: Dial = Dial()
+    rerank: Rerank = Rerank()
+    listener: Listener = Listener()
     select: Select = Select()
     evaluate: Evaluate = Evaluate()
     report: Report = Report()

@@ -14,13 +14,16 @@ from capswitch.pipeline.schema import Params
 from capswitch.pipeline.scoring_jobs import add_human, add_scorers
 
 # Stages that some parameters leave without a job.
-OPTIONAL_STAGES = ("retriever", "matcher", "ce", "diagnosis", "report")
+OPTIONAL_STAGES = ("retriever", "matcher", "listener", "ce", "dial", "diagnosis", "report")
 
 
 def add_study(graph: Graph, rests_on_pin: Callable[[str], bool]) -> None:
     params = graph.params
     inputs = add_data_jobs(graph)
     scoring = add_scorers(graph, inputs)
+    if params.rerank.enabled:
+        training = graph.words | {"listener": params.listener.model_dump()}
+        graph.add("listener", "listener:train_listener", training, inputs)
     runs = [Run(graph, inputs, model, seed) for model in _models(params) for seed in params.seed]
     for run in runs:
         run.add_jobs(scoring)
@@ -29,7 +32,7 @@ def add_study(graph: Graph, rests_on_pin: Callable[[str], bool]) -> None:
     names = [run.name for run in runs]
     own = {"runs": names, "pinned": [name for name in names if rests_on_pin(name)]}
     own["remarks"] = list(_remarks(params))
-    needs = graph.of_stages("ce", "rl", "score_val", "decode_test", "score_test")
+    needs = graph.of_stages("ce", "rl", "score_val", "dial", "decode_test", "score_test")
     summary = graph.add("summary", "summary:summarise", own, needs, copies=["summary.csv"])
     if params.report.enabled:
         read: dict[str, Input] = {"summary": summary, "corpus": graph.jobs["corpus"]}
@@ -53,6 +56,11 @@ def _models(params: Params) -> list[str]:
 
 
 def _remarks(params: Params) -> Iterator[str]:
+    if params.rerank.enabled and params.evaluate.retriever is None:
+        yield (
+            "The R@K columns flatter reranked: its listener is another model than the retriever, "
+            "but the two share their features and training data. The judge's columns do not."
+        )
     wanted = {
         "its detector features (features.path)": params.features.path,
         "its retriever, VSE++ (evaluate.retriever)": params.evaluate.retriever,

@@ -1,5 +1,6 @@
 """Each test score over seeds, with its interval and its paired test against the base."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean, stdev
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from capswitch.metrics.columns import Column, Columns
-from capswitch.metrics.uncertainty import compare, interval
+from capswitch.metrics.uncertainty import compare, interval, ratio_interval
+from capswitch.switch.selection import RERANKED
 
 COLUMNS = (
     *("model", "method", "base", "score", "seeds", "mean", "sd", "low", "high"),
@@ -53,3 +55,22 @@ def _estimate(seeds: Mapping[int, Column], base: Mapping[int, Column]) -> dict[s
             line |= {"difference": difference, "difference_low": low, "difference_high": high}
             line["p"] = p
     return line
+
+
+class Advantage(NamedTuple):
+    rival: str
+    value: float
+    low: float
+    high: float
+
+
+def advantage(rows: Iterable[Row], model: str, score: str) -> Advantage:
+    """`reranked` over the best of the other switches. Picking that on test favours the rival."""
+    seeds = defaultdict(list)
+    for row in rows:
+        if row.model == model and row.base == "rl":
+            seeds[row.method].append(row.columns[score])
+    means = {method: fmean(column.value for column in seeds[method]) for method in seeds}
+    rival = max((method for method in means if method != RERANKED), key=means.__getitem__)
+    value = means[RERANKED] / means[rival] if means[rival] else math.nan
+    return Advantage(rival, value, *ratio_interval(seeds[RERANKED], seeds[rival]))

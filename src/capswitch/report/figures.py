@@ -18,13 +18,14 @@ _STYLES = {
     "sft": ("#56b4e9", "^"),
     "wft": ("#009e73", "v"),
     "wft_bp": ("#0072b2", "o"),
+    "reranked": ("#cc79a7", "P"),
 }
 _BINS, _BINS_SHOWN = 200, 10
 _WRONG_WORDS = 5
 
 
 def _style(method: str) -> dict[str, Any]:
-    colour, marker = _STYLES.get(method, ("#cc79a7", "P"))
+    colour, marker = _STYLES.get(method, ("#e69f00", "X"))
     return {"color": colour, "marker": marker, "label": plain_method_name(method)}
 
 
@@ -92,6 +93,13 @@ def trade_off(material: Material, model: str) -> Figure:
     cells = summary[(summary["split"] == "val") & (summary["model"] == model)]
     # A cell that babbles would squeeze all others into a corner.
     cells = cells[cells["selected"] | (cells["cider"] >= 0.5 * cells["cider"].max())]
+    turned = material.dial[material.dial["run"].isin(material.runs_of(model))]
+    if len(turned):
+        curve = turned.groupby("detail")[["cider", "r_at_1"]].mean()
+        axes.plot(*curve.T.values, ".-", color="#222222", linewidth=1, label="The dial (ours)")
+        for detail, *place in curve.itertuples():
+            offset = {"xytext": (5, 4), "textcoords": "offset points"}
+            axes.annotate(f"{detail:g}", place, fontsize=7, **offset)
     for method, rows in cells.groupby("method", sort=False):
         style, chosen, others = _style(method), rows[rows["selected"]], rows[~rows["selected"]]
         axes.plot(chosen["cider"], chosen["r_at_1"], linestyle="", markersize=8, **style, zorder=3)

@@ -1,10 +1,13 @@
 """What the study found, in a sentence, and what a reader must know before trusting it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+from capswitch.report.estimates import advantage
 from capswitch.report.material import Material
 from capswitch.report.names import model_name, plain_method_name
+from capswitch.switch.selection import RERANKED
 
 _LEVEL = 0.05
 # Our rules of thumb. The first paper trains on 113,287 images, and Flickr8k has 6,000.
@@ -14,6 +17,30 @@ _FEW_TEST_IMAGES = 200
 
 def finding(material: Material) -> str:
     model, method = material.models[0], material.featured
+    return (
+        f"On {material.sizes['test']:,} test images, switching {model_name(model)} from RL to "
+        f"{plain_method_name(method)} {_effect(material, method)}."
+    )
+
+
+def our_finding(material: Material) -> str:
+    """Empty for a study without `reranked`."""
+    if RERANKED not in material.methods:
+        return ""
+    said = f"Against RL, our own method, reranked, {_effect(material, RERANKED)}."
+    if material.recall != "judge_r_at_1":
+        return said
+    ratio = advantage(material.rows, material.models[0], material.recall)
+    if math.isnan(ratio.value):
+        return said
+    return (
+        f"{said} That R@1 is {ratio.value:.2f} times that of {plain_method_name(ratio.rival)}, the "
+        f"best of the paper's methods here (95% interval {ratio.low:.2f} to {ratio.high:.2f})."
+    )
+
+
+def _effect(material: Material, method: str) -> str:
+    model = material.models[0]
     judged = material.recall == "judge_r_at_1"
     changes = [
         _change(name, *(material.estimate(model, each, score) for each in ("rl", method)))
@@ -22,10 +49,7 @@ def finding(material: Material) -> str:
             ("CIDEr", "cider"),
         )
     ]
-    return (
-        f"On {material.sizes['test']:,} test images, switching {model_name(model)} from RL to "
-        f"{plain_method_name(method)} {changes[0]}, and {changes[1]}."
-    )
+    return ", and ".join(changes)
 
 
 def _change(name: str, before: Any, after: Any) -> str:

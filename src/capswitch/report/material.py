@@ -9,6 +9,7 @@ import pandas as pd
 
 from capswitch.data.corpus import Example
 from capswitch.report.estimates import Row
+from capswitch.switch.selection import RERANKED, main_switch
 
 
 class Work(NamedTuple):
@@ -25,6 +26,7 @@ class Material:
     summary: pd.DataFrame
     estimates: pd.DataFrame
     curves: Mapping[str, pd.DataFrame]  # validation CIDEr, by stage
+    dial: pd.DataFrame
     rows: Sequence[Row]
     test: Sequence[Example]
     sizes: Mapping[str, int]  # images, by split
@@ -57,8 +59,8 @@ class Material:
 
     @property
     def featured(self) -> str:
-        """The method that the report is about. It is fixed beforehand, never picked on test."""
-        return "wft_bp" if "wft_bp" in self.methods else self.methods[-1]
+        """The paper's method that the report leads with. It is never picked on test."""
+        return main_switch([method for method in self.methods if method != RERANKED])
 
     def estimate(self, model: str, method: str, score: str) -> Any:
         table = self.estimates

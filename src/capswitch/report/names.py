@@ -8,6 +8,7 @@ METHODS = {
     "sft": "+ sFT",
     "wft": "+ wFT",
     "wft_bp": "+ wFT, BP decoding",
+    "reranked": "+ reranked (ours)",
     "human": "Human",
     "references": "References",
 }
@@ -41,6 +42,9 @@ SCORES = {
     "recovered": "With a recovered word %",
     "recovered_supported": "Recovered words supported %",
     "reference_coverage": "Reference coverage %",
+    "vaguer_than_references": "Vaguer than references %",
+    "vaguer_than_base": "Vaguer than base %",
+    "sharper_than_base": "Sharper than base %",
 }
 
 COUNTS = ("unique_1", "unique_s", "oor_number")

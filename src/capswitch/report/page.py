@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from capswitch.files import write_bytes, write_text
 from capswitch.report import figures
-from capswitch.report.finding import cautions, finding
+from capswitch.report.finding import cautions, finding, our_finding
 from capswitch.report.formats import latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
 from capswitch.report.markup import data_address, render, thumbnail
@@ -44,7 +44,9 @@ def write_report(material: Material, folder: Path) -> None:
     page = render(
         "report.html",
         finding=finding(material),
+        our_finding=our_finding(material),
         cautions=list(cautions(material)),
+        has_dial=bool(len(material.dial)),
         sizes=material.sizes,
         sampled=next(iter(material.word_counts.values()))["images"],
         tables={table.name: table for table in tables},

@@ -15,7 +15,8 @@ from capswitch.report.names import SCORES, method_name, model_name, number
 
 _ALL = list(SCORES)
 _QUALITY = _ALL[_ALL.index("bleu_4") : _ALL.index("rep")]
-_WORDS = _ALL[_ALL.index("rep") :]
+_WORDS = _ALL[_ALL.index("rep") : _ALL.index("recovered")]
+_NEW_WORDS = _ALL[_ALL.index("recovered") :]
 _RECALLS = [score for score in _ALL if "r_at_" in score]
 
 
@@ -70,9 +71,13 @@ def score_tables(material: Material) -> list[Table]:
     )
     words = (
         "Rep counts repeated n-grams. OOR counts words in none of the image's references, and its "
-        "rank is their mean rank by frequency in training. A recovered word is one that the base "
-        "says for no test image; it is supported if a reference has it. Coverage is the share of "
-        "references that have one of a caption's recovered words."
+        "rank is their mean rank by frequency in training."
+    )
+    new_words = (
+        "A recovered word is one that the base says for no test image; it is supported if a "
+        "reference has it. Coverage is the share of references that have one of a caption's "
+        "recovered words. A caption is vaguer if a noun gives way to its hypernym in WordNet, as "
+        "'sheep' does to 'animal', and sharper in the opposite case."
     )
     recalls = "The judge's columns, if any, come from a pretrained model with no part in the study."
     leading = ["cider", "judge_r_at_1", "r_at_1"]
@@ -82,6 +87,7 @@ def score_tables(material: Material) -> list[Table]:
         _table(material, "retrieval", _RECALLS, recalls),
         _table(material, "quality", ["cider", *_QUALITY], quality),
         _table(material, "words", _WORDS, words),
+        _table(material, "new_words", _NEW_WORDS, new_words),
     ]
 
 
@@ -92,7 +98,11 @@ def grid_table(material: Material) -> Table:
     for (model, method, *setting), seeds in cells.groupby(keys, sort=False, dropna=False):
         lr, beta_prime, others = (None if pd.isna(value) else value for value in setting)
         named = {"rate": lr, "β′": beta_prime, **json.loads(others or "{}")}
-        label = ", ".join(f"{key} {value:g}" for key, value in named.items() if value is not None)
+        label = ", ".join(
+            f"{key.removesuffix('_weight')} {value:g}"
+            for key, value in named.items()
+            if value is not None
+        )
         chosen = int(seeds["selected"].sum()) if label else 0
         mark = f"{chosen} of {len(seeds)}" if len(seeds) > 1 else "yes"
         texts = [model_name(model), method_name(method), label, mark if chosen else ""]
@@ -100,7 +110,7 @@ def grid_table(material: Material) -> Table:
         rows.append([Cell(text, strong=bool(chosen)) for text in texts])
     note = (
         "Validation split, mean over seeds. A method's chosen cell has the highest R@1 of those "
-        "that keep enough of the RL model's CIDEr."
+        "that keep enough of the RL model's CIDEr. For reranked, that share has a key of its own."
     )
     headings = ["Model", "Method", "Setting", "Chosen", "CIDEr", "R@1", "Unique-1"]
     return Table("grid", note, headings, rows, labels=4)

@@ -11,6 +11,7 @@ from capswitch.models.classifier import Classifier
 
 MANIFEST = "switch.json"
 BACKBONE = "backbone"  # a copy, where the study had it as a folder
+LISTENER = "listener"
 
 
 @dataclass(frozen=True)

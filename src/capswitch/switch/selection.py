@@ -1,6 +1,15 @@
 """Choose each method's cell on validation."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+RERANKED = "reranked"  # the one method that has no classifier, and a rule, of its own
+
+
+def main_switch(methods: Sequence[str]) -> str:
+    """The one that the dial turns: the paper's best, or else the last."""
+    return "wft_bp" if "wft_bp" in methods else methods[-1]
 
 
 def choose_cell(scores: Mapping[str, Mapping[str, float]], cider_floor: float) -> str:
@@ -9,3 +18,11 @@ def choose_cell(scores: Mapping[str, Mapping[str, float]], cider_floor: float) -
     if not sound:
         return max(scores, key=lambda name: scores[name]["cider"])
     return max(sound, key=lambda name: (scores[name]["r_at_1"], scores[name]["cider"]))
+
+
+def choose_cells(scored: Mapping[str, Mapping[str, Any]], cider_floor: float) -> dict[str, str]:
+    """By method, of systems that each have a description and scores."""
+    cells: defaultdict[str, dict[str, Mapping[str, float]]] = defaultdict(dict)
+    for name, each in scored.items():
+        cells[each["system"]["method"]][name] = each["scores"]
+    return {method: choose_cell(cells[method], cider_floor) for method in cells}

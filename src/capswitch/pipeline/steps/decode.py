@@ -15,9 +15,14 @@ from capswitch.tables import resolve
 from capswitch.training.seeding import seed_step
 
 
-def decode(task: Task, split_name: str = "val", only: Container[str] | None = None) -> None:
+def decode(
+    task: Task,
+    split_name: str = "val",
+    only: Container[str] | None = None,
+    inputs: Inputs | None = None,
+) -> None:
     """Write each system's captions as COCO results, and `systems.json` to say what each one is."""
-    inputs, options = Inputs(task), dict(task.params["decode"])
+    inputs, options = inputs or Inputs(task), dict(task.params["decode"])
     decoder, batch_size = options.pop("decoder"), options.pop("batch_size")
     search = resolve(DECODERS, decoder)
     systems = [system for system in all_systems(inputs) if only is None or system.name in only]

@@ -35,6 +35,7 @@ def report(task: Task) -> None:
         summary=pd.read_csv(summary / "summary.csv"),
         estimates=pd.read_csv(summary / "estimates.csv"),
         curves={name: pd.read_csv(summary / f"{name}_validation.csv") for name in ("ce", "rl")},
+        dial=pd.read_csv(summary / "dial.csv"),
         rows=list(tested_rows(task)),
         test=test,
         sizes=Counter(example.split for example in corpus.examples),

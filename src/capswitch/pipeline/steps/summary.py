@@ -11,6 +11,7 @@ from capswitch.pipeline.results import TABLE, read_scores, setting_columns
 from capswitch.pipeline.steps.tested import tested_rows
 from capswitch.report.estimates import estimates
 from capswitch.report.tables import main_table, summary_frame
+from capswitch.switch.selection import RERANKED
 from capswitch.training.files import CURVE
 
 _HEADLINE = ["unique_1", "cider", "r_at_1"]
@@ -37,6 +38,9 @@ def summarise(task: Task) -> None:
     cells = summary.assign(run=names)[summary["split"] == "val"]
     trade_off = cells[["run", "method", "lr", "beta_prime", *_HEADLINE]]
     write_text(task.out / "trade_off.csv", trade_off.to_csv(index=False))
+    dial = pd.DataFrame(point for run in runs for point in _dial_points(task, run))
+    dial = dial.reindex(columns=list(dict.fromkeys(["run", "detail", *_HEADLINE, *dial.columns])))
+    write_text(task.out / "dial.csv", dial.to_csv(index=False))
 
     warnings = [*task.params["remarks"], *(each for run in runs for each in _warnings(task, run))]
     write_document(task.out / "warnings.json", "warnings", {"warnings": warnings})
@@ -55,6 +59,7 @@ def summarise(task: Task) -> None:
 def _rows(task: Task, run: str) -> Iterator[dict[str, Any]]:
     model, _, seed = run.rpartition("-seed")
     scored = {split: read_scores(task.input(f"score_{split}/{run}")) for split in ("val", "test")}
+    scored["val"] |= _swept(task, run, RERANKED)
     for split, systems in scored.items():
         for name, each in systems.items():
             yield {
@@ -68,6 +73,22 @@ def _rows(task: Task, run: str) -> Iterator[dict[str, Any]]:
                 "pinned": run in task.params["pinned"],
                 "format_version": FORMAT_VERSION,
             }
+
+
+def _swept(task: Task, run: str, method: str) -> dict[str, dict[str, Any]]:
+    role = f"dial/{run}"
+    return read_scores(task.input(role), method) if role in task.job.needs else {}
+
+
+def _dial_points(task: Task, run: str) -> Iterator[dict[str, Any]]:
+    """The curve starts at the RL model, which is detail 0."""
+    swept = _swept(task, run, "dial").values()
+    points = {each["system"]["settings"]["detail"]: each["scores"] for each in swept}
+    if points:
+        points.setdefault(0.0, read_scores(task.input(f"score_val/{run}"))["rl"]["scores"])
+    for detail in sorted(points):
+        scores = {key: round(value, 4) for key, value in points[detail].items()}
+        yield {"run": run, "detail": detail, **scores, "format_version": FORMAT_VERSION}
 
 
 def _curve(task: Task, stage: str, run: str) -> dict[str, Any]:

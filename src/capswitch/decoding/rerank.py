@@ -1,0 +1,44 @@
+"""Our own method: a wide beam proposes captions, and a listener helps to choose among them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from capswitch.data.batches import Regions
+from capswitch.decoding.beam import beam_search
+from capswitch.devices import send
+from capswitch.models.captioner import Captioner
+from capswitch.models.classifier import Classifier
+from capswitch.models.listener import Listener
+
+
+class Candidates(NamedTuple):
+    """Each tensor is [images, candidates]."""
+
+    captions: list[list[str]]
+    log_probs: Tensor
+    words: Tensor
+    fits: Tensor  # the listener's scores
+
+    def best(self, settings: Mapping[str, float]) -> list[str]:
+        scores = self.log_probs + settings["length_weight"] * self.words
+        scores += settings["listener_weight"] * self.fits
+        chosen = scores.argmax(1).tolist()
+        return [group[place] for group, place in zip(self.captions, chosen, strict=True)]
+
+
+@torch.no_grad()
+def propose(
+    model: Captioner, listener: Listener, regions: Regions, classifier: Classifier, **beam: Any
+) -> Candidates:
+    """As many captions as the beam is wide. An image's candidates depend on no other image."""
+    decoded = beam_search(model, regions, beam["beam_size"], classifier=classifier, **beam)
+    # Through text, as an imported captioner has a vocabulary of its own.
+    groups = decoded.sentences.tokens.tolist()
+    captions = [[model.vocabulary.decode(tokens) for tokens in group] for group in groups]
+    words = torch.tensor([[len(caption.split()) for caption in group] for group in captions])
+    device = regions.features.device
+    fits = listener.fits(regions, listener.read(captions, device))
+    return Candidates(captions, decoded.log_probs, send(words, device), fits)

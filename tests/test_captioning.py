@@ -1,0 +1,78 @@
+"""Photographs, through the folder that a study exports."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import capswitch
+from capswitch.data.feature_store import FeatureStore
+
+from helpers import command, command_json
+
+
+@pytest.fixture
+def folder(complete, tmp_path):
+    return shutil.copytree(complete.results / "export" / "att2in-seed0", tmp_path / "a model")
+
+
+@pytest.fixture
+def photos(complete):
+    return sorted((complete.data / "images").glob("test-*"))
+
+
+def decoded(study, method):
+    folder = study.results / "decode_test" / "att2in-seed0"
+    name = json.loads((folder / "selection.json").read_text())["chosen"][method]
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("wft_bp", []),
+        ("rl", ["--detail", 0]),
+        ("sft", ["--method", "sft"]),
+        ("reranked", ["--method", "reranked"]),
+    ],
+)
+def test_t13_a_raw_file_gets_the_pipelines_caption(
+    complete, folder, photos, capsys, method, options
+):
+    expected = decoded(complete, method)
+    assert command_json(capsys, "caption", folder, *photos, *options) == expected
+    assert command_json(capsys, "caption", folder, photos[3], *options) == expected[3:4]
+
+
+def test_t13_a_raw_file_gets_the_pipelines_features(complete, folder, photos):
+    stored = FeatureStore(complete.results / "features" / "features.h5").read(photos[0].stem)
+    assert np.array_equal(capswitch.load(folder)._features(photos[:1])[0], stored)
+
+
+def test_paths_pictures_and_arrays_give_the_same_captions(folder, photos):
+    model, pictures = capswitch.load(folder), [Image.open(path) for path in photos]
+    arrays = np.stack(pictures)
+    tensors = torch.from_numpy(arrays).permute(0, 3, 1, 2) / 255
+    expected = model.caption(photos, detail=0.5)
+    for given in (map(str, photos), pictures, arrays, tensors):
+        assert model.caption(given, detail=0.5) == expected
+    assert model.caption(pictures[0], 0.5) == expected[:1]
+
+
+def test_a_model_with_no_switch_captions_too(complete, photos, capsys):
+    model = complete.results / "ce" / "att2in-seed0"
+    assert command_json(capsys, "caption", model, *photos) == decoded(complete, "ce")
+
+
+def test_mistakes_are_named(folder, photos, capsys):
+    (folder / "notes.jpg").write_text("no picture")
+    for arguments, message in (
+        ([folder, photos[0], "--detail", 2], "from 0 to 1"),
+        ([folder, photos[0], "--method", "rerank"], "Did you mean 'reranked'?"),
+        ([folder, folder / "notes.jpg"], "notes.jpg cannot be read as an image"),
+        ([folder.parent, photos[0]], f"Give {folder}"),
+    ):
+        assert message in command(capsys, "caption", *arguments, fails=True).err

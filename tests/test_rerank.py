@@ -1,0 +1,94 @@
+import json
+from itertools import product
+
+import pandas as pd
+import pytest
+import torch
+
+from capswitch.data.batches import Forced, Sentences
+from capswitch.decoding.beam import beam_search
+from capswitch.decoding.rerank import Candidates, propose
+from capswitch.models import ARCHITECTURES
+from capswitch.pipeline.params import load_params
+from capswitch.pipeline.plan import Plan
+
+from helpers import CPU, tiny_listener, tiny_model
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_beam_as_wide_as_all_captions_lists_the_best_of_them(split, architecture):
+    model, regions, words = (
+        tiny_model(split, architecture),
+        split.regions([3]),
+        len(split.vocabulary),
+    )
+    every = [[0], *map(list, product(range(1, words), range(words)))]
+    forced = Forced.of(Sentences.pad([every]), 0, CPU)
+    log_probs = model.classifier(model.body(regions, forced)).log_softmax(-1)
+    each = log_probs.gather(1, forced.targets[:, None]).split(list(map(len, every)))
+    sums, places = torch.stack([steps.sum() for steps in each]).topk(10)
+    found = beam_search(model, regions, 10, beam_size=words**2, max_steps=2)
+    assert found.log_probs[0].tolist() == pytest.approx(sums.tolist(), abs=1e-5)
+    assert found.sentences.lengths[0].tolist() == [len(every[n]) for n in places]
+
+
+def test_the_choice_is_the_sum_worked_out_by_hand():
+    terms = ([-1.0, -3, -4, -torch.inf], [2, 8, 3, 20], [0.1, 0.1, 0.5, 1.0])
+    candidates = Candidates([list("abcd")], *(torch.tensor([each]) for each in terms))
+    for length, listener, best in ((0, 0, "a"), (0.3, 0, "a"), (0.4, 0, "b"), (0.4, 10, "c")):
+        assert candidates.best({"length_weight": length, "listener_weight": listener}) == [best]
+
+
+def test_an_image_is_reranked_alone_and_no_weight_gives_the_beams_caption(split):
+    model, listener = tiny_model(split), tiny_listener(split)
+
+    def proposed(images):
+        regions = split.regions(images)
+        return propose(model, listener, regions, model.classifier, beam_size=4, max_steps=6)
+
+    together, alone = proposed(range(16)), proposed([5])
+    assert together.captions[5] == alone.captions[0]
+    assert together.fits[5].tolist() == pytest.approx(alone.fits[0].tolist(), abs=1e-5)
+    plain = beam_search(model, split.regions(range(16)), beam_size=4, max_steps=6)
+    assert together.best({"length_weight": 0, "listener_weight": 0}) == [
+        model.vocabulary.decode(tokens) for tokens in plain.sentences.tokens[:, 0].tolist()
+    ]
+
+
+def test_the_chosen_setting_is_the_most_discriminative_that_keeps_rls_cider(complete):
+    summary = pd.read_csv(complete.results / "summary.csv").set_index(["split", "method"])
+    cells = summary.sort_index().loc["val", "reranked"]
+    sound = cells[cells["cider"] >= summary.sort_index().loc["val", "rl"]["cider"].item()]
+    (chosen,) = cells[cells["selected"]].itertuples()
+    assert len(cells) == 4
+    if len(sound):
+        assert chosen.r_at_1 == sound["r_at_1"].max()
+        assert chosen.cider in sound["cider"].values
+    else:
+        assert chosen.cider == cells["cider"].max()
+    assert json.loads(chosen.settings).keys() == {"detail", "length_weight", "listener_weight"}
+
+
+def test_the_dial_runs_from_the_rl_model_to_the_chosen_switch(complete):
+    curve = pd.read_csv(complete.results / "summary" / "dial.csv").set_index("detail")["cider"]
+    summary = pd.read_csv(complete.results / "summary.csv").query("split == 'val' and selected")
+    ends = summary.set_index("method")["cider"][["rl", "wft_bp"]]
+    assert (list(curve.index), [curve[0], curve[1]]) == ([0, 0.5, 1], list(ends))
+
+
+def test_the_listener_grades_nothing_and_the_judge_chooses_nothing(inside):
+    inside.set({"rerank.enabled": True, "evaluate.metrics": ["judge"]})
+    plan = Plan(load_params())
+    for job in plan.with_ancestors(plan.jobs["export/att2in-seed0"]).values():
+        assert "judge" not in json.dumps([job.params, job.entries])
+    for job in plan.jobs.values():
+        assert "listener" not in job.needs or job.stage in ("dial", "decode_test", "export")
+        assert "retriever" not in job.needs or job.needs["retriever"].job == "retriever"
+
+
+def test_the_listeners_score_is_the_log_odds_against_its_rivals(split):
+    listener, captions = tiny_listener(split), [["a dog", "the cat in the snow"]]
+    said = listener.embed_captions(listener.read(captions, CPU))[0]
+    shares = (said @ listener.embed_images(split.regions([9, 0, 1, 2])).T / 0.1).softmax(-1)
+    fits = listener.fits(split.regions([9]), listener.read(captions, CPU))
+    assert fits[0].tolist() == pytest.approx(shares[:, 0].logit().tolist(), abs=1e-4)
