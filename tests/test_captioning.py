@@ -64,7 +64,9 @@ def test_paths_pictures_and_arrays_give_the_same_captions(folder, photos):
 
 def test_a_model_with_no_switch_captions_too(complete, photos, capsys):
     model = complete.results / "ce" / "att2in-seed0"
-    assert command_json(capsys, "caption", model, *photos) == decoded(complete, "ce")
+    assert command_json(capsys, "caption", model, *photos, "--beam-size", 2) == decoded(
+        complete, "ce"
+    )
 
 
 def test_mistakes_are_named(folder, photos, capsys):

@@ -10,8 +10,7 @@ from capswitch.decoding.beam import beam_search
 from capswitch.decoding.sampling import greedy, sample
 from capswitch.devices import choose_device, mixed_precision
 from capswitch.errors import CapswitchError
-from capswitch.metrics.evaluation import Evaluation
-from capswitch.metrics.retrieval import retrieval_scorer
+from capswitch.metrics.trained import TrainedRetriever
 from capswitch.models import ARCHITECTURES
 from capswitch.models.retriever import Retriever
 from capswitch.switch.finetune import Grid
@@ -20,7 +19,16 @@ from capswitch.training.contrastive import Contrastive
 from capswitch.training.cross_entropy import CrossEntropy
 from capswitch.training.self_critical import SelfCritical
 
-from helpers import CPU, FEATURE_SIZE, batches_of, same_weights, tiny_model, tiny_split, trainer
+from helpers import (
+    CPU,
+    FEATURE_SIZE,
+    batches_of,
+    same_weights,
+    tiny_listener,
+    tiny_model,
+    tiny_split,
+    trainer,
+)
 
 META = torch.device("meta")
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.01], "beta_prime": [1.0]})
@@ -99,8 +107,18 @@ def test_features_and_retrieval_stay_on_their_device(far, tmp_path):
     with Accelerator() as device:
         assert PixelBackbone("pixels", 8, 2, META, "auto")([torch.ones(3, 8, 8).numpy()]).is_meta
         run.take_step()
-        retrieval_scorer(Evaluation(far, retriever))(["a dog"] * len(far))
-    assert device.host_copies == 1
+        trained = TrainedRetriever(retriever, far.store, META)
+        trained.embed_captions(["a dog"] * len(far))
+        trained.embed_images(["0", "1"])
+    assert device.host_copies == 2
+
+
+def test_the_listener_and_a_wide_beam_stay_on_their_device(far):
+    model, listener, regions = tiny_model(far), tiny_listener(far), far.regions(range(2))
+    with Accelerator() as device:
+        assert beam_search(model, regions, 4, max_steps=3).log_probs.shape == (2, 4)
+        assert listener.fits(regions, listener.read([["a dog", "a"]] * 2, META)).is_meta
+    assert device.host_copies == 0
 
 
 @pytest.mark.parametrize(
