@@ -1,7 +1,6 @@
 """Kendall's tau-c between each metric and the experts who judged Flickr8k's captions.
 
-Run it in a flickr8k study, after `snakemake --until retriever matcher`. It takes the metrics that
-params.yaml names.
+Run it in a finished flickr8k study that has tiger among its metrics, and so has a matcher.
 """
 
 import argparse
@@ -21,7 +20,7 @@ from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.steps.inputs import Inputs
 from capswitch.pipeline.steps.measures import evaluation_of
 
-_NOT_OF_ONE_CAPTION = ("surface", "retrieval", "bleu_4", "oor", "coverage", "hypernyms", "judge")
+_METRICS = ["rouge_l", "cider", "meteor", "berts_plus", "tiger", "clip_score", "ref_clip_score"]
 
 
 def judged_pairs(folder: Path) -> list[tuple[str, str, list[int]]]:
@@ -41,7 +40,7 @@ def main() -> None:
     parser.add_argument("flickr8k", type=Path, help="the folder that has ExpertAnnotations.txt")
     ids, captions, ratings = zip(*judged_pairs(parser.parse_args().flickr8k), strict=True)
 
-    plan = Plan(load_params())
+    plan = Plan(load_params(overrides={"evaluate.metrics": _METRICS}, as_text=False))
     job = plan.jobs["score_test/human"]
     test = evaluation_of(Inputs(Task(job, plan.context, job.folder)), "test")
     places = list(map({image: n for n, image in enumerate(test.ids)}.__getitem__, ids))
@@ -50,14 +49,13 @@ def main() -> None:
     system = System(captions, [" ".join(tokenize(caption)) for caption in captions])
 
     print(f"{len(ids):,} pairs, each with three ratings")
-    for metric in job.params["evaluate"]["metrics"]:
-        if metric not in _NOT_OF_ONE_CAPTION:
-            columns, unavailable = score_systems(pairs, [metric], {"judged": system})
-            for reason in unavailable.values():
-                print(f"{metric} is not computed: {reason}")
-            for name, column in columns["judged"].items():
-                tau = kendalltau(column.per_image().repeat(3), np.ravel(ratings), variant="c")
-                print(f"{name:20} {100 * tau.statistic:.1f}", flush=True)
+    for metric in _METRICS:
+        columns, unavailable = score_systems(pairs, [metric], {"judged": system})
+        for reason in unavailable.values():
+            print(f"{metric} is not computed: {reason}")
+        for name, column in columns["judged"].items():
+            tau = kendalltau(column.per_image().repeat(3), np.ravel(ratings), variant="c")
+            print(f"{name:20} {100 * tau.statistic:.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,13 +11,18 @@ from capswitch.models.listener import Listener
 from capswitch.pipeline.steps.inputs import Inputs
 
 _BEAM_KEYS = ("max_steps", "suppress_unknown", "ban_bad_endings")
-_HYPOTHESES_PER_IMAGE = 10  # for each of decode.batch_size, so that a wide beam fits in memory
+_USUAL_BEAM = 10
 
 
 def beam_options(params: Mapping[str, Any]) -> dict[str, Any]:
     """No length penalty: the length has its own term in the choice."""
     shared = {key: value for key, value in params["decode"].items() if key in _BEAM_KEYS}
     return shared | {"beam_size": params["rerank"]["beam_size"]}
+
+
+def images_at_once(batch_size: int, beam_size: int) -> int:
+    """Fewer for a wider beam, so that it takes no more memory."""
+    return max(1, batch_size * _USUAL_BEAM // beam_size)
 
 
 def rerank_split(
@@ -30,8 +35,8 @@ def rerank_split(
     """The split's captions under each weighting."""
     listener, params = inputs.model(Listener, "listener"), inputs.task.params
     captions: list[list[str]] = [[] for _ in weightings]
-    hypotheses = _HYPOTHESES_PER_IMAGE * params["decode"]["batch_size"]
-    for regions in split.in_order(max(1, hypotheses // params["rerank"]["beam_size"])):
+    batch_size = images_at_once(params["decode"]["batch_size"], params["rerank"]["beam_size"])
+    for regions in split.in_order(batch_size):
         candidates = propose(model, listener, regions, classifier, **beam_options(params))
         for chosen, weights in zip(captions, weightings, strict=True):
             chosen += candidates.best(weights)
