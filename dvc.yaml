@@ -148,6 +148,14 @@ stages:
     outs:
       - results/decode_test:
           persist: true
+  export:
+    cmd: snakemake --until export
+    deps:
+      - results/plan/export.json
+      - results/decode_test
+    outs:
+      - results/export:
+          persist: true
   score_test:
     cmd: snakemake --until score_test
     params:
@@ -176,13 +184,10 @@ stages:
     params:
       - report
     deps:
-      - results/plan/export.json
       - results/plan/diagnosis.json
       - results/plan/report.json
       - results/summary
     outs:
-      - results/export:
-          persist: true
       - results/diagnosis:
           persist: true
       - results/report:

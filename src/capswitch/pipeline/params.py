@@ -1,6 +1,7 @@
 """The one loader of params.yaml. It reads YAML 1.2, as DVC does, so 5e-5 is a number."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,7 @@ def _describe(
                 section = section[name]
             elsewhere = [key for key in flatten(defaults) if key.endswith(f".{place[-1]}")]
             hint = suggest(place[-1], section)
-            if elsewhere and hint.startswith("Choose"):
+            if elsewhere and not get_close_matches(place[-1], section, cutoff=0.75):
                 hint = f"Did you mean {' or '.join(elsewhere)}?"
             yield f"{'.'.join([*shown, *place])} is not a parameter. {hint}"
             continue
