@@ -37,7 +37,7 @@ def test_w3_a_rate_is_the_same_number_to_us_and_to_dvc(load, tmp_path):
             "decode: {beam_sise: 3}",
             "decode.beam_sise is not a parameter. Did you mean 'beam_size'?",
         ),
-        ("beam_size: 3", "Did you mean decode.beam_size?"),
+        ("beam_size: 3", "Did you mean decode.beam_size or rerank.beam_size?"),
         ("modles: []", "Did you mean 'models'?"),
         ("models: [att2n]", "models: 'att2n' is not known. Did you mean 'att2in'?"),
         ("decode: {beam_size: 0}", "decode.beam_size: it is 0, but should be greater than"),
