@@ -78,3 +78,10 @@ def test_mistakes_are_named(folder, photos, capsys):
         ([folder.parent, photos[0]], f"Give {folder}"),
     ):
         assert message in command(capsys, "caption", *arguments, fails=True).err
+
+
+def test_t13_the_export_has_the_studys_decoder(study, photos, capsys):
+    study.set({"decode.decoder": "greedy"})
+    study.run("snakemake", "--until", "export")
+    model = study.results / "export" / "att2in-seed0"
+    assert command_json(capsys, "caption", model, *photos) == decoded(study, "wft_bp")

@@ -231,3 +231,36 @@ def test_past_a_limit_comes_a_refusal(folder, capsys):
     with zipfile.ZipFile(folder / "large.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
         book.writestr("sheet", bytes(limits.FREE_EXPANSION_BYTES + 1))
     assert "100 times" in refusal("large.xlsx")
+
+
+@pytest.mark.parametrize("other_cat", [[], ["cats/4.png"]])
+def test_d4_a_missing_image_is_never_replaced_by_its_namesake(tmp_path, capsys, other_cat):
+    files = [f"dogs/{n}.png" for n in range(8)] + other_cat
+    write_pictures(tmp_path, files)
+    (tmp_path / "a.csv").write_text(table((name, "a pet") for name in [*files, "cats/3.png"]))
+    assert "lacks cats/3.png" in command(capsys, "check", tmp_path, fails=True).out
+
+
+@pytest.mark.parametrize("row", ["{}\t一只狗在跑", "{},a dog runs,test", "{},dog"])
+def test_a_table_of_ids_without_a_header_or_images_loses_no_row(tmp_path, row):
+    (tmp_path / "a.txt").write_text("\n".join(map(row.format, range(1, 41))))
+    assert len(Source.find(tmp_path / "a.txt").entries(Reading())) == 40
+
+
+def test_a_title_with_commas_never_cuts_a_caption(folder):
+    text = "My birds,collected 2024,by me\n" + LAYOUTS["no quotes"]["a.csv"]
+    (folder / "a.csv").write_text(text)
+    with pytest.raises(CapswitchError, match="line 1 could be a title or the header"):
+        captions_in(folder)
+
+
+def test_a_hosts_description_of_the_data_is_not_taken_for_captions(folder):
+    (folder / "dataset-metadata.json").write_text('{"title": "Birds"}')
+    (folder / "metadata.csv").write_text(table(ROWS))
+    assert captions_in(folder) == CLEAN
+
+
+def test_images_of_one_name_are_split_by_their_folders():
+    entries = [Entry(f"item{n}/front.png", ["a hat"]) for n in range(300)]
+    complete_splits(entries, Shares(), Reading())
+    assert sum(entry.split == "test" for entry in entries) == pytest.approx(30, abs=15)

@@ -93,3 +93,21 @@ def test_d6_too_little_disk_is_said_first(tmp_path, monkeypatch):
     with pytest.raises(CapswitchError, match="The features need about"):
         imported(tmp_path, *bottom_up(tmp_path))
     assert [path.name for path in tmp_path.iterdir()] == ["trainval.tsv"]
+
+
+def test_a_grid_may_have_its_values_first(tmp_path):
+    grid = RANDOM.normal(size=(2, 2, 6)).astype(np.float32)
+    np.save(tmp_path / "3", grid.transpose(2, 0, 1))
+    store = imported(tmp_path, tmp_path, files={"3": "3.jpg"})
+    assert np.array_equal(store.read("3"), grid.reshape(4, 6))
+    assert store.read_boxes("3")[1].tolist() == [0.5, 0, 1, 0.5]
+
+
+def test_features_that_could_be_anothers_are_refused(tmp_path):
+    path, _ = hdf5(tmp_path)
+    with pytest.raises(CapswitchError, match="one entry for several images"):
+        imported(tmp_path, path, files={"train/3": "train/3.jpg", "test/3": "test/3.jpg"})
+    with h5py.File(tmp_path / "pooled.h5", "w") as file:
+        file["3"] = FEATURES["3"].mean(0)
+    with pytest.raises(CapswitchError, match="give 3 different features"):
+        imported(tmp_path, tmp_path)

@@ -1,5 +1,6 @@
 """Exactly the needed work: the table in docs/reruns.md, held true through the real tools."""
 
+import json
 import re
 import shutil
 
@@ -210,3 +211,15 @@ def test_an_optional_stage_reruns_only_what_follows_it(
         <= worked
         <= {first, "score_test", "summary", "diagnosis", "report", *others}
     )
+
+
+def test_a_pin_from_before_a_key_existed_holds_only_its_default(inside):
+    for path in inside.results.rglob("record.json"):
+        record = json.loads(path.read_text())
+        record["job"]["lineage"].pop("vocabulary.tokenizer", None)
+        path.write_text(json.dumps(record))
+    inside.set({"pin": ["att2in"]})
+    assert "corpus" in Plan(load_params()).kept
+    inside.set({"vocabulary.tokenizer": "characters"})
+    with pytest.raises(CapswitchError, match="tokenizer from words to characters"):
+        Plan(load_params())

@@ -193,3 +193,15 @@ def test_each_format_of_captions_gives_the_same_scores(tmp_path, capsys, name, t
     expected = capswitch.score(CAPTIONS, REFERENCES, metrics="cider")
     assert command_json(capsys, *asked) == expected
     assert f"{expected['cider']:.1f} (" in command(capsys, *asked).out
+
+
+def test_s7_file_names_are_not_mistaken_for_ids_that_are_one_off(tmp_path):
+    images = [
+        {"imgid": int(n) - 1, "filename": f"{n}.jpg", "sentences": [CAPTIONS[n]]} for n in CAPTIONS
+    ]
+    (tmp_path / "truth.json").write_text(json.dumps({"images": images}))
+    (tmp_path / "mine.json").write_text(json.dumps(CAPTIONS))
+    scored = capswitch.score(
+        {"mine": f"{tmp_path}/mine.json"}, tmp_path / "truth.json", metrics=QUICK
+    )
+    assert (scored["mine"]["images"], scored["mine"]["rouge_l"]) == (3, 100)

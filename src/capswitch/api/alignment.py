@@ -16,6 +16,7 @@ from capswitch.data.source import Source
 from capswitch.errors import CapswitchError, some
 
 Warn = Callable[[str], None]
+Find = Callable[[str], list[str]]  # the ids that a name could mean
 
 
 class Aligned(NamedTuple):
@@ -31,9 +32,7 @@ def named_systems(captions: Any) -> dict[str, Any] | None:
     """Several systems by name, or None if `captions` is one system."""
     if isinstance(captions, Mapping):
         values = captions.values()
-        nested = all(
-            isinstance(each, Mapping | os.PathLike) or _is_results(each) for each in values
-        )
+        nested = all(map(_is_system, values))
         return dict(captions) if values and nested and "imgToEval" not in captions else None
     if is_path(captions) or not captions or not all(map(is_path, captions)):
         return None
@@ -48,8 +47,14 @@ def named_systems(captions: Any) -> dict[str, Any] | None:
     }
 
 
-def _is_results(given: Any) -> bool:
-    return isinstance(given, list) and bool(given) and isinstance(given[0], Mapping)
+def _is_system(given: Any) -> bool:
+    if isinstance(given, list):
+        return bool(given) and isinstance(given[0], Mapping)
+    return (
+        os.path.isfile(given)
+        if isinstance(given, str)
+        else isinstance(given, Mapping | os.PathLike)
+    )
 
 
 def _entries(given: Any, label: str, reading: Reading) -> list[Entry]:
@@ -73,15 +78,28 @@ def read_references(given: Any, tokenizer: str, reading: Reading, warn: Warn) ->
     return examples
 
 
-def read_system(
-    given: Any, label: str, find: Callable[[str], list[str]], warn: Warn
-) -> dict[str, str]:
-    """Captions by the id of their image. `find` gives the ids that a name could mean."""
-    reading = Reading(is_image=lambda cell: bool(find(cell)))
+def _matches(
+    entries: Sequence[Entry], finders: Sequence[Find], label: str, warn: Warn
+) -> list[list[str]]:
+    """One spelling for the whole file: an image's id may be another's file name."""
+    first, *others = sorted(
+        ([find(each.id or each.file) or find(each.file) for each in entries] for find in finders),
+        key=lambda found: found.count([]),
+    )
+    if any(other != first and other.count([]) == first.count([]) for other in others):
+        warn(
+            f"{label}: its images are taken by the references' ids, but could also be named by "
+            "their files. If they are, add each file's suffix."
+        )
+    return first
+
+
+def read_system(given: Any, label: str, finders: Sequence[Find], warn: Warn) -> dict[str, str]:
+    """Captions by the id of their image."""
+    reading = Reading(is_image=lambda cell: any(find(cell) for find in finders))
     captions: defaultdict[str, list[str]] = defaultdict(list)
-    unknown = []
-    for entry in _entries(given, label, reading):
-        ids = find(entry.id or entry.file) or find(entry.file)
+    entries, unknown = _entries(given, label, reading), []
+    for entry, ids in zip(entries, _matches(entries, finders, label, warn), strict=True):
         if len(ids) > 1:
             raise CapswitchError(f"{label}: '{entry.file}' could be {some(ids)}. Use those ids.")
         if ids:
@@ -115,12 +133,11 @@ def align(systems: Mapping[str, Any], references: Sequence[Example], warn: Warn)
     ids, files = Names(n.id for n in references), Names(n.file for n in references)
     id_of = {example.file: example.id for example in references}
 
-    def find(name: str) -> list[str]:
-        if name in ids.exact:
-            return [name]
-        return [id_of[file] for file in files.find(name)] or ids.find(name)
+    def by_file(name: str) -> list[str]:
+        return [id_of[file] for file in files.find(name)]
 
-    read = {name: read_system(given, name, find, warn) for name, given in systems.items()}
+    finders = (ids.find, by_file)
+    read = {name: read_system(given, name, finders, warn) for name, given in systems.items()}
     for name, captions in read.items():
         if lacking := [example.id for example in references if example.id not in captions]:
             warn(

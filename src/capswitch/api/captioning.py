@@ -10,6 +10,7 @@ import torch
 
 from capswitch.api.inputs import FeatureMaker, expanded
 from capswitch.data.batches import Regions
+from capswitch.decoding import DECODERS
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.rerank import propose
 from capswitch.devices import choose_device
@@ -20,6 +21,7 @@ from capswitch.models.classifier import Classifier
 from capswitch.models.listener import Listener
 from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
 from capswitch.switch.selection import RERANKED
+from capswitch.tables import resolve
 
 Writer = Callable[[Regions], list[str]]
 _BATCH_SIZE = 16
@@ -91,10 +93,12 @@ class Model:
 
     def _plain(self, method: str | None, detail: float | None, width: dict[str, Any]) -> Writer:
         model, classifier = self._captioner, self._classifier(method, detail)
-        options = self._manifest.decode | width
+        search, options = resolve(DECODERS, self._manifest.decoder), self._manifest.decode | width
+        if width and search is not beam_search:
+            search, options = beam_search, {"max_steps": options["max_steps"], **width}
 
         def write(regions: Regions) -> list[str]:
-            decoded = beam_search(model, regions, classifier=classifier, **options)
+            decoded = search(model, regions, classifier=classifier, **options)
             return list(map(model.vocabulary.decode, decoded.sentences.tokens[:, 0].tolist()))
 
         return write

@@ -27,7 +27,7 @@ def export_ratings(
     if (out / "key.json").exists():
         raise CapswitchError(f"{out} has a key already, which its ratings need. Name a new folder.")
     names = Names(filter(is_image_name, files_below(images)))
-    read = {name: read_system(given, name, names.find, warn) for name, given in systems.items()}
+    read = {name: read_system(given, name, [names.find], warn) for name, given in systems.items()}
     base, *others = read
     shared = sorted(set.intersection(*map(set, read.values())))
     if not shared:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from capswitch.data.corpus import SPLITS, Corpus, Example
 from capswitch.data.images import image_fault
 from capswitch.data.limits import MAX_CAPTION_CHARACTERS
-from capswitch.data.names import Names, stem, without_suffix
+from capswitch.data.names import Names, parent, stem, without_suffix
 from capswitch.data.reading import SPLIT_WORDS, Entry, Reading
 from capswitch.data.source import Source
 from capswitch.data.splitting import Shares, complete_splits
@@ -68,8 +68,15 @@ def _locate(
     """Each entry's file, by the entry's name for it. Entries without an id take the file's name."""
     located: dict[str, str] = {}
     missing, ambiguous = [], []
-    for entry in entries:
-        found = names.find(entry.file, entry.folder)
+    matches = [names.find(entry.file, entry.folder) for entry in entries]
+    claims = defaultdict(set)
+    for entry, found in zip(entries, matches, strict=True):
+        claims[tuple(found)].add(_stated_folder(entry, names))
+    for entry, found in zip(entries, matches, strict=True):
+        stated = _stated_folder(entry, names)
+        # One file cannot be the image of two folders.
+        if found and stated not in ("", parent(found[0])) and claims[tuple(found)] - {stated, ""}:
+            found = []
         # Kaggle's Flickr30k holds each image twice.
         if found and all(filecmp.cmp(root / found[0], root / n, shallow=False) for n in found[1:]):
             if entry.id is None or located.get(entry.file, found[0]) != found[0]:
@@ -86,6 +93,11 @@ def _locate(
         fault = f"{root} has one name twice: {some(dict.fromkeys(ambiguous), _NAMED)}"
         reading.faulty(fault, "Put the folder into the image's name")
     return located
+
+
+def _stated_folder(entry: Entry, names: Names) -> str:
+    beside = parent(f"{entry.folder}/")
+    return parent(entry.file) or (beside if beside in names.folders else "")
 
 
 def merged(entries: Iterable[Entry], reading: Reading) -> list[Entry]:

@@ -43,6 +43,10 @@ def names_an_image(cell: str) -> bool:
     return is_image_name(image_name(cell))
 
 
+def _is_sentence(cell: str) -> bool:
+    return " " in cell or not cell.isascii()
+
+
 def _plain(header: str) -> str:
     return re.sub("[^a-z]", "", header.lower())
 
@@ -56,9 +60,14 @@ class _Layout:
     def __init__(self, rows: Rows, where: str, reading: Reading, has_header: bool) -> None:
         self.file, self.reading = where.rpartition(",")[0], reading
         tops = list(enumerate(cells for _, cells in rows[:_TITLE_ROWS]))
-        first = next((n for n, cells in tops if self._is_data(cells)), len(tops))
-        named = [n for n, cells in tops[: first + 1] if self._is_header(cells)]
+        first = next((n for n, cells in tops if self._is_data(cells)), None)
+        named = [
+            n for n, cells in tops[: None if first is None else first + 1] if self._is_header(cells)
+        ]
+        by_number = isinstance(reading.columns.get("caption"), int)
         first = 1 if has_header else named[0] + 1 if named else first
+        if first is None:
+            first = 0 if by_number else len(rows)
         above = rows[first - 1][1] if 0 < first <= len(rows) else []
         self.header = above if sum(map(bool, above)) > 1 else []
         self.rows = [row for row in rows[first:] if row[1] != self.header]
@@ -67,8 +76,17 @@ class _Layout:
                 f"{self.file} has no rows of an image and a caption. If it should, set "
                 "data.separator, data.columns.image and data.columns.caption."
             )
+        if titles := [n for n, cells in rows[: max(0, first - 1)] if sum(map(bool, cells)) > 1]:
+            reading.warnings.append(f"{where} {some(titles)}: taken for a title, and skipped.")
         self.sample = [cells for _, cells in self.rows[:_SAMPLE_ROWS]]
         usual = Counter(map(len, self.sample)).most_common(1)[0][0]
+        if len(self.header) > usual and not (has_header or named or by_number):
+            if any(len(cells) > usual for _, cells in self.rows):
+                raise CapswitchError(
+                    f"{where} {rows[first - 1][0]} could be a title or the header. Remove it, or "
+                    "set data.columns.caption to one of its names."
+                )
+            self.header = []
         self.width = len(self.header) or max(2, usual)
         self.image = self._image()
         self.split = next(iter(self._chosen("split") or self._split()), None)
@@ -80,7 +98,8 @@ class _Layout:
     def _is_data(self, cells: list[str]) -> bool:
         if sum(map(bool, cells)) < 2:
             return False
-        is_id = re.fullmatch(r"\S*\d\S*", image_name(cells[0])) and " " in cells[-1]
+        key, has_sentence = image_name(cells[0]), any(map(_is_sentence, cells[1:]))
+        is_id = key.isdigit() or (has_sentence and re.fullmatch(r"\S*\d\S*", key))
         # pandas heads nameless columns 0, 1, 2.
         numbered = list(filter(None, cells)) == [str(n) for n in range(sum(map(bool, cells)))]
         return not numbered and bool(is_id or any(map(self._is_image, cells)))
@@ -153,7 +172,7 @@ class _Layout:
         if named := self._named("caption", others):
             return named
         texts = self._mostly(lambda cell: not names_an_image(cell), others)
-        sentences = self._mostly(lambda cell: " " in cell or not cell.isascii(), texts)
+        sentences = self._mostly(_is_sentence, texts)
         return [self._only("caption", sentences or texts)]
 
 

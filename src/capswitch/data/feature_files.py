@@ -47,7 +47,15 @@ def index_of(path: Path) -> Index:
             index[file.stem] = partial(read_array, file)
         for file in [] if arrays else files:
             if ".tsv" in file.suffixes or file.suffix in (".h5", ".hdf5"):
-                index |= index_of(file)
+                more = index_of(file)
+                # The published bottom-up files repeat a few images, with the same features.
+                shared = min(index.keys() & more.keys(), default=None)
+                if shared and not np.array_equal(index[shared]().values, more[shared]().values):
+                    raise CapswitchError(
+                        f"{file} and a file beside it give {shared} different features. Name the "
+                        "one file that has the regions."
+                    )
+                index |= more
         if index:
             return index
     elif ".tsv" in path.suffixes:
@@ -152,9 +160,17 @@ def _lmdb(path: Path) -> Index:
     return {key.decode(errors="replace"): partial(load, key) for key in keys}
 
 
+def channels_last(values: NDArray[Any]) -> NDArray[Any]:
+    """PyTorch's square grids are [values, side, side], perhaps in a batch of one."""
+    values = values[0] if values.ndim == 4 and len(values) == 1 else values
+    is_turned = values.ndim == 3 and values.shape[0] > values.shape[1] == values.shape[2]
+    return values.transpose(1, 2, 0) if is_turned else values
+
+
 def as_regions(values: NDArray[Any], source: object) -> NDArray[np.float32]:
     """A grid is flattened, and a single vector is one region."""
     if values.dtype.kind not in "fiu" or values.ndim == 0 or values.shape[-1] == 0:
         raise CapswitchError(f"{source} holds no rows of numbers. Give [regions, values].")
+    values = channels_last(values)
     with np.errstate(over="ignore"):
         return np.array(values.reshape(-1, values.shape[-1]), dtype=np.float32)

@@ -1,5 +1,6 @@
 """Copy a user's features into our store, in bounded memory."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capswitch.data.disk import require_room
-from capswitch.data.feature_files import Index, Stored, as_regions, index_of
+from capswitch.data.feature_files import Index, Stored, as_regions, channels_last, index_of
 from capswitch.data.feature_store import ImageFeatures, write_store
 from capswitch.data.images import image_size
 from capswitch.data.names import Names, stem
@@ -32,6 +33,12 @@ def matched(files: Mapping[str, str], path: Path) -> Index:
         raise CapswitchError(
             f"{path} lacks {len(lacking):,} of {len(files):,} images: {some(lacking)}. It has "
             f"{some(index, 3)}. Store each under its image's id, or its file's name."
+        )
+    uses = Counter(keys[0] for keys in found.values())
+    if sharing := [image for image, keys in found.items() if uses[keys[0]] > 1]:
+        raise CapswitchError(
+            f"{path} has one entry for several images: {some(sharing)}. Give each image a file "
+            "name of its own."
         )
     return {image: index[keys[0]] for image, keys in found.items()}
 
@@ -88,7 +95,8 @@ def import_features(
 def _shares(stored: Stored, regions: int, image: str) -> NDArray[np.float32]:
     """Boxes as shares of the picture. Without any, a grid has its cells, and others the whole."""
     if stored.boxes is None or stored.size is None:
-        rows, columns = stored.values.shape[:2] if stored.values.ndim == 3 else (1, 1)
+        shape = channels_last(stored.values).shape
+        rows, columns = shape[:2] if len(shape) == 3 else (1, 1)
         cells = [(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)]
         boxes, size = np.resize(np.array(cells), (regions, 4)), (float(columns), float(rows))
     else:

@@ -23,6 +23,11 @@ def stem(name: str) -> str:
     return without_suffix(name.replace("\\", "/").rpartition("/")[2])
 
 
+def parent(name: str) -> str:
+    """The folder that holds the file, in lower case. Empty if the name gives none."""
+    return "".join(name.replace("\\", "/").removeprefix("./").casefold().split("/")[-2:-1])
+
+
 def _keys(name: str) -> list[tuple[str, str]]:
     """From the strictest match to the loosest."""
     base = name.rpartition("/")[2]
@@ -36,6 +41,7 @@ def _keys(name: str) -> list[tuple[str, str]]:
 class Names:
     def __init__(self, names: Iterable[str]) -> None:
         self.exact = set(names)
+        self.folders = set(map(parent, self.exact)) - {""}
         self.by_key = defaultdict(list)
         for name in sorted(self.exact):
             for key in _keys(name.replace("\\", "/")):
@@ -52,6 +58,8 @@ class Names:
             if is_image_name(wanted) and kind in ("stem", "number"):
                 # 7.jpg is neither 7.png nor 007.jpg: a spreadsheet leaves such names alone.
                 named = [each for each in named if not is_image_name(each)]
+            if parent(wanted) in self.folders:  # dogs/3.png is no stand-in for cats/3.png
+                named = [each for each in named if parent(each) == parent(wanted)]
             if named:
                 return _nearest(named, wanted if "/" in wanted else f"{folder}/{wanted}")
         return []

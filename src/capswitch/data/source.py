@@ -28,6 +28,9 @@ _ANY_NAMES = (
     r"(?!readme|licen[cs]e).*\.txt",
     r".*\.(xls|ods|parquet)",  # to say that these must be saved otherwise
 )
+_ABOUT_THE_DATA = re.compile(
+    r"dataset[-_](metadata|infos?|dict)\.json$"
+)  # Kaggle's, Hugging Face's
 _DEEPEST = 2
 
 
@@ -109,6 +112,7 @@ def _root_beside(file: Path) -> Path:
 
 def _first_kind(root: Path, names: list[str], kinds: tuple[str, ...]) -> list[Path]:
     near = [name for name in names if name.count("/") <= _DEEPEST and not is_image_name(name)]
+    near = [name for name in near if not _ABOUT_THE_DATA.search(name)]
     for kind in kinds:
         found = [name for name in near if re.fullmatch(kind, name.rpartition("/")[2].lower())]
         if found:

@@ -21,7 +21,9 @@ class Shares(NamedTuple):
 def complete_splits(entries: Sequence[Entry], shares: Shares, reading: Reading) -> None:
     given = Counter(entry.split for entry in entries)
     named = given.keys() - {""}
-    if not named or (len(given) == 1):
+    if len(given) < 2:
+        if named:
+            reading.warnings.append(f"Every image is in {named.pop()}, so a split is made.")
         _carve(entries, {"test": shares.test, "val": shares.val}, "train", shares.seed)
         return
     if given[""]:
@@ -43,7 +45,9 @@ def complete_splits(entries: Sequence[Entry], shares: Shares, reading: Reading) 
 
 
 def _carve(entries: Sequence[Entry], shares: dict[str, float], rest: str, seed: int) -> None:
-    lots = sorted(((_lot(entry, seed), n) for n, entry in enumerate(entries)))
+    stems = Counter(stem(entry.file) for entry in entries)
+    names = (stem(n.file) if stems[stem(n.file)] == 1 else n.file for n in entries)
+    lots = sorted((_lot(name, seed), n) for n, name in enumerate(names))
     for entry in entries:
         entry.split = rest
     taken, bound = 0, 0.0
@@ -57,6 +61,6 @@ def _carve(entries: Sequence[Entry], shares: dict[str, float], rest: str, seed: 
         taken = end
 
 
-def _lot(entry: Entry, seed: int) -> float:
-    name = unicodedata.normalize("NFC", stem(entry.file)).casefold()
+def _lot(name: str, seed: int) -> float:
+    name = unicodedata.normalize("NFC", name).casefold()
     return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:8]) / 2**64

@@ -23,12 +23,15 @@ def own_ranks(
     `captions` are the distinct ones, so equal captions share one ranking. Tied images keep their
     order, so a tie earns nothing.
     """
-    similarities, rows = unit(captions) @ unit(images).T, np.asarray(caption_of_image)
+    said, pictures, rows = unit(captions), unit(images), np.asarray(caption_of_image)
     places = np.arange(len(rows))
-    own = similarities[rows, places]
-    ranks = []
-    for first in range(0, len(rows), _BATCH_SIZE):
-        part = slice(first, first + _BATCH_SIZE)
-        scores, bar = similarities[rows[part]], own[part, None]
-        ranks.append(np.where(places < places[part, None], scores >= bar, scores > bar).sum(1))
-    return np.concatenate(ranks), own
+    ranks, own = np.zeros_like(places), np.zeros(len(rows), np.float32)
+    for first in range(0, len(said), _BATCH_SIZE):
+        similarities = said[first : first + _BATCH_SIZE] @ pictures.T
+        described = places[(first <= rows) & (rows < first + _BATCH_SIZE)]
+        for part in np.array_split(described, len(described) // _BATCH_SIZE + 1):
+            scores = similarities[rows[part] - first]
+            own[part] = scores[np.arange(len(part)), part]
+            bar = own[part, None]
+            ranks[part] = np.where(places < part[:, None], scores >= bar, scores > bar).sum(1)
+    return ranks, own

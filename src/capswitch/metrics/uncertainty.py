@@ -9,9 +9,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from capswitch.metrics.columns import FORMULAS, Column, Values
 
+Counts = NDArray[np.int8]
 RESAMPLES = 2000
 _PERCENTILES = (2.5, 97.5)
 _ROUNDING = 1e-9
@@ -29,12 +31,17 @@ class Comparison(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def _weights(images: int) -> tuple[Values, Values]:
+def _weights(images: int) -> tuple[Counts, Counts]:
     """How often each resample draws each image, and which images each shuffle swaps."""
     random = np.random.default_rng(0)
     drawn = (random.integers(images, size=images) for _ in range(RESAMPLES))
-    counts = np.array([np.bincount(each, minlength=images) for each in drawn], dtype=np.float64)
-    return counts, random.integers(2, size=counts.shape, dtype=np.int8).astype(np.float64)
+    counts = np.array([np.bincount(each, minlength=images).astype(np.int8) for each in drawn])
+    return counts, random.integers(2, size=counts.shape, dtype=np.int8)
+
+
+def _weighted_sums(weights: Counts, rows: Values) -> Values:
+    """In parts, as the weights for a large split would take a gigabyte as floats."""
+    return np.concatenate([part.astype(np.float64) @ rows for part in np.split(weights, 20)], 1)
 
 
 def _statistics(seeds: Sequence[Column]) -> Values:
@@ -49,7 +56,7 @@ def _score(seeds: Sequence[Column], sums: Values) -> Values:
 
 def _resampled(seeds: Sequence[Column]) -> Values:
     rows = _statistics(seeds)
-    return _score(seeds, _weights(rows.shape[1])[0] @ rows)
+    return _score(seeds, _weighted_sums(_weights(rows.shape[1])[0], rows))
 
 
 def _middle(values: Values) -> Interval:
@@ -69,7 +76,7 @@ def compare(seeds: Sequence[Column], base: Sequence[Column]) -> Comparison:
     """p is two-sided, by approximate randomisation: each image's pair is swapped or not."""
     ours, theirs = _statistics(seeds), _statistics(base)
     our_sums, their_sums = ours.sum(1, keepdims=True), theirs.sum(1, keepdims=True)
-    moved = _weights(ours.shape[1])[1] @ (ours - theirs)
+    moved = _weighted_sums(_weights(ours.shape[1])[1], ours - theirs)
     # Rounding could leave a sum of counts just below 0, where a root has no value.
     floor = -np.inf if seeds[0].formula in ("sum", "ratio") else 0
     shuffled = _score(seeds, (our_sums - moved).clip(min=floor))

@@ -12,6 +12,9 @@ from capswitch.pipeline.source_code import keyword_defaults
 from capswitch.switch import TUNINGS
 from capswitch.training import OBJECTIVES
 
+# No length penalty: the length has its own term in the choice.
+_RERANKING_KEYS = {"max_steps", "suppress_unknown", "ban_bad_endings"}
+
 
 class Run:
     def __init__(self, graph: Graph, inputs: Mapping[str, Input], model: str, seed: int) -> None:
@@ -40,9 +43,8 @@ class Run:
         )
         self._score("score_test", scoring["test"], chosen)
         selection = (chosen, "selection.json")
-        beam = {"decode": params.decode.model_dump(include={*keyword_defaults(DECODERS["beam"])})}
         used: dict[str, Input] = {**models, **heard, "selection": selection}
-        self._add("export", "export:export", beam | reranking, *code, **used)
+        self._add("export", "export:export", decoding | reranking, *code, **used)
         if params.report.enabled:
             own = {"report": params.report.model_dump(include={"sampled_images"})}
             own["decode"] = {"max_steps": params.decode.max_steps}
@@ -60,7 +62,8 @@ class Run:
         """Return the parameters and inputs that `reranked` adds to later jobs, if it is wanted."""
         rerank, reranking, heard = self.params.rerank, {}, {}
         if rerank.enabled:
-            reranking["rerank"] = rerank.model_dump(exclude={"enabled"})
+            beam = self.params.decode.model_dump(include=_RERANKING_KEYS)
+            reranking["rerank"] = rerank.model_dump(exclude={"enabled"}) | {"decode": beam}
             heard["listener"] = self.graph.jobs["listener"]
         elif not self.params.dial.detail:
             return {}, {}

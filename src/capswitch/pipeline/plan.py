@@ -9,7 +9,7 @@ from capswitch.files import damaged, write_document
 from capswitch.pipeline.digests import Digests
 from capswitch.pipeline.gaps import can_be_filled, obstacles
 from capswitch.pipeline.graph import Graph
-from capswitch.pipeline.job import COSTLY_STAGES, RESULTS, Context, Job
+from capswitch.pipeline.job import COSTLY_STAGES, RESULTS, Context, Job, flatten
 from capswitch.pipeline.locations import find_source, user_path
 from capswitch.pipeline.machine import cpu_count
 from capswitch.pipeline.records import Record, all_records, backdate
@@ -157,10 +157,10 @@ class Plan:
 
 
 def _changed_values(before: Job, after: Job) -> list[str]:
-    """A key that only one version of capswitch has is no change; other data is."""
+    """A key that an earlier capswitch lacked had its default then. Other data is a change too."""
     old, new = before.lineage, after.lineage
-    shared = (key for key in new if key in old and old[key] != new[key])
-    changes = [f"{key} from {old[key]} to {new[key]}" for key in shared]
+    was = flatten(Params().model_dump()) | old
+    changes = [f"{k} from {was[k]} to {new[k]}" for k in new if was.get(k, new[k]) != new[k]]
     for what, keys in _ALTERNATIVES.items():
         if (keys & old.keys()) != (keys & new.keys()):
             changes.insert(0, what)

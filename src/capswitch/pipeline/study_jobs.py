@@ -7,6 +7,7 @@ from capswitch.errors import CapswitchError
 from capswitch.files import read_document
 from capswitch.models import ARCHITECTURES
 from capswitch.pipeline.data_jobs import add_data_jobs
+from capswitch.pipeline.digests import digest_of
 from capswitch.pipeline.graph import Graph, Input
 from capswitch.pipeline.locations import user_path
 from capswitch.pipeline.model_jobs import Run
@@ -37,7 +38,9 @@ def add_study(graph: Graph, rests_on_pin: Callable[[str], bool]) -> None:
     if params.report.enabled:
         read: dict[str, Input] = {"summary": summary, "corpus": graph.jobs["corpus"]}
         read |= graph.of_stages("decode_test", "score_test", "diagnosis")
-        graph.add("report", "report:report", own, read)
+        # The page prints these jobs' parameters, so it is stale even where their results are not.
+        shown = digest_of([job.fingerprint for job in graph.jobs.values() if job.stage != "export"])
+        graph.add("report", "report:report", own | {"shown": shown}, read)
 
 
 def _models(params: Params) -> list[str]:

@@ -20,7 +20,8 @@ class Manifest:
 
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)  # each with its settings
     default: str | None = None
-    decode: dict[str, Any] = field(default_factory=dict)  # the options of beam search
+    decode: dict[str, Any] = field(default_factory=dict)  # the decoder's options
+    decoder: str = "beam"
     tokenizer: str = "words"
     precision: str = "auto"
 

@@ -28,7 +28,10 @@ def export(task: Task) -> None:
     Manifest(
         methods=methods,
         default=default,
-        decode=task.params["decode"],
+        decode={
+            k: v for k, v in task.params["decode"].items() if k not in ("decoder", "batch_size")
+        },
+        decoder=task.params["decode"]["decoder"],
         tokenizer=lineage.get("vocabulary.tokenizer", "words"),
         precision=lineage["precision"],
     ).save(task.out, {name: each.classifier for name, each in switches.items()})

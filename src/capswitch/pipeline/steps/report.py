@@ -48,7 +48,9 @@ def report(task: Task) -> None:
         unavailable=unavailable,
         warnings=read_document(summary / "warnings.json", "warnings")["warnings"],
         work=[Work(r.job.stage, n, r.job.fingerprint, r.notes) for n, r in records.items()],
-        params={key: value for key, value in lineage.items() if key not in ("model", "seed")},
+        params={
+            key: value for key, value in lineage.items() if key not in ("model", "seed", "shown")
+        },
     )
     write_report(material, task.out)
 

@@ -10,14 +10,11 @@ from capswitch.models.classifier import Classifier
 from capswitch.models.listener import Listener
 from capswitch.pipeline.steps.inputs import Inputs
 
-_BEAM_KEYS = ("max_steps", "suppress_unknown", "ban_bad_endings")
 _USUAL_BEAM = 10
 
 
 def beam_options(params: Mapping[str, Any]) -> dict[str, Any]:
-    """No length penalty: the length has its own term in the choice."""
-    shared = {key: value for key, value in params["decode"].items() if key in _BEAM_KEYS}
-    return shared | {"beam_size": params["rerank"]["beam_size"]}
+    return {**params["rerank"]["decode"], "beam_size": params["rerank"]["beam_size"]}
 
 
 def images_at_once(batch_size: int, beam_size: int) -> int:

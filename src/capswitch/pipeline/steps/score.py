@@ -6,6 +6,7 @@ from typing import Any
 from capswitch.files import read_document, write_document
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.scoring import score_systems
+from capswitch.pipeline.gaps import obstacles
 from capswitch.pipeline.job import Task
 from capswitch.pipeline.results import SCORES, STATISTICS, coco_results, read_captions
 from capswitch.pipeline.steps.inputs import Inputs
@@ -46,7 +47,8 @@ def write_scores(
     columns, unavailable = score_systems(evaluation, task.params["evaluate"]["metrics"], systems)
     for metric, reason in unavailable.items():
         say(f"{task.job.id}: {metric} stays empty: {reason}")
-    task.notes["unavailable"] = list(unavailable)
+    # These are tried again once what stops them has gone. Another fault would only come again.
+    task.notes["unavailable"] = list(obstacles(task.job, task.context, list(unavailable)))
     scored = {
         name: {
             "system": description,
