@@ -186,6 +186,7 @@ stages:
     deps:
       - results/plan/diagnosis.json
       - results/plan/report.json
+      - results/export
       - results/summary
     outs:
       - results/diagnosis:

@@ -206,7 +206,7 @@ def test_d5_uneven_captions_and_a_leaked_copy_are_only_warnings(folder, capsys):
     rows = [(f"{n}.jpg", "a dog", name) for n, name in zip(CLEAN, split, strict=True)]
     (folder / "a.csv").write_text(table(rows + rows[:1] * 8))
     said = " ".join(command_json(capsys, "check", folder)["warnings"])
-    assert "11 images have one caption" in said
+    assert "one caption for pictures/002.jpg, pictures/003.jpg, pictures/004.jpg and 8 more" in said
     assert "pictures/001.jpg (train) = pictures/012.jpg (test)" in said
 
 

@@ -39,7 +39,7 @@ def test_the_choice_is_the_sum_worked_out_by_hand():
         assert candidates.best({"length_weight": length, "listener_weight": listener}) == [best]
 
 
-def test_an_image_is_reranked_alone_and_no_weight_gives_the_beams_caption(split):
+def test_an_image_is_reranked_alone_and_no_weight_gives_the_likeliest_with_words(split):
     model, listener = tiny_model(split), tiny_listener(split)
 
     def proposed(images):
@@ -49,10 +49,8 @@ def test_an_image_is_reranked_alone_and_no_weight_gives_the_beams_caption(split)
     together, alone = proposed(range(16)), proposed([5])
     assert together.captions[5] == alone.captions[0]
     assert together.fits[5].tolist() == pytest.approx(alone.fits[0].tolist(), abs=1e-5)
-    plain = beam_search(model, split.regions(range(16)), beam_size=4, max_steps=6)
-    assert together.best({"length_weight": 0, "listener_weight": 0}) == [
-        model.vocabulary.decode(tokens) for tokens in plain.sentences.tokens[:, 0].tolist()
-    ]
+    unweighted = together.best({"length_weight": 0, "listener_weight": 0})
+    assert unweighted == [next(filter(None, group)) for group in together.captions]
 
 
 def test_the_chosen_setting_is_the_most_discriminative_that_keeps_rls_cider(complete):

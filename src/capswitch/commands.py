@@ -5,6 +5,11 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from capswitch.errors import some
+
+# These lie beside a study's captions, where *.json finds them too.
+_BOOKKEEPING = ("record.json", "selection.json", "systems.json", "scores.json")
+
 
 def _warn(message: str) -> None:
     print(f"Warning: {message}", file=sys.stderr)
@@ -65,8 +70,13 @@ def score(arguments: Namespace) -> None:
     from capswitch.report.formats import terminal
 
     keys = ("judge_model", "clip_model", "clip_prefix", "bert_model", "corenlp")
+    files = [
+        file
+        for file in arguments.captions
+        if file.name not in _BOOKKEEPING or not any(file.parent.glob("*.stamp"))
+    ]
     scored = score_all(
-        named_systems(arguments.captions) or {},
+        named_systems(files or arguments.captions) or {},
         arguments.references,
         arguments.metrics and arguments.metrics.replace(",", " ").split(),
         arguments.images,
@@ -94,7 +104,11 @@ def caption(arguments: Namespace) -> None:
     if arguments.detail and not model.methods:
         _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
     options = {"method": arguments.method, "beam_size": arguments.beam_size}
-    pairs = zip(files, model.caption(files, arguments.detail, **options), strict=True)
+    pairs = list(zip(files, model.caption(files, arguments.detail, **options), strict=True))
+    if empty := [file for file, text in pairs if not text]:
+        _warn(
+            f"The caption of {some(empty)} is empty. The model needs more training, or more data."
+        )
     if arguments.json:
         _print_json([{"image_id": file.stem, "caption": text} for file, text in pairs])
     else:

@@ -107,7 +107,7 @@ def read_system(given: Any, label: str, finders: Sequence[Find], warn: Warn) -> 
         else:
             unknown.append(entry.file)
     faults = [
-        fault.replace(", or set data.skip_faulty to leave such out", "") for fault in reading.faults
+        fault.replace(", or set data.skip_faulty to go on without", "") for fault in reading.faults
     ]
     if twice := [image for image in captions if len(captions[image]) > 1]:
         faults.append(
@@ -124,7 +124,7 @@ def read_system(given: Any, label: str, finders: Sequence[Find], warn: Warn) -> 
         count = f"{len(unknown):,} captions"
         warn(f"{label}: {count} are of images that are not known, and left out: {some(unknown)}.")
     if empty := [image for image in captions if not captions[image][0].strip()]:
-        warn(f"{label}: {len(empty):,} captions are empty, and are scored so: {some(empty)}.")
+        warn(f"{label}: {len(empty):,} captions are empty, and count as such: {some(empty)}.")
     return {image: texts[0] for image, texts in captions.items()}
 
 

@@ -1,8 +1,8 @@
 """`capswitch caption` and `capswitch.load`: captions from a model's folder alone."""
 
-import math
 import os
 from collections.abc import Callable
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,8 @@ def load(folder: str | os.PathLike[str], *, device: str = "auto") -> "Model":
 class Model:
     def __init__(self, folder: Path, device: str) -> None:
         if not (folder / "model.json").is_file():
-            near = [*folder.glob("*/model.json"), *folder.glob("results/export/*/model.json")]
+            places = ("results/export/*", "export/*", "*")
+            near = next(filter(None, (list(folder.glob(f"{n}/model.json")) for n in places)), [])
             hint = some(sorted(path.parent for path in near))
             raise CapswitchError(
                 f"{folder} is no model's folder. Give {hint or 'one in results/export of a study'}"
@@ -70,14 +71,14 @@ class Model:
         `detail` 0 is the generic caption, and 1, the default, the discriminative one. The method
         `reranked` has the detail that its study chose, unless one is given.
         """
-        if detail is not None and not (math.isfinite(detail) and 0 <= detail <= 1):
-            raise CapswitchError(f"detail is {detail}. Give a number from 0 to 1.")
-        if beam_size is not None and beam_size < 1:
-            raise CapswitchError(f"The beam size is {beam_size}. Give 1 or more.")
+        if detail is not None and not (isinstance(detail, Real) and 0 <= float(detail) <= 1):
+            raise CapswitchError(f"detail is {detail!r}. Give a number from 0 to 1.")
+        if beam_size is not None and not (isinstance(beam_size, Integral) and int(beam_size) > 0):
+            raise CapswitchError(f"The beam size is {beam_size!r}. Give a whole number from 1 up.")
         if method is not None and method not in self.methods:
             hint = suggest(method, self.methods) if self.methods else "It has no switch."
             raise CapswitchError(f"{self._folder} has no method '{method}'. {hint}")
-        width = {"beam_size": beam_size} if beam_size else {}
+        width: dict[str, Any] = {"beam_size": beam_size} if beam_size else {}
         items = list(expanded(images))
         captions: list[str] = []
         if method == RERANKED:

@@ -21,7 +21,6 @@ from capswitch.pipeline.workspace import parse_settings, preset_params
 
 _BACKBONE_VALUES = {"facebook/dinov2-small": 384}
 _MOST_VALUES = 2048  # a ResNet's, and assumed for a backbone that is not at hand
-_FEW_IMAGES = 1000
 
 
 def params_for(data: str | None, preset: str | None, settings: Sequence[str]) -> Params:
@@ -52,11 +51,6 @@ def check(params: Params) -> dict[str, Any]:
         return report
     if 2 * report["feature_bytes"] > (free := shutil.disk_usage(".").free):
         report["warnings"].append(f"This disk has {readable_size(free)} free, which is too little.")
-    if report["splits"]["train"] < _FEW_IMAGES:
-        report["warnings"].append(
-            f"{report['splits']['train']} training images are too few to learn from. A captioner "
-            "needs several thousand."
-        )
     return report
 
 

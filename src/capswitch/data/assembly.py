@@ -54,7 +54,7 @@ def assemble(
     except CapswitchError as error:
         reading.faults += str(error).splitlines()
     if unused := sorted(names.exact - set(located.values())):
-        reading.warnings.append(f"{len(unused)} image files are not used: {some(unused, 3)}.")
+        reading.warnings.append(f"Among the image files, but not used: {some(unused, 3)}.")
     files = {each.id: located[each.file] for each in corpus.examples if each.file in located}
     _warn_of_leaks(
         corpus, files, lambda file: digest(source.image_root / file) if digest else file, reading

@@ -51,4 +51,4 @@ class Reading:
         if self.skip_faulty:
             self.warnings.append(f"Left out: {fault}.")
         else:
-            self.faults.append(f"{fault}. {remedy}, or set data.skip_faulty to leave such out.")
+            self.faults.append(f"{fault}. {remedy}, or set data.skip_faulty to go on without.")

@@ -13,6 +13,8 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.listener import Listener
 
+_NEVER = 1e9  # finite, so that an empty caption still beats a place that holds none
+
 
 class Candidates(NamedTuple):
     """Each tensor is [images, candidates]."""
@@ -25,6 +27,7 @@ class Candidates(NamedTuple):
     def best(self, settings: Mapping[str, float]) -> list[str]:
         scores = self.log_probs + settings["length_weight"] * self.words
         scores += settings["listener_weight"] * self.fits
+        scores -= _NEVER * (self.words == 0)
         chosen = scores.argmax(1).tolist()
         return [group[place] for group, place in zip(self.captions, chosen, strict=True)]
 

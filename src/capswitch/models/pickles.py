@@ -76,7 +76,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         if is_zipfile(path):
             with ZipFile(path) as archive:
                 check_expansion(archive, path)
-        stored = torch.load(path, map_location="cpu", weights_only=True, encoding="latin-1")
+        stored = torch.load(path, map_location="cpu", weights_only=True)
     except (CapswitchError, PermissionError):
         raise
     except Exception as error:  # likewise

@@ -10,7 +10,9 @@ from capswitch.data.reading import Reading
 from capswitch.data.source import Source
 from capswitch.data.splitting import Shares
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.errors import CapswitchError
+from capswitch.errors import CapswitchError, some
+
+_FEW_IMAGES = 1000
 
 
 class Inspection(NamedTuple):
@@ -40,10 +42,15 @@ def inspect(source: Source, params: Mapping[str, Any], digest: Callable[[Path], 
             "Most captions are one word. For a script without spaces, set "
             "vocabulary.tokenizer to characters."
         )
-    if single := sum(len(example.captions) == 1 for example in corpus.examples):
+    if single := [each.file for each in corpus.examples if len(each.captions) == 1]:
         reading.warnings.append(
-            f"{single:,} images have one caption. CIDEr and RL's reward are noisier for them, and "
-            "the Human row, which needs two, leaves them out."
+            f"Only one caption for {some(single, 3)}. CIDEr and RL's reward are noisier there, and "
+            "the Human row needs two."
+        )
+    if (training := len(corpus.split("train"))) < _FEW_IMAGES:
+        reading.warnings.append(
+            f"{training} training images are too few to learn from. A captioner needs several "
+            "thousand."
         )
     vocabulary = None
     try:

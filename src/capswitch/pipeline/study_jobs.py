@@ -37,9 +37,9 @@ def add_study(graph: Graph, rests_on_pin: Callable[[str], bool]) -> None:
     summary = graph.add("summary", "summary:summarise", own, needs, copies=["summary.csv"])
     if params.report.enabled:
         read: dict[str, Input] = {"summary": summary, "corpus": graph.jobs["corpus"]}
-        read |= graph.of_stages("decode_test", "score_test", "diagnosis")
+        read |= graph.of_stages("decode_test", "score_test", "export", "diagnosis")
         # The page prints these jobs' parameters, so it is stale even where their results are not.
-        shown = digest_of([job.fingerprint for job in graph.jobs.values() if job.stage != "export"])
+        shown = digest_of([job.fingerprint for job in graph.jobs.values()])
         graph.add("report", "report:report", own | {"shown": shown}, read)
 
 
@@ -60,9 +60,15 @@ def _models(params: Params) -> list[str]:
 
 def _remarks(params: Params) -> Iterator[str]:
     if params.rerank.enabled and params.evaluate.retriever is None:
+        judged = "judge" in params.evaluate.metrics
         yield (
-            "The R@K columns flatter reranked: its listener is another model than the retriever, "
-            "but the two share their features and training data. The judge's columns do not."
+            "The retriever's R@K columns flatter reranked, whose listener shares that model's "
+            "features and training data. "
+            + (
+                "The judge's do not."
+                if judged
+                else "For a fair R@K, add judge to evaluate.metrics."
+            )
         )
     wanted = {
         "its detector features (features.path)": params.features.path,

@@ -1,6 +1,7 @@
 """Make a new study: parameters, the workflow's entry points, Git and DVC."""
 
 import io
+import math
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -15,12 +16,14 @@ from capswitch.pipeline.job import flatten
 from capswitch.pipeline.locations import find_source
 from capswitch.pipeline.machine import output_of
 from capswitch.pipeline.params import PARAMS, assign, parse_yaml, validate
+from capswitch.pipeline.schema import Training
 from capswitch.pipeline.template import TEMPLATE
 
 _PATH_KEYS = (
     *("data.path", "data.images", "features.path", "features.boxes"),
     *("base", "evaluate.retriever", "evaluate.corenlp"),
 )
+_FEWEST_STEPS = 150
 _PRESETS = TEMPLATE / "workflow" / "presets"
 _SNAKEFILE = '''"""The rules come from the installed capswitch. Add your own below."""
 
@@ -42,11 +45,16 @@ _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     """Return what the user has still to do. Nothing is written unless the parameters are valid."""
     params = preset_params(preset, settings)
-    data = validate(parse_yaml(params, PARAMS), "--set").data
-    if data.path:
-        find_source(data.path, data.images)
-    elif preset == "photos":
-        raise CapswitchError("The preset photos is for your own data. Add --set data.path=FOLDER.")
+    study = validate(parse_yaml(params, PARAMS), "--set")
+    data = study.data
+    source, remarks = data.path and find_source(data.path, data.images), []
+    if preset == "photos":
+        if not source:
+            raise CapswitchError("The preset photos needs your data. Add --set data.path=FOLDER.")
+        longer = _longer_training(study.ce, len(source.image_files()))
+        if longer and "ce.epochs" not in parse_settings(settings):
+            params = preset_params(preset, [*longer, *settings])
+            remarks.append("There are few pictures, so params.yaml gives CE more epochs.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise CapswitchError(f"{folder} is there already and is not empty. Name a new folder.")
     write_text(folder / PARAMS, params)
@@ -56,7 +64,15 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
         write_text(folder / path.relative_to(TEMPLATE), path.read_text())
     for path in (TEMPLATE / "workflow" / "plots").glob("*.json"):
         write_text(folder / path.relative_to(TEMPLATE), path.read_text())
-    return _put_under_version_control(folder, preset)
+    return remarks + _put_under_version_control(folder, preset)
+
+
+def _longer_training(ce: Training, images: int) -> list[str]:
+    """Settings that stretch the schedule, where it would end before the model forms sentences."""
+    steps = ce.epochs * math.ceil(images / ce.batch_size)
+    times = math.ceil(_FEWEST_STEPS / steps) if steps else 1
+    keys = ("epochs", "decay_every", "decay_after") if times > 1 else ()
+    return [f"ce.{key}={times * getattr(ce, key)}" for key in keys]
 
 
 def preset_params(preset: str, settings: Sequence[str] = ()) -> str:

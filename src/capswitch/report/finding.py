@@ -53,7 +53,7 @@ def _effect(material: Material, method: str) -> str:
 
 
 def _change(name: str, before: Any, after: Any) -> str:
-    span = f"95% interval {after['difference_low']:+.1f} to {after['difference_high']:+.1f}"
+    span = f"a change of {after['difference_low']:+.1f} to {after['difference_high']:+.1f} at 95%"
     if after["p"] >= _LEVEL:
         values = f"{before['mean']:.1f} and {after['mean']:.1f}"
         return f"makes no clear difference to {name} ({values}; {span})"
@@ -61,14 +61,19 @@ def _change(name: str, before: Any, after: Any) -> str:
     return f"{verb} {name} from {before['mean']:.1f} to {after['mean']:.1f} ({span})"
 
 
+def too_little_data(material: Material) -> str:
+    """Empty if there is enough."""
+    if (train := material.sizes["train"]) >= _FEW_TRAINING_IMAGES:
+        return ""
+    return (
+        f"Too little data to learn from: {train:,} training images. This run shows that the "
+        "pipeline works on your files, and says nothing of the methods. A captioner needs "
+        "several thousand images."
+    )
+
+
 def cautions(material: Material) -> Iterator[str]:
-    train, test = material.sizes["train"], material.sizes["test"]
-    if train < _FEW_TRAINING_IMAGES:
-        yield (
-            f"Too little data to learn from: {train:,} training images. This run shows that the "
-            "pipeline works on your files, and says nothing of the methods. A captioner needs "
-            "several thousand images."
-        )
+    test = material.sizes["test"]
     if test < _FEW_TEST_IMAGES:
         yield f"With {test:,} test images the intervals are rough, and R@K is easy."
     if "data.scenes.train" in material.params:

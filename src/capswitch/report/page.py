@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from capswitch.files import write_bytes, write_text
 from capswitch.report import figures
-from capswitch.report.finding import cautions, finding, our_finding
+from capswitch.report.finding import cautions, finding, our_finding, too_little_data
 from capswitch.report.formats import latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
 from capswitch.report.markup import data_address, render, thumbnail
@@ -43,8 +43,7 @@ def write_report(material: Material, folder: Path) -> None:
     shown = {exhibit.id for room in rooms for exhibit in room.exhibits} & material.pictures.keys()
     page = render(
         "report.html",
-        finding=finding(material),
-        our_finding=our_finding(material),
+        findings=[say(material) for say in (too_little_data, finding, our_finding)],
         cautions=list(cautions(material)),
         has_dial=bool(len(material.dial)),
         sizes=material.sizes,

@@ -101,3 +101,5 @@ def _warnings(task: Task, run: str) -> Iterator[str]:
     selection = read_document(task.input(f"decode_test/{run}") / "selection.json", "selection")
     for document in (_curve(task, "ce", run), _curve(task, "rl", run), selection):
         yield from document["warnings"]
+    if read_scores(task.input(f"score_val/{run}"))["rl"]["scores"]["length"] < 1:
+        yield f"{run} has learnt nothing: its captions are empty. Raise ce.epochs, or add data."
