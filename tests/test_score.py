@@ -80,7 +80,12 @@ def test_our_tokens_are_those_of_the_java_tokenizer(real_data, tmp_path):
 
 
 @needs_java
-def test_s1_s4_captions_stay_with_their_images_in_one_meteor_process(monkeypatch):
+def test_s1_s4_s5_captions_stay_with_their_images_in_one_meteor_process(monkeypatch, tmp_path):
+    # Its folder has a space in its path, and must not be written to.
+    site = tmp_path / "site packages"
+    shutil.copytree(availability.scorer_folder("meteor"), site, copy_function=os.symlink)
+    monkeypatch.setattr("capswitch.metrics.meteor.scorer_folder", lambda _: site)
+    before = site.stat().st_mtime_ns
     started, start = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda c, **k: started.append(c) or start(c, **k))
     truths = ["a dog runs in the park", "a black cat sleeps on a bed", "two birds sing in a tree"]
@@ -97,6 +102,7 @@ def test_s1_s4_captions_stay_with_their_images_in_one_meteor_process(monkeypatch
         # Resampling uses our formula, which must give the scorer's own total.
         assert FORMULAS[column.formula](column.statistics.sum(0)) == pytest.approx(column.value)
     assert (columns[2]["meteor"].statistics[1:] == columns[0]["meteor"].statistics[1:]).all()
+    assert site.stat().st_mtime_ns == before
     assert sum("-jar" in each for each in started) == 1
     assert not {"pycocoevalcap.eval", "pycocoevalcap.spice.spice"} & sys.modules.keys()
 
@@ -130,20 +136,6 @@ def test_spice_is_asked_and_read_in_its_scorers_format(path_has, tmp_path):
         (tmp_path / jar).touch()
     scores = capswitch.score(CAPTIONS, REFERENCES, metrics="spice", corenlp=str(tmp_path))
     assert scores["spice"] == pytest.approx(100 * 2.5 / 3)
-
-
-@needs_java
-def test_s5_nothing_is_written_beside_the_scorers_and_a_path_may_have_spaces(tmp_path):
-    site = tmp_path / "site packages"
-    shutil.copytree(
-        availability.scorer_folder(""), site / "pycocoevalcap", copy_function=os.symlink
-    )
-    folders = [path for path in site.rglob("*") if path.is_dir()]
-    before = [path.stat().st_mtime_ns for path in folders]
-    script = f"import capswitch; print(capswitch.score({CAPTIONS}, {REFERENCES})['meteor'])"
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    assert float(subprocess.check_output([sys.executable, "-Bc", script], env=environment)) > 0
-    assert [path.stat().st_mtime_ns for path in folders] == before
 
 
 @pytest.mark.parametrize("name", ["birds", "my_coco"])

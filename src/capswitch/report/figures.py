@@ -56,13 +56,13 @@ def word_frequencies(material: Material, model: str) -> Figure:
     each = max(1, round(len(runs[0]["words"]) / _BINS))
     across = f"Words by frequency, {each} to a bin"
     figure, axes = _canvas(model_name(model), across, "Share of tokens, %")
+    axes.set_yscale("symlog", linthresh=0.1, linscale=0.3)
     for name in runs[0]["counts"]:
         shares = np.mean([frequency_shares(run["counts"][name]) for run in runs], axis=0)
         style = _style(name) | {"markersize": 5, "linewidth": 1}
         axes.plot(range(1, len(shares)), shares[:-1], **style)
         axes.plot(len(shares) + 0.5, shares[-1], **style | {"label": None})
     axes.set_xticks([*range(1, len(shares)), len(shares) + 0.5], [*range(1, len(shares)), "rest"])
-    axes.set_yscale("symlog", linthresh=0.1, linscale=0.3)
     axes.yaxis.set_major_formatter("{x:g}")
     _legend(axes)
     return figure

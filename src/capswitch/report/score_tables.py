@@ -12,6 +12,7 @@ from capswitch.metrics.uncertainty import RESAMPLES
 from capswitch.report.formats import Cell, Table
 from capswitch.report.material import Material, Work
 from capswitch.report.names import SCORES, method_name, model_name, number
+from capswitch.switch.selection import RERANKED
 
 _ALL = list(SCORES)
 _QUALITY = _ALL[_ALL.index("bleu_4") : _ALL.index("rep")]
@@ -67,7 +68,7 @@ def score_tables(material: Material) -> list[Table]:
     )
     quality = (
         "A name that ends in -like is the published formula with another model, and cannot be "
-        "compared with published values."
+        "compared with published values. TIGEr-like sees the same features as the captioners do."
     )
     words = (
         "Rep counts repeated n-grams. OOR counts words in none of the image's references, and its "
@@ -92,7 +93,11 @@ def score_tables(material: Material) -> list[Table]:
 
 
 def grid_table(material: Material) -> Table:
-    cells = material.summary[material.summary["split"] == "val"]
+    cells = material.summary[material.summary["split"] == "val"].copy()
+    cells.loc[cells["method"] == RERANKED, ["lr", "beta_prime"]] = (
+        None  # those of the chosen switch
+    )
+    cells = pd.concat(rows for _, rows in cells.groupby(["model", "method"], sort=False))
     keys, scores = ["model", "method", "lr", "beta_prime", "settings"], ["cider", "r_at_1"]
     rows = []
     for (model, method, *setting), seeds in cells.groupby(keys, sort=False, dropna=False):

@@ -19,7 +19,7 @@ def decode_chosen(task: Task) -> None:
     floor = rule["min_cider_share"] * cider
     chosen, warnings = _choose(task, scored, floor, "Try lower rates.")
     inputs = Inputs(task)
-    decode(task, "test", only=set(chosen.values()), inputs=inputs)
+    decode(task, "test", only=list(chosen.values()), inputs=inputs)
     if "rerank" in task.params:
         cells = read_scores(task.input("dial"), RERANKED)
         remedy = "Add lower values to rerank.detail, or raise select.reranked_cider_loss."

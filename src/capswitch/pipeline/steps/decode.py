@@ -1,6 +1,6 @@
 """Stage `decode_val`: captions from every system."""
 
-from collections.abc import Container
+from collections.abc import Sequence
 from functools import partial
 
 from capswitch.decoding import DECODERS
@@ -18,14 +18,15 @@ from capswitch.training.seeding import seed_step
 def decode(
     task: Task,
     split_name: str = "val",
-    only: Container[str] | None = None,
+    only: Sequence[str] | None = None,
     inputs: Inputs | None = None,
 ) -> None:
     """Write each system's captions as COCO results, and `systems.json` to say what each one is."""
     inputs, options = inputs or Inputs(task), dict(task.params["decode"])
     decoder, batch_size = options.pop("decoder"), options.pop("batch_size")
     search = resolve(DECODERS, decoder)
-    systems = [system for system in all_systems(inputs) if only is None or system.name in only]
+    by_name = {system.name: system for system in all_systems(inputs)}
+    systems = [by_name[name] for name in only or by_name]
     with progress_bar(task.job.id, len(systems), unit="system") as bar:
         for name, _, model, classifier in systems:
             seed_step(inputs.device, task.params["seed"], 0)

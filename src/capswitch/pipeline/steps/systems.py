@@ -35,5 +35,6 @@ def all_systems(inputs: Inputs) -> Iterator[System]:
 
 def chosen_systems(inputs: Inputs) -> dict[str, System]:
     """By method."""
-    chosen = read_document(inputs.task.input("selection"), "selection")["chosen"].values()
-    return {each.description["method"]: each for each in all_systems(inputs) if each.name in chosen}
+    chosen = read_document(inputs.task.input("selection"), "selection")["chosen"]
+    by_name = {system.name: system for system in all_systems(inputs)}
+    return {method: by_name[name] for method, name in chosen.items() if name in by_name}
