@@ -8,12 +8,14 @@ import argparse
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 from capswitch.data.batches import Split
 from capswitch.data.feature_store import FeatureStore
-from capswitch.decoding.beam import beam_search
+from capswitch.decoding import DECODERS
+from capswitch.decoding.captions import caption_split
 from capswitch.decoding.rerank import Candidates, propose
 from capswitch.files import read_document
 from capswitch.metrics.evaluation import Evaluation, System
@@ -31,6 +33,7 @@ from capswitch.pipeline.steps.systems import chosen_systems
 from capswitch.report.formats import Cell, Table, markdown
 from capswitch.switch.bundle import dial
 from capswitch.switch.selection import RERANKED
+from capswitch.tables import resolve
 
 Row = tuple[str, str, list[str], float]  # classifier, decoding, captions, seconds
 
@@ -60,18 +63,20 @@ def rows(inputs: Inputs, split: Split) -> Iterator[Row]:
         "+ length": settings | {"listener_weight": 0},
         "+ listener": settings,
     }
+    usual = dict(task.params["decode"])
+    search, batch_size = resolve(DECODERS, usual.pop("decoder")), usual.pop("batch_size")
     for method, (_, _, model, classifier) in systems.items():
-        start, captions = time.perf_counter(), []
-        for regions in split.in_order(100):
-            decoded = beam_search(model, regions, classifier=classifier, **task.params["decode"])
-            captions += map(model.vocabulary.decode, decoded.sentences.tokens[:, 0].tolist())
+        start = time.perf_counter()
+        captions = caption_split(
+            model, split, partial(search, classifier=classifier, **usual), batch_size
+        )
         yield method, "beam", captions, time.perf_counter() - start
 
         listener = TimedListener(inputs.model(Listener, "listener"))
         start, options = time.perf_counter(), beam_options(task.params)
         batches: list[Candidates] = [
             propose(model, listener, regions, classifier, **options)  # type: ignore[arg-type]
-            for regions in split.in_order(images_at_once(100, options["beam_size"]))
+            for regions in split.in_order(images_at_once(batch_size, options["beam_size"]))
         ]
         seconds = time.perf_counter() - start
         for step, weights in steps.items():
