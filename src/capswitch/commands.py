@@ -1,5 +1,6 @@
 """What each command does. Each imports what it needs, so that --help is quick."""
 
+import gc
 import json
 import sys
 from argparse import Namespace
@@ -69,6 +70,7 @@ def score(arguments: Namespace) -> None:
     from capswitch.api.scoring import score_all, scores_table
     from capswitch.report.formats import terminal
 
+    gc.set_threshold(1_000_000)  # the scorers make millions of n-grams, and no cycles
     keys = ("judge_model", "clip_model", "clip_prefix", "bert_model", "corenlp")
     files = [
         file

@@ -1,4 +1,4 @@
-# The first paper's experiment on real photographs, sized for an hour on two CPU cores.
+# The first paper's experiment on real photographs, sized for two CPU cores.
 models: [att2in]
 threads: auto
 data:

@@ -6,6 +6,7 @@ rules were written by comparing with its output. docs/evaluation.md names the ki
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _PLAIN = re.compile(r"[A-Za-z ]*")
 # Python's \w leaves out combining marks, without which many scripts fall apart.
@@ -91,6 +92,9 @@ def ptb_tokenize(caption: str) -> str:
             tokens.append(word)
             place += len(word) + 1
             continue
+        if end < 0 and _is_last_word(word):
+            tokens.append(word[:-1])
+            break
         matches = (match for rule in _RULES if (match := rule.match(text, place)))
         longest = max(matches, key=re.Match.end)
         end = longest.start("after") if longest.lastgroup else longest.end()
@@ -98,6 +102,14 @@ def ptb_tokenize(caption: str) -> str:
         if not _DROPPED.fullmatch(token) and _is_known(token):
             tokens.append(token.translate(_BRACKETS).replace(" ", "\u00a0"))
     return " ".join(token for token in tokens if token).lower()
+
+
+@lru_cache(maxsize=100_000)
+def _is_last_word(word: str) -> bool:
+    """Plain letters and the caption's full stop. Most captions end so, and the rules are slow."""
+    if not word.endswith(".") or not _PLAIN.fullmatch(word[:-1]) or _ALWAYS_SPLIT.match(word):
+        return False
+    return not any(rule.fullmatch(word) for rule in _RULES)
 
 
 def _is_known(token: str) -> bool:

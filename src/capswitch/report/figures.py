@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 from numpy.typing import ArrayLike, NDArray
 
 from capswitch.report.material import Material
@@ -63,6 +64,7 @@ def word_frequencies(material: Material, model: str) -> Figure:
         axes.plot(range(1, len(shares)), shares[:-1], **style)
         axes.plot(len(shares) + 0.5, shares[-1], **style | {"label": None})
     axes.set_xticks([*range(1, len(shares)), len(shares) + 0.5], [*range(1, len(shares)), "rest"])
+    axes.yaxis.set_major_locator(FixedLocator([0, 0.1, 0.3, 1, 2, 5, 10, 20, 50]))
     axes.yaxis.set_major_formatter("{x:g}")
     _legend(axes)
     return figure
@@ -97,7 +99,7 @@ def trade_off(material: Material, model: str) -> Figure:
     if len(turned):
         curve = turned.groupby("detail")[["cider", "r_at_1"]].mean()
         axes.plot(*curve.T.values, ".-", color="#222222", linewidth=1, label="The dial (ours)")
-        for detail, *place in curve.itertuples():
+        for detail, *place in curve.iloc[[0, -1]].itertuples():
             offset = {"xytext": (5, 4), "textcoords": "offset points"}
             axes.annotate(f"{detail:g}", place, fontsize=7, **offset)
     for method, rows in cells.groupby("method", sort=False):
