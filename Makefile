@@ -27,5 +27,5 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capswitch needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet --constraint requirements.lock pip
-	"$(BIN)/python" -m pip install --quiet --no-compile --constraint requirements.lock --editable ".[dev,slurm]"
+	"$(BIN)/python" -m pip install --quiet --constraint requirements.lock --editable ".[dev,slurm]"
 	touch $@

@@ -20,7 +20,7 @@ from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.steps.inputs import Inputs
 from capswitch.pipeline.steps.measures import evaluation_of
 
-_METRICS = ["rouge_l", "cider", "meteor", "berts_plus", "tiger", "clip_score", "ref_clip_score"]
+_METRICS = ["rouge_l", "cider", "meteor", "berts_plus", "tiger", "clip_score", "judge"]
 
 
 def judged_pairs(folder: Path) -> list[tuple[str, str, list[int]]]:
@@ -54,6 +54,8 @@ def main() -> None:
         for reason in unavailable.values():
             print(f"{metric} is not computed: {reason}")
         for name, column in columns["judged"].items():
+            if "_r_at_" in name:  # a rank among these pairs means nothing
+                continue
             tau = kendalltau(column.per_image().repeat(3), np.ravel(ratings), variant="c")
             print(f"{name:20} {100 * tau.statistic:.1f}", flush=True)
 
