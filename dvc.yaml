@@ -108,6 +108,7 @@ stages:
     cmd: snakemake --until decode_val
     params:
       - decode
+      - diversity
     deps:
       - results/plan/decode_val.json
       - results/finetune
@@ -137,6 +138,24 @@ stages:
     outs:
       - results/dial:
           persist: true
+  comparisons:
+    cmd: snakemake --until compare
+    params:
+      - comparisons
+    deps:
+      - results/plan/aids.json
+      - results/plan/retrain.json
+      - results/plan/compare.json
+      - results/decode_val
+      - results/retriever
+      - results/listener
+    outs:
+      - results/aids:
+          persist: true
+      - results/retrain:
+          persist: true
+      - results/compare:
+          persist: true
   decode_test:
     cmd: snakemake --until decode_test
     params:
@@ -144,6 +163,7 @@ stages:
     deps:
       - results/plan/decode_test.json
       - results/dial
+      - results/compare
       - results/score_val
     outs:
       - results/decode_test:

@@ -138,6 +138,22 @@ listener:                 # helps reranked to choose; it takes the keys of retri
   captions_per_image: 2
   lr: 0.005
 
+comparisons:              # docs/comparisons.md lists the methods, and the keys of each
+  methods: [partial_off_policy, temperature]
+  models: null            # those that get them; null: the first of models
+  switch_on: [partial_off_policy] # of those methods, or ce: where the switch goes besides RL
+  partial_off_policy:     # every combination is tried on validation
+    epsilon: [0.1]        # the share of images whose samples the frozen CE model writes
+    weights: [one]        # one, truncated or exact
+    advantage: [reward]   # reward, positive, leave_one_out or greedy
+  temperature:
+    temperature: [0.5, 0.75, 1.0, 1.5, 2.0]
+
+diversity:                # several captions for each image, and the metrics of such sets
+  enabled: true
+  captions: 5
+  curve_metrics: [cider, bleu_4] # accuracy on validation; also meteor and spice, which are slow
+
 select:
   min_cider_share: 0.5    # a cell must keep this share of the RL model's validation CIDEr
   reranked_cider_loss: 0.0 # the share of it that reranked may lose

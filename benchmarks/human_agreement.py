@@ -50,7 +50,7 @@ def main() -> None:
 
     print(f"{len(ids):,} pairs, each with three ratings")
     for metric in _METRICS:
-        columns, unavailable = score_systems(pairs, [metric], {"judged": system})
+        columns, unavailable, _ = score_systems(pairs, [metric], {"judged": system})
         for reason in unavailable.values():
             print(f"{metric} is not computed: {reason}")
         for name, column in columns["judged"].items():

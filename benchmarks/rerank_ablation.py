@@ -80,7 +80,7 @@ def rows(inputs: Inputs, split: Split) -> Iterator[Row]:
         ]
         seconds = time.perf_counter() - start
         for step, weights in steps.items():
-            captions = [caption for batch in batches for caption in batch.best(weights)]
+            captions = [group[0] for batch in batches for group in batch.best(weights)]
             unused = 0 if weights["listener_weight"] else listener.seconds
             yield method, step, captions, seconds - unused
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from capswitch.cli import main
-from capswitch.data.batches import Batches, Split
+from capswitch.data.batches import Batches, Forced, Sentences, Split
 from capswitch.data.corpus import Corpus, Example
 from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.vocabulary import Vocabulary
@@ -124,3 +124,35 @@ def tiny_listener(split):
     listener = Listener(split.vocabulary, FEATURE_SIZE, 6, 0.0, 0.1, 3).to(split.device).eval()
     listener.rivals.copy_(listener.embed_images(split.regions(range(3))).detach())
     return listener
+
+
+def talkative(split, architecture, seed=0):
+    """A random model that is decided, and ends its captions at varied lengths."""
+    model = tiny_model(split, architecture, seed)
+    with torch.no_grad():
+        model.output.weight *= 3 if architecture == "transformer" else 25
+        model.output.bias[0] += 1
+    return model
+
+
+@torch.no_grad()
+def next_log_probs(model, regions, prefix):
+    forced = Forced.of(Sentences.pad([[[*prefix, 0]]]), 0, CPU)
+    return model.classifier(model.body(regions, forced))[-1].log_softmax(-1).tolist()
+
+
+@torch.no_grad()
+def uniform(model):
+    """Every token is as likely as any other."""
+    model.output.weight.zero_()
+    model.output.bias.zero_()
+    return model
+
+
+def trained_weights(objective, split, folder, architecture="att2in"):
+    """After an epoch with dropout, whatever validation would have kept."""
+    run = trainer(tiny_model(split, architecture, dropout=0.2), objective, split, folder)
+    objective.prepare(run.model, run.batches)
+    for _ in range(run.batches.per_epoch):
+        run.take_step()
+    return copy_weights(run.model)

@@ -41,6 +41,8 @@ SMALLER_THAN_SMOKE = [
     "report.enabled=false",
     "dial.detail=[]",
     "rerank.enabled=false",
+    "comparisons.methods=[]",
+    "diversity.enabled=false",
 ]
 OPTIONAL_WORK = {
     "report.enabled": True,
@@ -50,6 +52,10 @@ OPTIONAL_WORK = {
     "rerank.length_weight": [0.5],
     "rerank.listener_weight": [0.0, 3.0],
     "evaluate.metrics": ["oor", "coverage", "hypernyms", "tiger"],
+    "comparisons.methods": ["partial_off_policy", "top_k"],
+    "comparisons.switch_on": ["partial_off_policy"],
+    "comparisons.partial_off_policy.epsilon": [0.0, 0.5],
+    "comparisons.top_k.k": [2, 5],
 }
 AWKWARD = ["<script>alert(1)</script> a dog", "=1+1 a dog", "50% & more_dogs"]
 GIT_IDENTITY = {

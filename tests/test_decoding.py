@@ -3,35 +3,20 @@ from collections import Counter
 import pytest
 import torch
 
-from capswitch.data.batches import Forced, Sentences
+from capswitch.data.batches import Forced
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.endings import BAD_ENDINGS
 from capswitch.decoding.sampling import draw, greedy, sample
 from capswitch.models import ARCHITECTURES
 
-from helpers import CPU, tiny_model
+from helpers import CPU, next_log_probs, talkative, tiny_model
 
 every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
 
 
-def talkative(split, architecture, seed=0):
-    """A random model that is decided, and ends its captions at varied lengths."""
-    model = tiny_model(split, architecture, seed)
-    with torch.no_grad():
-        model.output.weight *= 3 if architecture == "transformer" else 25
-        model.output.bias[0] += 1
-    return model
-
-
 def texts(model, decoded):
     return [model.vocabulary.decode(each) for each in decoded.sentences.tokens[:, 0].tolist()]
-
-
-@torch.no_grad()
-def next_log_probs(model, regions, prefix):
-    forced = Forced.of(Sentences.pad([[[*prefix, 0]]]), 0, CPU)
-    return model.classifier(model.body(regions, forced))[-1].log_softmax(-1).tolist()
 
 
 def plain_beam(model, regions, size, steps, divisor):

@@ -6,6 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from capswitch.data.pixel_backbone import PixelBackbone
+from capswitch.decoding import SAMPLERS
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.sampling import greedy, sample
 from capswitch.devices import choose_device, mixed_precision
@@ -15,9 +16,14 @@ from capswitch.models import ARCHITECTURES
 from capswitch.models.retriever import Retriever
 from capswitch.switch.finetune import Grid
 from capswitch.switch.tuning import grid_cells
+from capswitch.tables import resolve
 from capswitch.training.contrastive import Contrastive
+from capswitch.training.count_bonus import CountBonus
 from capswitch.training.cross_entropy import CrossEntropy
+from capswitch.training.entropy import Entropy
+from capswitch.training.partial_off_policy import PartialOffPolicy
 from capswitch.training.self_critical import SelfCritical
+from capswitch.training.setup import Setup
 
 from helpers import (
     CPU,
@@ -30,6 +36,7 @@ from helpers import (
     trainer,
 )
 
+SHORT = Setup({"max_steps": 3})
 META = torch.device("meta")
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.01], "beta_prime": [1.0]})
 every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -78,6 +85,9 @@ def test_the_stand_in_catches_the_faults_that_it_is_for():
         # The samples' lengths, once a step, so that padding is never computed.
         (SelfCritical(max_steps=3), 1),
         (SelfCritical(max_steps=3, baseline="leave_one_out"), 1),
+        (PartialOffPolicy(SHORT, epsilon=0.6, weights="truncated", advantage="greedy"), 1),
+        (Entropy(SHORT), 1),
+        (CountBonus(SHORT), 1),
     ],
 )
 def test_a_training_step_stays_on_its_device(far, tmp_path, architecture, objective, host_copies):
@@ -97,6 +107,8 @@ def test_decoding_and_fine_tuning_never_wait_for_the_host(far, architecture):
         assert beam_search(model, regions, max_steps=3, ban_bad_endings=True).log_probs.is_meta
         assert greedy(model, regions, max_steps=3).log_probs.is_meta
         assert sample(model, regions, 2, max_steps=3).log_probs.is_meta
+        for name in SAMPLERS:
+            assert resolve(SAMPLERS, name)(model, regions, 2, max_steps=3).log_probs.is_meta
         Grid(model, CELLS, noisy=True).take_step(batches_of(far)[0])
     assert device.host_copies == 0
 

@@ -73,10 +73,11 @@ def test_stepwise_decoding_equals_teacher_forcing(split, architecture):
 @every_architecture
 def test_padded_regions_change_nothing(split, architecture):
     model, batch = tiny_model(split, architecture), batches_of(split)[0]
-    features, mask = batch.regions
+    features, mask, boxes = batch.regions
     padded = Regions(
         torch.nn.functional.pad(features, (0, 0, 0, 3), value=9.0),
         torch.nn.functional.pad(mask, (0, 3)),
+        torch.nn.functional.pad(boxes, (0, 0, 0, 3)),
     )
     torch.testing.assert_close(
         model.body(padded, batch.captions), model.body(batch.regions, batch.captions)

@@ -44,7 +44,7 @@ def test_the_page_stands_alone_and_has_every_part(report):
         assert part in page.text
     assert not re.search(r"\bnan\b", page.text)
     figures = list((report / "figures").iterdir())
-    assert [path.read_bytes()[:4] for path in figures] == [b"%PDF"] * 4
+    assert [path.read_bytes()[:4] for path in figures] == [b"%PDF"] * 9
 
 
 def test_captions_stay_text_in_the_page_the_spreadsheet_and_latex(report):

@@ -36,7 +36,7 @@ def test_the_choice_is_the_sum_worked_out_by_hand():
     terms = ([-1.0, -3, -4, -torch.inf], [2, 8, 3, 20], [0.1, 0.1, 0.5, 1.0])
     candidates = Candidates([list("abcd")], *(torch.tensor([each]) for each in terms))
     for length, listener, best in ((0, 0, "a"), (0.3, 0, "a"), (0.4, 0, "b"), (0.4, 10, "c")):
-        assert candidates.best({"length_weight": length, "listener_weight": listener}) == [best]
+        assert candidates.best({"length_weight": length, "listener_weight": listener}) == [[best]]
 
 
 def test_an_image_is_reranked_alone_and_no_weight_gives_the_likeliest_with_words(split):
@@ -50,7 +50,7 @@ def test_an_image_is_reranked_alone_and_no_weight_gives_the_likeliest_with_words
     assert together.captions[5] == alone.captions[0]
     assert together.fits[5].tolist() == pytest.approx(alone.fits[0].tolist(), abs=1e-5)
     unweighted = together.best({"length_weight": 0, "listener_weight": 0})
-    assert unweighted == [next(filter(None, group)) for group in together.captions]
+    assert unweighted == [[next(filter(None, group))] for group in together.captions]
 
 
 def test_the_chosen_setting_is_the_most_discriminative_that_keeps_rls_cider(complete):

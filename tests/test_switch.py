@@ -15,15 +15,20 @@ every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.1, 0.01], "beta_prime": [0.0, 1.0]})
 
 
+def loss_of(cell, logits, targets, frozen_logits):
+    chances = (logits + cell.frozen_weight * frozen_logits).softmax(-1)
+    return cell.word_loss(chances.gather(1, targets[:, None])).mean()
+
+
 def six_words(true_share):
     return torch.tensor([[true_share, *[(1 - true_share) / 5] * 5]]).log()
 
 
 @pytest.mark.parametrize(("frozen", "expected"), [(0.9, 0.0220), (0.5, 0.1823), (0.1, 1.0296)])
 def test_the_bp_loss_has_the_papers_values(frozen, expected):
-    arguments = (six_words(0.5), torch.tensor([0]), lambda: six_words(frozen))
-    assert Weighted(1.0, 1.0).loss(*arguments).item() == pytest.approx(expected, abs=5e-5)
-    assert Simple(1.0).loss(*arguments).item() == pytest.approx(0.6931, abs=5e-5)
+    arguments = (six_words(0.5), torch.tensor([0]), six_words(frozen))
+    assert loss_of(Weighted(1.0, 1.0), *arguments).item() == pytest.approx(expected, abs=5e-5)
+    assert loss_of(Simple(1.0), *arguments).item() == pytest.approx(0.6931, abs=5e-5)
 
 
 @every_architecture

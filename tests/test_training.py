@@ -17,9 +17,18 @@ from capswitch.training.objective import Objective
 from capswitch.training.optimiser import Adam
 from capswitch.training.rewards import CiderReward, Reward
 from capswitch.training.schedule import Schedule
-from capswitch.training.self_critical import SelfCritical, policy_loss
+from capswitch.training.self_critical import Rollout, SelfCritical
 
-from helpers import batches_of, copy_weights, example, same_weights, split_of, tiny_model, trainer
+from helpers import (
+    batches_of,
+    copy_weights,
+    example,
+    same_weights,
+    split_of,
+    tiny_model,
+    trainer,
+    uniform,
+)
 
 
 class Meddler(Objective):
@@ -59,13 +68,13 @@ def test_t1_the_end_token_makes_a_fragment_lose(tmp_path):
     reward = CiderReward()
     reward.prepare(batches_of(split))
     ended = Sentences.pad([[[*whole, 0], [*fragment, 0]]])
-    ((for_whole, for_fragment),) = reward(ended, Batch(0, [0], None, None)).tolist()
+    ((for_whole, for_fragment),) = reward(ended, Batch(0, [0], [], None, None)).tolist()
     assert for_whole > for_fragment
     # Without the end token, the fragment would win.
     unended = reward.cider(Sentences.pad([[whole, fragment]]), Sentences.pad([split.encoded(0)]))
     assert unended[0, 0] < unended[0, 1]
     # It is in the document frequencies too: every image has it, so alone it is worth nothing.
-    assert reward(Sentences.pad([[[0]]]), Batch(0, [0], None, None)).item() == pytest.approx(0)
+    assert reward(Sentences.pad([[[0]]]), Batch(0, [0], [], None, None)).item() == pytest.approx(0)
 
 
 def test_t2_rl_starts_at_its_own_rate(split, tmp_path):
@@ -157,7 +166,7 @@ def test_the_leave_one_out_baseline_is_the_mean_of_the_others(split, monkeypatch
             return torch.tensor([1.0, 2.0, 6.0]).expand(4, -1)
 
     seen = []
-    monkeypatch.setattr("capswitch.training.self_critical.policy_loss", lambda *a: seen.append(a))
+    monkeypatch.setattr(Rollout, "loss", lambda *a: seen.append(a))
     SelfCritical(Fixed(), baseline="leave_one_out", samples=3)(
         tiny_model(split), batches_of(split)[0]
     )
@@ -165,12 +174,9 @@ def test_the_leave_one_out_baseline_is_the_mean_of_the_others(split, monkeypatch
 
 
 def test_the_policy_loss_is_divided_by_the_batchs_tokens(split):
-    model = tiny_model(split)
-    with torch.no_grad():  # every token is as likely as any other
-        model.output.weight.zero_()
-        model.output.bias.zero_()
+    model = uniform(tiny_model(split))
     drawn = Sentences.pad([[[3, 0], [1, 2, 4, 0]]])
-    loss = policy_loss(model, split.regions([0]), drawn, torch.tensor([[3.0, -1.0]]))
+    loss = Rollout.of(model, split.regions([0]), drawn).loss(torch.tensor([[3.0, -1.0]]))
     assert loss.item() == pytest.approx((3 * 2 - 1 * 4) / 6 * np.log(len(split.vocabulary)))
 
 
@@ -231,7 +237,7 @@ def test_adam_equals_pytorchs_with_clipping_by_value():
         torch.optim.Adam([theirs], 0.01, (0.9, 0.98)),
     )
     for step in range(5):
-        adam.step((step * ours**3).sum(), 0.01)
+        adam.apply([3 * step * ours.detach() ** 2], 0.01)
         reference.zero_grad()
         (step * theirs**3).sum().backward()
         torch.nn.utils.clip_grad_value_([theirs], 0.1)

@@ -63,8 +63,11 @@ def _model_commands(among: Any) -> None:
     add("model", type=Path, metavar="MODEL_DIR", help="from results/export, or from import")
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, .npz features, or folders")
     add("--detail", type=float, metavar="D", help="from 0, generic, to 1, discriminative (default)")
-    add("--method", metavar="NAME", help="sft, wft, wft_bp (default), or reranked")
+    add("--method", metavar="NAME", help="wft_bp (default), or another that the study has")
     add("--beam-size", type=_count, metavar="N", help="default: the study's")
+    add("--count", type=_count, metavar="N", help="so many different captions for each picture")
+    add("--temperature", type=float, metavar="T", help="sample, in place of a beam search")
+    add("--seed", type=int, default=0, help="of the samples")
     add("--device", default="auto", help="auto (default), cpu, cuda or mps")
     _add_json(add)
 

@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from capswitch.errors import some
+from capswitch.errors import CapswitchError, some
 
 # These lie beside a study's captions, where *.json finds them too.
 _BOOKKEEPING = ("record.json", "selection.json", "systems.json", "scores.json")
@@ -105,8 +105,18 @@ def caption(arguments: Namespace) -> None:
     files, model = list(expanded(arguments.inputs)), load(arguments.model, device=arguments.device)
     if arguments.detail and not model.methods:
         _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
-    options = {"method": arguments.method, "beam_size": arguments.beam_size}
-    pairs = list(zip(files, model.caption(files, arguments.detail, **options), strict=True))
+    detail, method, count = arguments.detail, arguments.method, arguments.count or 1
+    if count == 1 and arguments.temperature is None:
+        captions = model.caption(files, detail, method=method, beam_size=arguments.beam_size)
+        sets = [[text] for text in captions]
+    elif arguments.beam_size:
+        raise CapswitchError("--beam-size is for one caption from a beam search. Leave it out.")
+    else:
+        sampling = {"temperature": arguments.temperature, "seed": arguments.seed}
+        sets = model.caption_sets(files, count, detail, method=method, **sampling)
+    pairs = [(file, text) for file, own in zip(files, sets, strict=True) for text in own or [""]]
+    if short := [file for file, own in zip(files, sets, strict=True) if 0 < len(own) < count]:
+        _warn(f"The model has fewer than {count} different captions for {some(short)}.")
     if empty := [file for file, text in pairs if not text]:
         _warn(
             f"The caption of {some(empty)} is empty. The model needs more training, or more data."

@@ -17,8 +17,9 @@ class Interrupted(Exception):
 class SavePoints:
     """Inside this context, a stop signal waits for the next `offer`."""
 
-    def __init__(self, every_seconds: float) -> None:
+    def __init__(self, every_seconds: float, agree: Callable[[bool], bool] = bool) -> None:
         self.every_seconds = every_seconds
+        self.agree = agree  # several processes must stop at the same step
         self.saved_at = time.monotonic()
         self.stopping = False
         self.former_handlers: dict[int, Any] = {}
@@ -37,7 +38,7 @@ class SavePoints:
 
     def offer(self, save: Callable[[], None], *, force: bool = False) -> None:
         """Call wherever the state is whole. Saves if it is time, and stops if asked to."""
-        stopping = self.stopping
+        stopping = self.agree(self.stopping)
         if force or stopping or time.monotonic() - self.saved_at >= self.every_seconds:
             save()
             self.saved_at = time.monotonic()

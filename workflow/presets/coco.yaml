@@ -80,6 +80,8 @@ listener:
   batch_size: 256
   captions_per_image: 3
   lr: 0.0005
+comparisons:
+  methods: []
 evaluate:
   metrics:
     [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, spice, berts_plus, tiger, clip_score,

@@ -63,6 +63,8 @@ listener:
   batch_size: 256
   captions_per_image: 3
   lr: 0.003
+comparisons:
+  methods: []
 evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, clip_score, judge]
   # The judge's own embeddings, so this stand-in for CLIPScore costs nothing more.

@@ -33,6 +33,9 @@ rerank:
 listener:
   hidden_size: 32
   epochs: 4
+comparisons:
+  methods: [partial_off_policy]
+  switch_on: []
 evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage]
 tracking:

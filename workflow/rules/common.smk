@@ -18,7 +18,8 @@ HOUR = 60
 
 wildcard_constraints:
     fingerprint="[0-9a-f]{16}",
-    run=r"\w+-seed\d+|human",
+    run=r"\w+-seed\d+[\w.+-]*|human",
+    aid=r"\w+",
 
 
 onstart:

@@ -17,11 +17,12 @@ from capswitch.errors import CapswitchError, some
 
 Warn = Callable[[str], None]
 Find = Callable[[str], list[str]]  # the ids that a name could mean
+_LARGEST_SET = 100
 
 
 class Aligned(NamedTuple):
     examples: list[Example]
-    captions: dict[str, list[str]]  # by system
+    captions: dict[str, list[list[str]]]  # by system and image: one caption, or a set
 
 
 def is_path(given: Any) -> bool:
@@ -94,8 +95,10 @@ def _matches(
     return first
 
 
-def read_system(given: Any, label: str, finders: Sequence[Find], warn: Warn) -> dict[str, str]:
-    """Captions by the id of their image."""
+def read_system(
+    given: Any, label: str, finders: Sequence[Find], warn: Warn
+) -> dict[str, list[str]]:
+    """Captions by the id of their image: one for every image, or several for every image."""
     reading = Reading(is_image=lambda cell: any(find(cell) for find in finders))
     captions: defaultdict[str, list[str]] = defaultdict(list)
     entries, unknown = _entries(given, label, reading), []
@@ -109,11 +112,15 @@ def read_system(given: Any, label: str, finders: Sequence[Find], warn: Warn) -> 
     faults = [
         fault.replace(", or set data.skip_faulty to go on without", "") for fault in reading.faults
     ]
-    if twice := [image for image in captions if len(captions[image]) > 1]:
+    twice = [image for image in captions if len(captions[image]) > 1]
+    if 0 < len(twice) < len(captions):
         faults.append(
-            f"{label} has several captions for {len(twice):,} images: {some(twice)}. Keep one each."
+            f"{label} has several captions for {len(twice):,} images: {some(twice)}. Keep one "
+            f"each, or give all {len(captions):,} images several to score sets."
         )
-    if long := [n for n in captions if len(captions[n][0]) > MAX_CAPTION_CHARACTERS]:
+    if large := [image for image in twice if len(captions[image]) > _LARGEST_SET]:
+        faults.append(f"{label}: {some(large)} has over {_LARGEST_SET} captions. Keep fewer.")
+    if long := [n for n in captions if max(map(len, captions[n])) > MAX_CAPTION_CHARACTERS]:
         limit = f"the limit of {MAX_CAPTION_CHARACTERS:,} characters"
         faults.append(f"{label}: the caption of {some(long)} is past {limit}. Shorten it.")
     if not captions:
@@ -123,9 +130,9 @@ def read_system(given: Any, label: str, finders: Sequence[Find], warn: Warn) -> 
     if unknown:
         count = f"{len(unknown):,} captions"
         warn(f"{label}: {count} are of images that are not known, and left out: {some(unknown)}.")
-    if empty := [image for image in captions if not captions[image][0].strip()]:
+    if empty := [image for image in captions for text in captions[image] if not text.strip()]:
         warn(f"{label}: {len(empty):,} captions are empty, and count as such: {some(empty)}.")
-    return {image: texts[0] for image, texts in captions.items()}
+    return dict(captions)
 
 
 def align(systems: Mapping[str, Any], references: Sequence[Example], warn: Warn) -> Aligned:

@@ -1,5 +1,6 @@
 """`capswitch caption` and `capswitch.load`: captions from a model's folder alone."""
 
+import math
 import os
 from collections.abc import Callable
 from numbers import Integral, Real
@@ -12,6 +13,7 @@ from capswitch.api.inputs import FeatureMaker, expanded
 from capswitch.data.batches import Regions
 from capswitch.decoding import DECODERS
 from capswitch.decoding.beam import beam_search
+from capswitch.decoding.distinct import distinct_captions
 from capswitch.decoding.rerank import propose
 from capswitch.devices import choose_device
 from capswitch.errors import CapswitchError, some, suggest
@@ -22,15 +24,22 @@ from capswitch.models.listener import Listener
 from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
 from capswitch.switch.selection import RERANKED
 from capswitch.tables import resolve
+from capswitch.training.seeding import seed_step
 
-Writer = Callable[[Regions], list[str]]
+Writer = Callable[[Regions], list[list[str]]]
 _BATCH_SIZE = 16
+_LARGEST_SET = 100
+_COLDEST = 0.01
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
 def load(folder: str | os.PathLike[str], *, device: str = "auto") -> "Model":
     """Open a folder from a study's results/export, or from `capswitch import`."""
     return Model(Path(folder), device)
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
 
 
 class Model:
@@ -50,14 +59,14 @@ class Model:
         self._manifest = Manifest.load(folder)
         origin = read_document(folder / "model.json", Captioner.kind)["features"]
         size, precision = self._captioner.settings["feature_size"], self._manifest.precision
-        self._features = FeatureMaker(folder, origin, size, self._device, precision)
+        needs_boxes = self._captioner.body.needs_boxes
+        self._features = FeatureMaker(folder, origin, size, self._device, precision, needs_boxes)
 
     @property
     def methods(self) -> list[str]:
         """Empty for a model with no switch, which gives the same caption at any detail."""
         return list(self._manifest.methods)
 
-    @torch.no_grad()
     def caption(
         self,
         images: Any,
@@ -71,53 +80,101 @@ class Model:
         `detail` 0 is the generic caption, and 1, the default, the discriminative one. The method
         `reranked` has the detail that its study chose, unless one is given.
         """
+        self._check(detail, method)
+        if beam_size is not None and not _is_count(beam_size):
+            raise CapswitchError(f"The beam size is {beam_size!r}. Give a whole number from 1 up.")
+        width: dict[str, Any] = {"beam_size": beam_size} if beam_size else {}
+        if method == RERANKED:
+            write = self._reranking(detail, width, 1)
+        else:
+            write = self._plain(self._classifier(method, detail), width)
+        return [group[0] for group in self._write(images, write, _BATCH_SIZE)]
+
+    def caption_sets(
+        self,
+        images: Any,
+        count: int = 5,
+        detail: float | None = None,
+        *,
+        method: str | None = None,
+        temperature: float | None = None,
+        seed: int = 0,
+    ) -> list[list[str]]:
+        """`count` different captions for each image, or fewer if the model has no more.
+
+        They come from diverse beam search, or are sampled if a temperature is given. For
+        `reranked` they are its best candidates.
+        """
+        self._check(detail, method)
+        if not _is_count(count) or count > _LARGEST_SET:
+            raise CapswitchError(f"The count is {count!r}. Give one from 1 to {_LARGEST_SET}.")
+        if temperature is not None and not (
+            isinstance(temperature, Real) and _COLDEST <= float(temperature) < math.inf
+        ):
+            raise CapswitchError(f"The temperature is {temperature!r}. Give {_COLDEST} or more.")
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+            raise CapswitchError(f"The seed is {seed!r}. Give a whole number from 0 up.")
+        if method == RERANKED:
+            if temperature is not None:
+                raise CapswitchError("reranked does not sample. Leave the temperature out.")
+            beam_size = self._manifest.methods[RERANKED]["decode"]["beam_size"]
+            write = self._reranking(detail, {"beam_size": max(beam_size, count)}, count)
+        else:
+            options: dict[str, Any] = {"classifier": self._classifier(method, detail)}
+            options |= {k: v for k, v in self._manifest.decode.items() if k == "max_steps"}
+
+            def write(regions: Regions) -> list[list[str]]:
+                return distinct_captions(self._captioner, regions, count, temperature, **options)
+
+        # The caller's own random numbers go on as if nothing had been drawn.
+        others = [] if self._device.type == "cpu" else None
+        with torch.random.fork_rng(others, device_type=self._device.type):
+            seed_step(self._device, int(seed), 0)
+            return self._write(images, write, max(1, _BATCH_SIZE // count))
+
+    def _check(self, detail: float | None, method: str | None) -> None:
         if detail is not None and not (isinstance(detail, Real) and 0 <= float(detail) <= 1):
             raise CapswitchError(f"detail is {detail!r}. Give a number from 0 to 1.")
-        if beam_size is not None and not (isinstance(beam_size, Integral) and int(beam_size) > 0):
-            raise CapswitchError(f"The beam size is {beam_size!r}. Give a whole number from 1 up.")
         if method is not None and method not in self.methods:
             hint = suggest(method, self.methods) if self.methods else "It has no switch."
             raise CapswitchError(f"{self._folder} has no method '{method}'. {hint}")
-        width: dict[str, Any] = {"beam_size": beam_size} if beam_size else {}
-        items = list(expanded(images))
-        captions: list[str] = []
-        if method == RERANKED:
-            write = self._reranking(detail, width)
-        else:
-            write = self._plain(method or self._manifest.default, detail, width)
-        for first in range(0, len(items), _BATCH_SIZE):
-            features = self._features(items[first : first + _BATCH_SIZE])
-            captions += write(Regions.pad(features, self._device))
-        if self._manifest.tokenizer == "characters":
-            return [caption.replace(" ", "") for caption in captions]
-        return captions
 
-    def _plain(self, method: str | None, detail: float | None, width: dict[str, Any]) -> Writer:
-        model, classifier = self._captioner, self._classifier(method, detail)
+    @torch.no_grad()
+    def _write(self, images: Any, write: Writer, batch_size: int) -> list[list[str]]:
+        items = list(expanded(images))
+        parts = (items[first : first + batch_size] for first in range(0, len(items), batch_size))
+        sets = [group for part in parts for group in write(self._features(part))]
+        if self._manifest.tokenizer == "characters":
+            return [[caption.replace(" ", "") for caption in group] for group in sets]
+        return sets
+
+    def _plain(self, classifier: Classifier, width: dict[str, Any]) -> Writer:
+        model = self._captioner
         search, options = resolve(DECODERS, self._manifest.decoder), self._manifest.decode | width
         if width and search is not beam_search:
             search, options = beam_search, {"max_steps": options["max_steps"], **width}
 
-        def write(regions: Regions) -> list[str]:
+        def write(regions: Regions) -> list[list[str]]:
             decoded = search(model, regions, classifier=classifier, **options)
-            return list(map(model.vocabulary.decode, decoded.sentences.tokens[:, 0].tolist()))
+            return [[model.vocabulary.spell(n)] for n in decoded.sentences.tokens[:, 0].tolist()]
 
         return write
 
-    def _reranking(self, detail: float | None, width: dict[str, Any]) -> Writer:
+    def _reranking(self, detail: float | None, width: dict[str, Any], count: int) -> Writer:
         settings = self._manifest.methods[RERANKED]
         detail = settings["detail"] if detail is None else detail
         model, classifier = self._captioner, self._classifier(settings["switch"], detail)
         listener = Listener.load(self._folder / LISTENER, self._device)
         options = settings["decode"] | width
 
-        def write(regions: Regions) -> list[str]:
-            return propose(model, listener, regions, classifier, **options).best(settings)
+        def write(regions: Regions) -> list[list[str]]:
+            ranked = propose(model, listener, regions, classifier, **options).best(settings, count)
+            return [list(dict.fromkeys(filter(None, group))) or [""] for group in ranked]
 
         return write
 
     def _classifier(self, method: str | None, detail: float | None) -> Classifier:
-        generic = self._captioner.classifier
+        generic, method = self._captioner.classifier, method or self._manifest.default
         if method is None:
             return generic
         path = classifier_file(self._folder, method)

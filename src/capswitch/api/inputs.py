@@ -13,7 +13,15 @@ from PIL import Image
 
 from capswitch.data import BACKBONES
 from capswitch.data.backbone import Backbone
-from capswitch.data.feature_files import ARRAY_SUFFIXES, as_regions, read_array
+from capswitch.data.batches import Regions
+from capswitch.data.feature_files import (
+    ARRAY_SUFFIXES,
+    Stored,
+    as_regions,
+    channels_last,
+    read_array,
+)
+from capswitch.data.feature_import import box_shares, with_size
 from capswitch.data.feature_store import check_features
 from capswitch.data.images import as_rgb, open_image
 from capswitch.data.names import is_image_name
@@ -55,11 +63,12 @@ class FeatureMaker:
         size: int,
         device: torch.device,
         precision: str,
+        needs_boxes: bool,
     ) -> None:
         self.folder, self.origin, self.size = folder, origin, size
-        self.device, self.precision = device, precision
+        self.device, self.precision, self.needs_boxes = device, precision, needs_boxes
 
-    def __call__(self, items: Sequence[Any]) -> list[Features]:
+    def __call__(self, items: Sequence[Any]) -> Regions:
         opened = [self._open(item) for item in items]
         prepared = [each for each in opened if each.ndim == 3]
         extracted = iter(self.backbone(prepared).cpu().numpy() if prepared else ())
@@ -72,7 +81,23 @@ class FeatureMaker:
                     f"The input {name} has {regions.shape[1]} values for a region, and the model "
                     f"takes {self.size}. Give features of the kind that it was trained on."
                 )
-        return features
+        found = zip(items, opened, features, strict=True)
+        boxes = [self._boxes(*each) for each in found] if self.needs_boxes else None
+        return Regions.pad(features, self.device, boxes)
+
+    def _boxes(self, item: Any, opened: Features, regions: Features) -> Features:
+        stored = read_array(item) if isinstance(item, Path) and opened.ndim == 2 else None
+        if stored and stored.boxes is not None:
+            return box_shares(with_size(stored), len(regions), str(item))
+        if self.origin.get("backbone") and len(self.backbone.boxes()) == len(regions):
+            return self.backbone.boxes()
+        values = stored.values if stored else np.asarray(item)
+        if channels_last(values).ndim == 3:
+            return box_shares(Stored(values), len(regions), "of the input")
+        raise CapswitchError(
+            f"{self.folder} relates regions by their boxes, and {item if stored else 'an array'} "
+            "has none. Give .npz files that have boxes too."
+        )
 
     def _open(self, item: Any) -> Features:
         """Features [regions, values], or pixels [3, size, size] for the backbone."""

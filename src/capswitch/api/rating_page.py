@@ -28,6 +28,8 @@ def export_ratings(
         raise CapswitchError(f"{out} has a key already, which its ratings need. Name a new folder.")
     names = Names(filter(is_image_name, files_below(images)))
     read = {name: read_system(given, name, [names.find], warn) for name, given in systems.items()}
+    for name in (name for name in read if any(len(each) > 1 for each in read[name].values())):
+        raise CapswitchError(f"{name} has several captions for an image. Keep one each.")
     base, *others = read
     shared = sorted(set.intersection(*map(set, read.values())))
     if not shared:
@@ -43,7 +45,10 @@ def export_ratings(
     chance.shuffle(screens)
     study = secrets.token_hex(8)
     shown = [
-        {"picture": chosen.index(each["image"]), **{s: read[each[s]][each["image"]] for s in "ab"}}
+        {
+            "picture": chosen.index(each["image"]),
+            **{s: read[each[s]][each["image"]][0] for s in "ab"},
+        }
         for each in screens
     ]
     pictures = [thumbnail(images / image, _PICTURE_PIXELS) for image in chosen]

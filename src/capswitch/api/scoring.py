@@ -14,14 +14,14 @@ from capswitch.data.reading import Reading
 from capswitch.data.source import files_below
 from capswitch.data.tokens import TOKENIZERS
 from capswitch.errors import CapswitchError, some, suggest
-from capswitch.metrics import DEFAULT_SETTINGS, METRICS
+from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, METRICS, SET_ACCURACY
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.scoring import score_systems
-from capswitch.metrics.uncertainty import compare, interval
+from capswitch.metrics.uncertainty import comparable, compare, interval
 from capswitch.pipeline.digests import Digests
 from capswitch.report.formats import Cell, Table
-from capswitch.report.names import SCORES, number
+from capswitch.report.names import SCORES, SET_SCORES, number
 
 DEFAULT_METRICS = ("surface", "cider", "bleu_4", "rouge_l", "meteor", "oor", "coverage")
 # The columns that are there, and empty, if their metric cannot run.
@@ -31,6 +31,7 @@ _EMPTY = {
     "tiger": ("tiger_like",),
     "hypernyms": ("vaguer_than_references",),
 }
+_HUMAN_CURVE = ("set_cider", "self_cider")
 Scores = dict[str, Any]
 
 
@@ -51,7 +52,8 @@ def score(
 
     `captions` is a path, a COCO results list, or captions by image id; for several systems, a list
     of paths or a mapping from names to any of those. `references` is the path of any data set that
-    capswitch reads, or lists of captions by image id.
+    capswitch reads, or lists of captions by image id. A system with several captions for every
+    image gets the set metrics.
     """
     several = named_systems(captions)
     systems = several or {"captions": captions}
@@ -91,16 +93,29 @@ def score_all(
         cache=cache / "embeddings",
     )
     built: dict[str, System] = {}
-    for name, texts in captions.items():
+    for name, groups in captions.items():
+        texts = [group[0] for group in groups if len(group) == 1]
         words = [" ".join(TOKENIZERS[tokenizer](text)) for text in texts]
-        built[name] = System(texts, words, base=next(iter(built.values()), None))
-    columns, unavailable = score_systems(evaluation, dict.fromkeys(chosen), built)
+        base = next((each for each in built.values() if each.captions), None)
+        built[name] = System(texts, words, base, sets=() if texts else groups)
+    single = [name for name in chosen if metrics and name not in SET_ACCURACY.values()]
+    for name in (name for name in built if built[name].sets and single):
+        warn(f"{name} has several captions for each image, so it gets no {some(single)}.")
+    columns, unavailable, people = score_systems(evaluation, dict.fromkeys(chosen), built)
     for metric, reason in unavailable.items():
         warn(f"{metric} is not computed: {reason}")
-    empty = {name: None for metric in unavailable for name in _EMPTY.get(metric, [metric])}
+    empty = {
+        name: None
+        for metric in chosen
+        if metric in unavailable
+        for name in _EMPTY.get(metric, [metric])
+    }
+    of_sets: Scores = {name: None for name in SET_ACCURACY if SET_ACCURACY[name] in unavailable}
+    of_sets |= dict.fromkeys(("set_cider", "self_cider") if "sets" in unavailable else ())
+    of_sets |= {f"{n}_{key}": people[n][key].value for n in people for key in _HUMAN_CURVE}
     first, *_ = columns
     return {
-        name: {"images": len(examples), **empty}
+        name: {"images": len(examples), **(of_sets if built[name].sets else empty)}
         | _flat(columns[name], {} if name == first else columns[first])
         for name in columns
     }
@@ -131,7 +146,7 @@ def _flat(columns: Columns, base: Columns) -> Scores:
     for name, column in columns.items():
         if column.formula:
             flat[f"{name}_low"], flat[f"{name}_high"] = interval([column])
-            if name in base:
+            if name in base and comparable(column, base[name]):
                 difference, _, p = compare([column], [base[name]])
                 flat |= {f"{name}_difference": difference, f"{name}_p": p}
         flat[f"{name}_signature"] = column.signature
@@ -140,7 +155,8 @@ def _flat(columns: Columns, base: Columns) -> Scores:
 
 def scores_table(scored: Mapping[str, Scores]) -> Table:
     rows, signatures = [], defaultdict(list)
-    for name in (name for name in SCORES if any(name in each for each in scored.values())):
+    known = [*SCORES, *SET_SCORES, *(f"{n}_{key}" for n in HUMAN_POINTS for key in _HUMAN_CURVE)]
+    for name in (name for name in known if any(name in each for each in scored.values())):
         rows.append([Cell(name), *(_cell(name, scores) for scores in scored.values())])
         if signature := list(scored.values())[-1].get(f"{name}_signature"):
             signatures[signature].append(name)

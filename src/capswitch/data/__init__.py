@@ -12,3 +12,6 @@ BACKBONES = {
     "pixels": "capswitch.data.pixel_backbone:PixelBackbone",
     "huggingface": "capswitch.data.pretrained_backbone:PretrainedBackbone",
 }
+
+# What a pretrained captioner brings in place of our own.
+SUBWORDS = {"vocabulary": "capswitch.data.subwords:Subwords"}

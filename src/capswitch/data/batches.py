@@ -15,18 +15,32 @@ from capswitch.data.vocabulary import Vocabulary
 from capswitch.devices import send
 
 
+def _stacked(images: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    rows = np.zeros((len(images), max(map(len, images)), images[0].shape[1]), dtype=np.float32)
+    for row, regions in zip(rows, images, strict=True):
+        row[: len(regions)] = regions
+    return send(torch.from_numpy(rows), device)
+
+
 class Regions(NamedTuple):
     features: Tensor  # [images, regions, values], zero where padded
     mask: Tensor  # [images, regions], true where real
+    boxes: Tensor | None = None  # [images, regions, 4]: x1, y1, x2, y2, as shares of the picture
 
     @classmethod
-    def pad(cls, images: Sequence[np.ndarray], device: torch.device) -> "Regions":
+    def pad(
+        cls,
+        images: Sequence[np.ndarray],
+        device: torch.device,
+        boxes: Sequence[np.ndarray] | None = None,
+    ) -> "Regions":
         counts = np.array([len(regions) for regions in images])
-        mask = np.arange(counts.max()) < counts[:, None]
-        features = np.zeros((*mask.shape, images[0].shape[1]), dtype=np.float32)
-        for row, regions in zip(features, images, strict=True):
-            row[: len(regions)] = regions
-        return cls(send(torch.from_numpy(features), device), send(torch.from_numpy(mask), device))
+        mask = send(torch.from_numpy(np.arange(counts.max()) < counts[:, None]), device)
+        return cls(_stacked(images, device), mask, _stacked(boxes, device) if boxes else None)
+
+    def take(self, images: Tensor) -> "Regions":
+        boxes = None if self.boxes is None else self.boxes[images]
+        return Regions(self.features[images], self.mask[images], boxes)
 
     def mean(self, values: Tensor) -> Tensor:
         """Average [images, regions, any] over the real regions."""
@@ -43,13 +57,11 @@ class Sentences(NamedTuple):
     @classmethod
     def pad(cls, images: Sequence[Sequence[Sequence[int]]]) -> "Sentences":
         width = max(map(len, images))
-        steps = max(len(sentence) for group in images for sentence in group)
-        tokens = np.zeros((len(images), width, max(1, steps)), dtype=np.int64)
-        lengths = np.zeros((len(images), width), dtype=np.int64)
-        for image, group in enumerate(images):
-            for place, sentence in enumerate(group):
-                tokens[image, place, : len(sentence)] = sentence
-                lengths[image, place] = len(sentence)
+        rows = [[*map(len, group), *[0] * (width - len(group))] for group in images]
+        lengths = np.array(rows, dtype=np.int64)
+        real = np.arange(max(1, lengths.max())) < lengths[..., None]
+        tokens = np.zeros(real.shape, dtype=np.int64)
+        tokens[real] = [token for group in images for sentence in group for token in sentence]
         return cls(torch.from_numpy(tokens), torch.from_numpy(lengths))
 
     def to(self, device: torch.device) -> "Sentences":
@@ -79,13 +91,20 @@ class Forced(NamedTuple):
         """[images, width] -> each target's own caption's value."""
         return per_caption.flatten().index_select(0, self.positions // self.inputs.shape[-1])
 
+    def total(self, per_target: Tensor) -> Tensor:
+        """[targets] -> the sum over each caption, [images, width]."""
+        spread = per_target.new_zeros(self.inputs.numel()).index_copy(0, self.positions, per_target)
+        return spread.view_as(self.inputs).sum(-1)
+
 
 @dataclass(frozen=True)
 class Batch:
     epoch: int
     images: list[int]  # places in the split
+    picks: list[list[int]]  # which of each image's references `captions` has
     regions: Regions
     captions: Forced
+    counts: bool = True  # false for a filler, where there are fewer images than processes
 
 
 class Split:
@@ -112,7 +131,8 @@ class Split:
         return [self.vocabulary.encode(caption) for caption in self.examples[image].tokenized]
 
     def regions(self, images: Sequence[int]) -> Regions:
-        return Regions.pad([self.store.read(self.examples[n].id) for n in images], self.device)
+        ids, store = [self.examples[n].id for n in images], self.store
+        return Regions.pad([*map(store.read, ids)], self.device, [*map(store.read_boxes, ids)])
 
     def in_order(self, batch_size: int) -> Iterator[Regions]:
         for first in range(0, len(self), batch_size):
@@ -134,22 +154,35 @@ class Batches:
         self._orders: dict[int, list[int]] = {}
 
     def __getitem__(self, step: int) -> Batch:
+        return self.share(step, 0, 1)
+
+    def share(self, step: int, rank: int, processes: int) -> Batch:
+        """One process's part of a batch. All parts together are the batch of a single process."""
         epoch, place = divmod(step, self.per_epoch)
         if epoch not in self._orders:
             order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.split))
             self._orders = {epoch: order.tolist()}
         images = self._orders[epoch][place * self.batch_size : (place + 1) * self.batch_size]
         random = np.random.default_rng([self.seed, 1, step])
-        captions = Sentences.pad([self._draw(image, random) for image in images])
-        forced = Forced.of(captions, self.split.vocabulary.start, self.split.device)
-        return Batch(epoch, images, self.split.regions(images), forced)
+        picks = [self._pick(image, random) for image in images]
+        counts = rank < len(images)
+        own = slice(rank, None, processes) if counts else slice(1)
+        images, picks = images[own], picks[own]
+        regions = self.split.regions(images)
+        return Batch(epoch, images, picks, regions, self.captions(images, picks), counts)
 
-    def _draw(self, image: int, random: np.random.Generator) -> list[list[int]]:
+    def captions(self, images: Sequence[int], picks: Sequence[Sequence[int]]) -> Forced:
+        words, examples = self.split.vocabulary, self.split.examples
+        encoded = [
+            [[*words.encode(examples[image].tokenized[n], self.max_words), words.end] for n in own]
+            for image, own in zip(images, picks, strict=True)
+        ]
+        return Forced.of(Sentences.pad(encoded), words.start, self.split.device)
+
+    def _pick(self, image: int, random: np.random.Generator) -> list[int]:
         """A run of consecutive captions, or draws with replacement if there are too few."""
-        captions, wanted = self.split.encoded(image), self.captions_per_image
-        if len(captions) >= wanted:
-            first = random.integers(len(captions) - wanted + 1)
-            drawn = captions[first : first + wanted]
-        else:
-            drawn = [captions[n] for n in random.integers(len(captions), size=wanted)]
-        return [[*caption[: self.max_words], self.split.vocabulary.end] for caption in drawn]
+        count, wanted = len(self.split.examples[image].tokenized), self.captions_per_image
+        if count < wanted:
+            return [int(n) for n in random.integers(count, size=wanted)]
+        first = int(random.integers(count - wanted + 1))
+        return list(range(first, first + wanted))

@@ -75,16 +75,10 @@ def import_features(
                     )
                 if box_index:
                     stored = stored._replace(boxes=box_index[image]().values)
-                if stored.boxes is not None and stored.size is None and stored.boxes.size:
-                    extent = stored.boxes.reshape(-1, stored.boxes.shape[-1]).max(0)[-2:]
-                    if extent.max() <= 1:
-                        stored = stored._replace(size=(1, 1))
-                    elif image in pictures:
-                        stored = stored._replace(size=image_size(pictures[image]))
-                    else:
-                        stored = stored._replace(size=(extent[0], extent[-1]))
-                        guessed.append(image)
-                yield ImageFeatures(image, values, _shares(stored, len(values), image))
+                sized = with_size(stored, pictures.get(image))
+                if sized.size not in (stored.size, (1, 1)) and image not in pictures:
+                    guessed.append(image)
+                yield ImageFeatures(image, values, box_shares(sized, len(values), image))
                 bar.update()
 
     write_store(store, images(), origin)
@@ -92,7 +86,17 @@ def import_features(
         say(f"Warning: the size of {some(guessed)} is not known, and is taken from their boxes.")
 
 
-def _shares(stored: Stored, regions: int, image: str) -> NDArray[np.float32]:
+def with_size(stored: Stored, picture: Path | None = None) -> Stored:
+    """Boxes in pixels need the picture's size. Without the picture, their own extent serves."""
+    if stored.boxes is None or stored.size is not None or not stored.boxes.size:
+        return stored
+    extent = stored.boxes.reshape(-1, stored.boxes.shape[-1]).max(0)[-2:]
+    if extent.max() <= 1:
+        return stored._replace(size=(1, 1))
+    return stored._replace(size=image_size(picture) if picture else (extent[0], extent[-1]))
+
+
+def box_shares(stored: Stored, regions: int, image: str) -> NDArray[np.float32]:
     """Boxes as shares of the picture. Without any, a grid has its cells, and others the whole."""
     if stored.boxes is None or stored.size is None:
         shape = channels_last(stored.values).shape

@@ -104,7 +104,7 @@ class FeatureStore:
             raise damaged(path, error) from None
         check_header(dict(self.file.attrs), "features", path)
         self.origin: dict[str, Any] = json.loads(self.file.attrs["origin"])
-        self.features = self.file["features"]
+        self.features, self.boxes = self.file["features"], self.file["boxes"]
         self.size: int = self.features.shape[1]
         offsets = self.file["offsets"][:].tolist()
         self.rows = {
@@ -122,5 +122,5 @@ class FeatureStore:
         return features
 
     def read_boxes(self, image: str) -> NDArray[np.float32]:
-        boxes: NDArray[np.float32] = self.file["boxes"][self.rows[image]]
+        boxes: NDArray[np.float32] = self.boxes[self.rows[image]]
         return boxes

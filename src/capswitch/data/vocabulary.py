@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from capswitch.data import SUBWORDS
 from capswitch.data.corpus import SPLITS, Corpus
 from capswitch.errors import CapswitchError
 from capswitch.files import read_document, write_document
+from capswitch.tables import load_entry
 
 # Corpus words are lower case, so this never collides with one.
 UNKNOWN = "UNK"
@@ -41,12 +43,13 @@ class Vocabulary:
             )
         return cls([*kept, UNKNOWN] if len(kept) < len(counts) else kept)
 
-    def encode(self, tokenized: str) -> list[int]:
+    def encode(self, tokenized: str, max_words: int | None = None) -> list[int]:
         """Without an UNK to stand for it, an unknown word is left out."""
         found = (self.ids.get(word, self.unknown) for word in tokenized.split())
-        return [number for number in found if number is not None]
+        return [number for number in found if number is not None][:max_words]
 
     def decode(self, ids: Iterable[int]) -> str:
+        """As the metrics take it: lower-case words, joined by single spaces."""
         words = []
         for number in ids:
             if number == self.end:
@@ -54,9 +57,17 @@ class Vocabulary:
             words.append(self.words[number - 1])
         return " ".join(words)
 
+    def spell(self, ids: Iterable[int]) -> str:
+        """As the model wrote it."""
+        return self.decode(ids)
+
     def save(self, path: Path) -> None:
         write_document(path, "vocabulary", {"words": self.words}, indent=0)
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
-        return cls(read_document(path, "vocabulary")["words"])
+        stored = read_document(path, "vocabulary")
+        if "subwords" in stored:
+            pieces: Vocabulary = load_entry(SUBWORDS["vocabulary"])(**stored["subwords"])
+            return pieces
+        return cls(stored["words"])

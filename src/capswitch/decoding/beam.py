@@ -37,14 +37,14 @@ def beam_search(
     vocabulary = model.vocabulary
     cursor = Cursor(model, regions, classifier, width=1)
     divisor = _length_divisor(length_penalty, length_alpha)
-    best = _Best(cursor, count, vocabulary.end, max_steps)
+    best = Best(cursor, count, vocabulary.end, max_steps)
     cannot_end = _bad_ending_mask(vocabulary, cursor.device) if ban_bad_endings else None
     sums = torch.zeros_like(cursor.tokens, dtype=torch.float32)  # [images, beams]
     history = cursor.tokens[..., None][..., :0]  # [images, beams, steps so far]
     for length in range(1, max_steps + 1):
         log_probs = cursor.advance().log_softmax(-1)
-        if suppress_unknown and vocabulary.unknown is not None:
-            log_probs[..., vocabulary.unknown] -= _SUPPRESSION
+        if suppress_unknown:
+            suppress(log_probs, vocabulary.unknown)
         if cannot_end is not None:
             log_probs[..., vocabulary.end].masked_fill_(cannot_end[cursor.tokens], -torch.inf)
         extended = log_probs.add_(sums[..., None]).flatten(1)
@@ -63,7 +63,13 @@ def beam_search(
     return Decoded(Sentences(best.tokens, best.lengths), best.sums)
 
 
-class _Best:
+def suppress(log_probs: Tensor, word: int | None) -> Tensor:
+    if word is not None:
+        log_probs[..., word] -= _SUPPRESSION
+    return log_probs
+
+
+class Best:
     """The best finished captions of each image so far."""
 
     def __init__(self, cursor: Cursor, count: int, end: int, max_steps: int) -> None:

@@ -8,15 +8,22 @@ from capswitch.data.batches import Regions, Split
 from capswitch.decoding.cursor import Decoded
 from capswitch.models.captioner import Captioner
 
+Decode = Callable[[Captioner, Regions], Decoded]
+
+
+def texts(model: Captioner, decoded: Decoded) -> list[list[str]]:
+    return [[*map(model.vocabulary.decode, group)] for group in decoded.sentences.tokens.tolist()]
+
 
 @torch.no_grad()
-def caption_split(
-    model: Captioner, split: Split, decode: Callable[[Captioner, Regions], Decoded], batch_size: int
-) -> list[str]:
-    """One caption an image, with dropout off and in float32."""
+def sets_for_split(
+    model: Captioner, split: Split, decode: Decode, batch_size: int
+) -> list[list[str]]:
+    """All captions of each image, with dropout off and in float32."""
     model.eval()
-    return [
-        model.vocabulary.decode(tokens)
-        for regions in split.in_order(batch_size)
-        for tokens in decode(model, regions).sentences.tokens[:, 0].tolist()
-    ]
+    batches = (decode(model, regions) for regions in split.in_order(batch_size))
+    return [group for decoded in batches for group in texts(model, decoded)]
+
+
+def caption_split(model: Captioner, split: Split, decode: Decode, batch_size: int) -> list[str]:
+    return [group[0] for group in sets_for_split(model, split, decode, batch_size)]

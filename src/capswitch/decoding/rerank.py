@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capswitch.data.batches import Regions
 from capswitch.decoding.beam import beam_search
+from capswitch.decoding.captions import texts
 from capswitch.devices import send
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
@@ -24,12 +25,13 @@ class Candidates(NamedTuple):
     words: Tensor
     fits: Tensor  # the listener's scores
 
-    def best(self, settings: Mapping[str, float]) -> list[str]:
+    def best(self, settings: Mapping[str, float], count: int = 1) -> list[list[str]]:
+        """Each image's best captions, best first."""
         scores = self.log_probs + settings["length_weight"] * self.words
         scores += settings["listener_weight"] * self.fits
         scores -= _NEVER * (self.words == 0)
-        chosen = scores.argmax(1).tolist()
-        return [group[place] for group, place in zip(self.captions, chosen, strict=True)]
+        orders = scores.argsort(dim=1, descending=True, stable=True)[:, :count].tolist()
+        return [[own[n] for n in order] for own, order in zip(self.captions, orders, strict=True)]
 
 
 @torch.no_grad()
@@ -39,8 +41,7 @@ def propose(
     """As many captions as the beam is wide. An image's candidates depend on no other image."""
     decoded = beam_search(model, regions, beam["beam_size"], classifier=classifier, **beam)
     # Through text, as an imported captioner has a vocabulary of its own.
-    groups = decoded.sentences.tokens.tolist()
-    captions = [[model.vocabulary.decode(tokens) for tokens in group] for group in groups]
+    captions = texts(model, decoded)
     words = torch.tensor([[len(caption.split()) for caption in group] for group in captions])
     device = regions.features.device
     fits = listener.fits(regions, listener.read(captions, device))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from capswitch.data.batches import Regions, Sentences
 from capswitch.decoding.cursor import Cursor, Decoded
+from capswitch.kinds import Positive
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 
@@ -15,7 +16,7 @@ def greedy(
     model: Captioner, regions: Regions, *, classifier: Classifier | None = None, max_steps: int = 20
 ) -> Decoded:
     cursor = Cursor(model, regions, classifier, width=1)
-    return _roll_out(cursor, lambda logits: logits.argmax(-1), model.vocabulary.end, max_steps)
+    return roll_out(cursor, lambda logits: logits.argmax(-1), model.vocabulary.end, max_steps)
 
 
 def sample(
@@ -25,11 +26,11 @@ def sample(
     *,
     classifier: Classifier | None = None,
     max_steps: int = 20,
-    temperature: float = 1.0,
+    temperature: Positive = 1.0,
 ) -> Decoded:
     cursor = Cursor(model, regions, classifier, width=count)
     choose = draw if temperature == 1 else lambda logits: draw(logits / temperature)
-    return _roll_out(cursor, choose, model.vocabulary.end, max_steps)
+    return roll_out(cursor, choose, model.vocabulary.end, max_steps)
 
 
 def draw(logits: Tensor) -> Tensor:
@@ -45,7 +46,7 @@ def draw(logits: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _roll_out(
+def roll_out(
     cursor: Cursor, choose: Callable[[Tensor], Tensor], end: int, max_steps: int
 ) -> Decoded:
     tokens = cursor.tokens.new_full((*cursor.tokens.shape, max_steps), end)

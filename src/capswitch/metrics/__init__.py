@@ -38,3 +38,17 @@ DEFAULT_SETTINGS = {
     "clip_prefix": "A photo depicts ",
     "judge_model": "google/siglip-base-patch16-224",
 }
+
+# Of a set of captions: the metrics whose mean is its accuracy, by that mean's column.
+SET_ACCURACY = {
+    "set_cider": "cider",
+    "set_meteor": "meteor",
+    "set_bleu_4": "bleu_4",
+    "set_spice": "spice",
+}
+
+HUMAN_POINTS = {
+    "human": "all references",
+    "human_ex1": "without the worst",
+    "human_ex2": "without the worst two",
+}

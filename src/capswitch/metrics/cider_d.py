@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from capswitch.data.batches import Sentences
 
 ORDERS = 4
 SIGMA = 6.0
+_LAST_KEY = torch.iinfo(torch.int64).max
 
 
 class _Grams(NamedTuple):
-    """The n-gram that starts at each position of each sentence: [images, width, steps]."""
+    """The n-gram that starts at each position of each sentence: [orders, images, width, steps]."""
 
-    keys: Tensor
-    real: Tensor
-    counts: Tensor  # how often that n-gram occurs in its sentence; 1 where there is none
+    keys: Tensor  # _LAST_KEY where there is none
+    counts: Tensor  # how often that n-gram occurs in its sentence
     weights: Tensor  # its squared inverse document frequency; 0 where there is none
 
     def norms(self) -> Tensor:
@@ -41,49 +42,67 @@ class CiderD:
         self.base = vocabulary_size | 1
         tokens, remaining, owners = _flatten(corpus)
         self.log_images = math.log(int(owners[-1]) + 1)
-        self.tables = []
+        known, rarities = [], []
         for order, keys in enumerate(self._keys(tokens), start=1):
             real = remaining >= order
-            known, frequencies = _document_frequencies(keys[real], owners[real])
-            rarity = self.log_images - frequencies.double().log()
-            self.tables.append((known.to(device), rarity.to(dtype).to(device)))
+            distinct, frequencies = _document_frequencies(keys[real], owners[real])
+            known.append(distinct)
+            rarities.append((self.log_images - frequencies.double().log()).to(dtype))
+        # A row for each order, so that one search serves them all.
+        self.known = torch.full((ORDERS, max(map(len, known))), _LAST_KEY)
+        for row, distinct in zip(self.known, known, strict=True):
+            row[: len(distinct)] = distinct
+        self.known = self.known.to(device)
+        self.rarity = pad_sequence(rarities, batch_first=True).to(device)
 
     def __call__(self, candidates: Sentences, references: Sentences) -> Tensor:
         """Each candidate's score, [images, candidates]. A good model gets about 1."""
         present = (references.lengths > 0).sum(-1, keepdim=True)
         return self.pairs(candidates, references).sum(-1) / present
 
-    def pairs(self, candidates: Sentences, references: Sentences) -> Tensor:
-        """Each candidate against each reference of its image, [images, candidates, references]."""
-        similarities = []
-        for ours, theirs in zip(self._grams(candidates), self._grams(references), strict=True):
-            same = ours.keys[:, :, None, :, None] == theirs.keys[:, None, :, None, :]
-            in_reference = (same & theirs.real[:, None, :, None, :]).sum(-1)
-            counts, weights = ours.counts[:, :, None], ours.weights[:, :, None]
-            overlap = (counts.minimum(in_reference) * in_reference * weights / counts).sum(-1)
-            norms = ours.norms()[:, :, None] * theirs.norms()[:, None]
-            similarities.append(overlap / norms.masked_fill(norms == 0, 1))
-        similarity = torch.stack(similarities).mean(0)
+    def pairs(self, candidates: Sentences, references: Sentences, *, plain: bool = False) -> Tensor:
+        """Each candidate against each reference of its image, [images, candidates, references].
+
+        `plain` is CIDEr without its D: no clipping, and no penalty for a difference in length.
+        """
+        ours, theirs = self._grams(candidates), self._grams(references)
+        in_reference = _occurrences(ours.keys[:, :, :, None], theirs.keys[:, :, None])
+        counts, weights = ours.counts[:, :, :, None], ours.weights[:, :, :, None]
+        clipped = counts if plain else counts.minimum(in_reference)
+        overlap = (weights * clipped * in_reference / counts).sum(-1)
+        norms = ours.norms()[..., None] * theirs.norms()[:, :, None]
+        similarity = 10 * (overlap / norms.masked_fill(norms == 0, 1)).mean(0)
+        if plain:
+            return similarity
         gap = (candidates.lengths[:, :, None] - references.lengths[:, None]).to(similarity.dtype)
-        return 10 * similarity * (-gap.square() / (2 * SIGMA**2)).exp()
+        return similarity * (-gap.square() / (2 * SIGMA**2)).exp()
 
     def _keys(self, tokens: Tensor) -> Iterator[Tensor]:
         """For each order, a number for the n-gram at every position; junk past the end."""
-        keys = torch.zeros_like(tokens)
-        for ahead in range(ORDERS):
-            keys = keys * self.base + tokens.roll(-ahead, -1)
+        keys = tokens
+        yield keys
+        for ahead in range(1, ORDERS):
+            keys = tokens.roll(-ahead, -1).add_(keys, alpha=self.base)
             yield keys
 
-    def _grams(self, sentences: Sentences) -> Iterator[_Grams]:
+    def _grams(self, sentences: Sentences) -> _Grams:
         tokens, lengths = sentences
-        remaining = lengths[..., None] - torch.arange(tokens.shape[-1], device=tokens.device)
-        for order, keys in enumerate(self._keys(tokens), start=1):
-            known, rarity = self.tables[order - 1]
-            real = remaining >= order
-            counts = ((keys[..., None] == keys[..., None, :]) & real[..., None, :]).sum(-1)
-            place = torch.searchsorted(known, keys.contiguous())
-            found = rarity[place].masked_fill(known[place] != keys, self.log_images)
-            yield _Grams(keys, real, counts.clamp(min=1), found.square() * real)
+        ends = torch.arange(tokens.shape[-1] + ORDERS - 1, device=tokens.device)
+        unreal = ends.unfold(0, tokens.shape[-1], 1)[:, None, None] >= lengths[..., None]
+        keys = torch.stack([*self._keys(tokens)]).masked_fill_(unreal, _LAST_KEY)
+        place = torch.searchsorted(self.known, keys.flatten(1))
+        unknown = self.known.gather(1, place) != keys.flatten(1)
+        rarity = self.rarity.gather(1, place).masked_fill_(unknown, self.log_images)
+        weights = rarity.view_as(keys).square_().masked_fill_(unreal, 0)
+        return _Grams(keys, _occurrences(keys, keys), weights)
+
+
+def _occurrences(keys: Tensor, among: Tensor) -> Tensor:
+    """How often each key is among the others, both along their last dimension."""
+    same = among[..., None] == keys[..., None, :]
+    # Bytes add up several times faster, but hold no more than 255.
+    counts = same.view(torch.uint8) if among.shape[-1] < 256 else same.int()
+    return counts.sum(-2, dtype=counts.dtype)
 
 
 def _flatten(corpus: Iterable[Iterable[Sequence[int]]]) -> tuple[Tensor, Tensor, Tensor]:
@@ -106,7 +125,7 @@ def _document_frequencies(keys: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]
     owners = owners[order]
     first_in_image = torch.ones_like(keys, dtype=torch.bool)
     first_in_image[1:] = (keys[1:] != keys[:-1]) | (owners[1:] != owners[:-1])
-    bound = keys.new_tensor([torch.iinfo(torch.int64).max])
+    bound = keys.new_tensor([_LAST_KEY])
     known, counts = torch.cat([keys[first_in_image], bound]).unique_consecutive(return_counts=True)
     return known, counts
 

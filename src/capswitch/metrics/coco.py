@@ -1,8 +1,9 @@
 """CIDEr, BLEU and ROUGE-L, from pycocoevalcap's own scorers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from typing import Any
 
 from pycocoevalcap.bleu import bleu_scorer
 from pycocoevalcap.cider import cider_scorer
@@ -34,6 +35,12 @@ def cider(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns
         yield {"cider": Column.mean(scorer.compute_cider(), signature)}
 
 
+def bleu_counts(cooked: Mapping[str, Any]) -> list[int]:
+    length = cooked["testlen"]
+    nearest = min((abs(other - length), other) for other in cooked["reflen"])[1]
+    return [length, nearest, *cooked["guess"], *cooked["correct"]]
+
+
 def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = coco_signature(evaluation)
     references = [bleu_scorer.cook_refs(group) for group in evaluation.references]
@@ -41,11 +48,7 @@ def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]
         pairs = zip(evaluation.official(system.captions), references, strict=True)
         scorer = bleu_scorer.BleuScorer()
         scorer.ctest = [bleu_scorer.cook_test(caption, cooked) for caption, cooked in pairs]
-        rows = []
-        for counts in scorer.ctest:
-            length = counts["testlen"]
-            nearest = min((abs(other - length), other) for other in counts["reflen"])[1]
-            rows.append([length, nearest, *counts["guess"], *counts["correct"]])
+        rows = [bleu_counts(cooked) for cooked in scorer.ctest]
         value = 100 * scorer.compute_score(option="closest")[0][3]
         yield {"bleu_4": replace(Column.of("bleu", rows, signature), value=value)}
 

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Values = NDArray[np.float64]
+BLEU_COUNTS = 10
+_NOISE = 1e-9  # a variance below this share of the squares is rounding
 
 
 def _divide(above: Values, below: Values) -> Values:
@@ -20,6 +22,31 @@ def _bleu(sums: Values) -> Values:
     precision = _divide(hits, counts).prod(-1) ** 0.25
     score: Values = 100 * precision * np.exp(np.minimum(0, 1 - _divide(wanted, length)))
     return score
+
+
+def _mutual_bleu(sums: Values) -> Values:
+    """Of BLEU's counts for each place in the sets. A place that no set fills is left out."""
+    places = sums.reshape(*sums.shape[:-1], -1, BLEU_COUNTS)
+    return _divide(_bleu(places).sum(-1), places.any(-1).sum(-1))
+
+
+def _distance(sums: Values) -> Values:
+    """Of a total and a count for x and for y: of a point, and then of each corner of a line."""
+    places = _divide(sums[..., 0::2], sums[..., 1::2]).reshape(*sums.shape[:-1], -1, 2)
+    offsets, legs = places[..., :1, :] - places[..., 1:-1, :], np.diff(places[..., 1:, :], axis=-2)
+    along = _divide((offsets * legs).sum(-1), (legs * legs).sum(-1)).clip(0, 1)
+    nearest: Values = np.linalg.norm(offsets - along[..., None] * legs, axis=-1).min(-1)
+    return nearest
+
+
+def _rho(sums: Values) -> Values:
+    """Of a count, and then x, y, x², y² and xy for each measure. y is people's."""
+    means = _divide(sums[..., 1:], sums[..., :1]).reshape(*sums.shape[:-1], -1, 5)
+    x, y, xx, yy, xy = np.moveaxis(means, -1, 0)
+    ours, theirs = (np.where(s - m * m > _NOISE * s, s - m * m, 0) for s, m in ((xx, x), (yy, y)))
+    shared = _divide((xy - x * y) * (ours * theirs > 0), theirs).sum(-1)
+    spreads = _divide(ours * (theirs > 0), theirs).sum(-1) * (theirs > 0).sum(-1)
+    return 100 * _divide(shared, np.sqrt(spreads))
 
 
 def _meteor(sums: Values) -> Values:
@@ -41,6 +68,9 @@ FORMULAS: dict[str, Callable[[Values], Values]] = {
     "ratio": lambda sums: _divide(sums[..., 0], sums[..., 1]),
     "bleu": _bleu,
     "meteor": _meteor,
+    "mbleu": _mutual_bleu,
+    "distance": _distance,
+    "rho": _rho,
 }
 
 

@@ -36,11 +36,12 @@ class ImageTextModel(Protocol):
 
 @dataclass(frozen=True)
 class System:
-    """One caption for each image of the evaluation."""
+    """One caption for each image of the evaluation, or several, or both."""
 
-    captions: Sequence[str]  # as written
+    captions: Sequence[str]  # as written; empty if there are only sets
     words: Sequence[str]  # as lower-case words joined by single spaces
     base: "System | None" = None
+    sets: Sequence[Sequence[str]] = ()
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Evaluation:
     retriever: tuple[str, ImageTextModel] | None = None  # with its name
     # With its name: (image ids, captions) -> how well each caption grounds each region.
     matcher: tuple[str, Callable[[Sequence[str], Sequence[str]], list[Any]]] | None = None
+    tokenized: bool = False  # all text is in the official tokens already
 
     @property
     def ids(self) -> list[str]:
@@ -68,6 +70,8 @@ class Evaluation:
         return "ptb" if self.tokenizer == "words" else self.tokenizer
 
     def official(self, captions: Sequence[str]) -> list[str]:
+        if self.tokenized:
+            return list(captions)
         if self.official_tokenizer == "ptb":
             return [ptb_tokenize(caption) for caption in captions]
         return [" ".join(TOKENIZERS[self.tokenizer](caption)) for caption in captions]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from capswitch.metrics import METRICS
+from capswitch.metrics import METRICS, SET_ACCURACY
 from capswitch.metrics.availability import obstacle
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, System, Unavailable
@@ -13,23 +13,42 @@ from capswitch.tables import resolve
 class Scored(NamedTuple):
     columns: dict[str, Columns]  # by system
     unavailable: dict[str, str]  # by metric: why
+    human: dict[str, Columns]  # the points of the human curve, if any system has sets
 
 
 def score_systems(
-    evaluation: Evaluation, metrics: Iterable[str], systems: Mapping[str, System]
+    evaluation: Evaluation,
+    metrics: Iterable[str],
+    systems: Mapping[str, System],
+    set_metrics: Iterable[str] | None = None,
 ) -> Scored:
-    scored = Scored({name: {} for name in systems}, {})
+    """A set's accuracy is measured by `set_metrics`, or else by those of `metrics` that can."""
+    scored, metrics = Scored({name: {} for name in systems}, {}, {}), list(metrics)
     places = {key: evaluation.place(key) for key, value in evaluation.settings.items() if value}
     has_images = bool(evaluation.images and all(evaluation.images))
-    for metric in metrics:
-        compute = resolve(METRICS, metric)
+
+    def can_run(metric: str) -> bool:
+        if reason := obstacle(metric, places, has_images):
+            scored.unavailable[metric] = reason
+        return metric not in scored.unavailable
+
+    single = {name: system for name, system in systems.items() if system.captions}
+    for metric in filter(can_run, metrics if single else ()):
         try:
-            if reason := obstacle(metric, places, has_images):
-                raise Unavailable(reason)
-            results = list(compute(evaluation, list(systems.values())))
+            results = list(resolve(METRICS, metric)(evaluation, list(single.values())))
         except Unavailable as error:
             scored.unavailable[metric] = str(error)
         else:
-            for name, columns in zip(systems, results, strict=True):
+            for name, columns in zip(single, results, strict=True):
                 scored.columns[name] |= columns
+    if sets := {name: system.sets for name, system in systems.items() if system.sets}:
+        from capswitch.metrics.sets import score_sets  # brings PyTorch
+
+        wanted = metrics if set_metrics is None else list(set_metrics)
+        accuracy = [name for name in SET_ACCURACY.values() if name in wanted and can_run(name)]
+        found = score_sets(evaluation, accuracy, sets)
+        for name, columns in found.systems.items():
+            scored.columns[name] |= columns
+        scored.unavailable.update(found.unavailable)
+        scored.human.update(found.human)
     return scored

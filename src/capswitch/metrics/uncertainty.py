@@ -54,22 +54,27 @@ def _score(seeds: Sequence[Column], sums: Values) -> Values:
     return score
 
 
-def _resampled(seeds: Sequence[Column]) -> Values:
+def resampled(seeds: Sequence[Column]) -> Values:
     rows = _statistics(seeds)
     return _score(seeds, _weighted_sums(_weights(rows.shape[1])[0], rows))
 
 
-def _middle(values: Values) -> Interval:
+def middle(values: Values) -> Interval:
     return Interval(*np.percentile(values, _PERCENTILES).tolist())
 
 
 def interval(seeds: Sequence[Column]) -> Interval:
     """The 95% percentile interval."""
-    return _middle(_resampled(seeds))
+    return middle(resampled(seeds))
 
 
 def ratio_interval(seeds: Sequence[Column], base: Sequence[Column]) -> Interval:
-    return _middle(_resampled(seeds) / _resampled(base).clip(min=_ROUNDING))
+    return middle(resampled(seeds) / resampled(base).clip(min=_ROUNDING))
+
+
+def comparable(ours: Column, theirs: Column) -> bool:
+    """mBLEU has statistics for each place in a set, so sets of two sizes cannot be swapped."""
+    return np.shape(ours.statistics) == np.shape(theirs.statistics)
 
 
 def compare(seeds: Sequence[Column], base: Sequence[Column]) -> Comparison:
@@ -83,5 +88,5 @@ def compare(seeds: Sequence[Column], base: Sequence[Column]) -> Comparison:
     shuffled -= _score(base, (their_sums + moved).clip(min=floor))
     (observed,) = _score(seeds, our_sums) - _score(base, their_sums)
     as_large = int((np.abs(shuffled) >= abs(observed) - _ROUNDING).sum())
-    spread = _middle(_resampled(seeds) - _resampled(base))
+    spread = middle(resampled(seeds) - resampled(base))
     return Comparison(float(observed), spread, (1 + as_large) / (1 + RESAMPLES))

@@ -6,3 +6,6 @@ ARCHITECTURES = {
     "updown": "capswitch.models.updown:UpDown",
     "transformer": "capswitch.models.transformer:Transformer",
 }
+
+# The body of a study whose base is a Hugging Face captioner.
+PRETRAINED = {"pretrained": "capswitch.models.pretrained:Pretrained"}

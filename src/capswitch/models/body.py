@@ -20,6 +20,7 @@ def select(tensors: tuple[Tensor, ...], images: Tensor) -> tuple[Tensor, ...]:
 
 class Body(nn.Module, ABC):
     hidden_size: int
+    needs_boxes = False
 
     @abstractmethod
     def encode(self, regions: Regions) -> Memory: ...

@@ -17,7 +17,7 @@ from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.results import closing_words
 from capswitch.pipeline.tracker import Tracker
 
-_TRACKED_STAGES = {"ce", "rl", "score_val", "dial", "summary", "report"}
+_TRACKED_STAGES = {"ce", "rl", "score_val", "dial", "compare", "summary", "report"}
 
 
 class Bridge:

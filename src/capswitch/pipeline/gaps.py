@@ -9,7 +9,8 @@ from capswitch.pipeline.records import Record
 def obstacles(job: Job, context: Context, only: list[str] | None = None) -> dict[str, str]:
     """By metric. This is in no fingerprint: scores stay whole on a machine that has less."""
     settings = dict(job.params.get("evaluate", {}))
-    metrics = [name for name in settings.pop("metrics", ()) if only is None or name in only]
+    wanted = [*settings.pop("metrics", ()), *job.params.get("curve_metrics", ())]
+    metrics = [name for name in wanted if only is None or name in only]
     places = {key: context.places.get(value, value) for key, value in settings.items() if value}
     found = {name: obstacle(name, places, context.has_images) for name in metrics}
     return {name: reason for name, reason in found.items() if reason}

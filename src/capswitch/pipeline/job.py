@@ -13,7 +13,7 @@ RESULTS = Path("results")
 UNFINISHED = RESULTS / ".unfinished"
 SCRATCH = Path(".capswitch")
 # The stages whose work is too dear to discard without a word.
-COSTLY_STAGES = ("features", "ce", "rl")
+COSTLY_STAGES = ("features", "ce", "rl", "retrain")
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

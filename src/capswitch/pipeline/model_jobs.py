@@ -3,98 +3,77 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from capswitch.decoding import DECODERS
-from capswitch.models import ARCHITECTURES
-from capswitch.pipeline.graph import Graph, Input
+from capswitch.models import PRETRAINED
+from capswitch.pipeline.comparison_jobs import Comparisons
+from capswitch.pipeline.graph import Input
 from capswitch.pipeline.job import Job
+from capswitch.pipeline.run_jobs import Run
 from capswitch.pipeline.scoring_jobs import Scoring
-from capswitch.pipeline.source_code import keyword_defaults
-from capswitch.switch import TUNINGS
 from capswitch.training import OBJECTIVES
 
 # No length penalty: the length has its own term in the choice.
 _RERANKING_KEYS = {"max_steps", "suppress_unknown", "ban_bad_endings"}
 
 
-class Run:
-    def __init__(self, graph: Graph, inputs: Mapping[str, Input], model: str, seed: int) -> None:
-        self.graph, self.inputs, self.model, self.seed = graph, inputs, model, seed
-        self.params = graph.params
-        self.name = f"{model}-seed{seed}"
-        self.body = ARCHITECTURES[model]
-        self.tunings = [TUNINGS[name] for name in self.params.finetune.methods]
+def add_run(run: Run, scoring: Mapping[str, Scoring]) -> None:
+    params, models = run.params, _train(run)
+    code = (run.decoder, run.body, *run.tunings)
+    captions = run.add("decode_val", "decode:decode", run.decoding, code, models)
+    scores = _score(run, "score_val", scoring["val"], captions)
+    compared = Comparisons(run, models, scoring["val"], captions).add_jobs()
+    reranking, heard = _dial(run, scoring["val"], code, models, captions, scores)
+    choosing = run.choosing
+    if reranking:
+        choosing = choosing | reranking | {"select": params.select.model_dump()}
+    needs = {**models, **heard, "val": scores, **compared}
+    chosen = run.add("decode_test", "choose:decode_chosen", choosing, code, needs)
+    _score(run, "score_test", scoring["test"], chosen)
+    selected: dict[str, Input] = {**models, "selection": (chosen, "selection.json")}
+    exporting = {"decode": run.decoding["decode"]} | reranking
+    step = "pretrained:export" if run.model in PRETRAINED else "export:export"
+    run.add("export", step, exporting, code, {**selected, **heard})
+    if params.report.enabled:
+        own = {"report": params.report.model_dump(include={"sampled_images"})}
+        own["decode"] = {"max_steps": params.decode.max_steps}
+        run.add("diagnosis", "diagnosis:diagnose", own, code, selected)
 
-    def add_jobs(self, scoring: Mapping[str, Scoring]) -> None:
-        params = self.params
-        models = self._train()
-        decoder = DECODERS[params.decode.decoder]
-        read = {"decoder", "batch_size", *keyword_defaults(decoder)}
-        decoding = {"decode": params.decode.model_dump(include=read)}
-        code = (decoder, self.body, *self.tunings)
 
-        captions = self._add("decode_val", "decode:decode", decoding, *code, **models)
-        scores = self._score("score_val", scoring["val"], captions)
-        choosing = decoding | {"select": params.select.model_dump(include={"min_cider_share"})}
-        reranking, heard = self._dial(choosing, scoring["val"], code, models, captions, scores)
-        if reranking:
-            choosing = choosing | reranking | {"select": params.select.model_dump()}
-        chosen = self._add(
-            "decode_test", "choose:decode_chosen", choosing, *code, **models, **heard, val=scores
-        )
-        self._score("score_test", scoring["test"], chosen)
-        selection = (chosen, "selection.json")
-        used: dict[str, Input] = {**models, **heard, "selection": selection}
-        self._add("export", "export:export", decoding | reranking, *code, **used)
-        if params.report.enabled:
-            own = {"report": params.report.model_dump(include={"sampled_images"})}
-            own["decode"] = {"max_steps": params.decode.max_steps}
-            self._add("diagnosis", "diagnosis:diagnose", own, *code, **models, selection=selection)
+def _train(run: Run) -> dict[str, Job]:
+    params, graph, models = run.params, run.graph, {}
+    if params.base:
+        step = "pretrained:adopt" if run.model in PRETRAINED else "own_base:adopt"
+        rl = run.add("rl", step, {"base": graph.by_content(params.base)}, [run.body], {})
+    else:
+        code = {stage: [entry, run.body] for stage, entry in OBJECTIVES.items()}
+        ce = models["ce"] = run.add("ce", "train:train", run.training("ce"), code["ce"], {})
+        rl = run.add("rl", "train:train", run.training("rl"), code["rl"], {"start": ce})
+    own = graph.precision | graph.words | {"finetune": params.finetune.model_dump()}
+    grid = run.add("finetune", "finetune:finetune", own, [run.body, *run.tunings], {"rl": rl})
+    return models | {"rl": rl, "finetune": grid}
 
-    def _dial(
-        self,
-        choosing: Mapping[str, Any],
-        scoring: Scoring,
-        code: Sequence[str],
-        models: Mapping[str, Job],
-        captions: Job,
-        scores: Job,
-    ) -> tuple[dict[str, Any], dict[str, Job]]:
-        """Return the parameters and inputs that `reranked` adds to later jobs, if it is wanted."""
-        rerank, reranking, heard = self.params.rerank, {}, {}
-        if rerank.enabled:
-            beam = self.params.decode.model_dump(include=_RERANKING_KEYS)
-            reranking["rerank"] = rerank.model_dump(exclude={"enabled"}) | {"decode": beam}
-            heard["listener"] = self.graph.jobs["listener"]
-        elif not self.params.dial.detail:
-            return {}, {}
-        own = {**choosing, **scoring.params, **reranking, "dial": self.params.dial.model_dump()}
-        needs = {**scoring.needs, **models, **heard, "captions": captions, "val": scores}
-        swept = self._add("dial", "dial:sweep", own, *code, *scoring.code, **needs)
-        return reranking, heard and heard | {"dial": swept}
 
-    def _train(self) -> dict[str, Job]:
-        params, model = self.params, self.model
-        shared = self.graph.precision | self.graph.words
-        models = {}
-        if params.base:
-            base = {"base": self.graph.by_content(params.base)}
-            rl = self._add("rl", "own_base:adopt", base, self.body)
-        else:
-            sizes = {"architectures": {model: params.architectures.model_dump()[model]}}
-            own = shared | sizes | {"ce": params.ce.for_model(model)}
-            ce = models["ce"] = self._add("ce", "train:train", own, OBJECTIVES["ce"], self.body)
-            own = shared | {"rl": params.rl.for_model(model)}
-            rl = self._add("rl", "train:train", own, OBJECTIVES["rl"], self.body, start=ce)
-        own = shared | {"finetune": params.finetune.model_dump()}
-        grid = self._add("finetune", "finetune:finetune", own, self.body, *self.tunings, rl=rl)
-        return models | {"rl": rl, "finetune": grid}
+def _dial(
+    run: Run,
+    scoring: Scoring,
+    code: Sequence[str],
+    models: Mapping[str, Job],
+    captions: Job,
+    scores: Job,
+) -> tuple[dict[str, Any], dict[str, Job]]:
+    """Return the parameters and inputs that `reranked` adds to later jobs, if it is wanted."""
+    params, reranking, heard = run.params, {}, {}
+    if params.rerank.enabled:
+        beam = params.decode.model_dump(include=_RERANKING_KEYS)
+        reranking["rerank"] = params.rerank.model_dump(exclude={"enabled"}) | {"decode": beam}
+        heard["listener"] = run.graph.jobs["listener"]
+    elif not params.dial.detail:
+        return {}, {}
+    own = {**run.choosing, **scoring.params, **reranking, "dial": params.dial.model_dump()}
+    needs = {**scoring.needs, **models, **heard, "captions": captions, "val": scores}
+    swept = run.add("dial", "dial:sweep", own, [*code, *scoring.code], needs)
+    return reranking, heard and heard | {"dial": swept}
 
-    def _score(self, stage: str, scoring: Scoring, captions: Job) -> Job:
-        own, needs, code = scoring
-        return self._add(stage, "score:score", own, *code, **needs, captions=captions)
 
-    def _add(
-        self, stage: str, step: str, own: Mapping[str, Any], *uses: str, **needs: Input
-    ) -> Job:
-        own = {"model": self.model, "seed": self.seed, **own}
-        return self.graph.add(stage, step, own, {**self.inputs, **needs}, uses=uses, name=self.name)
+def _score(run: Run, stage: str, scoring: Scoring, captions: Job) -> Job:
+    own, needs, code = scoring
+    return run.add(stage, "score:score", own, code, {**needs, "captions": captions})

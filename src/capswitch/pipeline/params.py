@@ -80,6 +80,7 @@ def _conflicts(params: Params) -> Iterator[str]:
                 continue
             if settings.get("baseline") == "leave_one_out" and settings["samples"] < 2:
                 yield "rl.samples: the leave_one_out baseline needs 2 or more."
+    yield from _comparison_conflicts(params)
     for model, sizes in params.architectures.model_dump().items():
         if "heads" in sizes and sizes["hidden_size"] % sizes["heads"]:
             yield f"architectures.{model}.heads: choose a number that divides hidden_size."
@@ -96,6 +97,21 @@ def _conflicts(params: Params) -> Iterator[str]:
         yield "data.split: val and test leave nothing for training. Lower them."
 
 
+def _comparison_conflicts(params: Params) -> Iterator[str]:
+    settings = params.comparisons
+    for model in settings.models or ():
+        if model not in params.models and not params.base:
+            yield f"comparisons.models: '{model}' is not in models. Add it there too."
+    by_samples = "count_bonus" in settings.methods or (
+        "partial_off_policy" in settings.methods
+        and any({"positive", "leave_one_out"} & {*n.advantage} for n in settings.partial_off_policy)
+    )
+    models = settings.models or params.models[:1]
+    samples = (params.rl.per_model.get(n, {}).get("samples", params.rl.samples) for n in models)
+    if by_samples and 1 in samples:
+        yield "rl.samples: comparisons that set each sample against the others need 2 or more."
+
+
 def _describe(
     error: ValidationError, within: tuple[str, ...] = (), shown: tuple[str, ...] = ()
 ) -> Iterator[str]:
@@ -105,12 +121,14 @@ def _describe(
         if fault["type"] == "extra_forbidden":
             section = defaults
             for name in (*within, *place[:-1]):
-                section = section[name]
+                if not name.isdecimal():  # a place in a list of grids
+                    section = section[name][0] if isinstance(section[name], list) else section[name]
             elsewhere = [key for key in flatten(defaults) if key.endswith(f".{place[-1]}")]
             hint = suggest(place[-1], section)
             if elsewhere and not get_close_matches(place[-1], section, cutoff=0.75):
                 hint = f"Did you mean {' or '.join(elsewhere)}?"
-            yield f"{'.'.join([*shown, *place])} is not a parameter. {hint}"
+            named = [*shown, *(name for name in place[:-1] if not name.isdecimal()), place[-1]]
+            yield f"{'.'.join(named)} is not a parameter. {hint}"
             continue
         # Pydantic adds list positions and the names of alternatives, which are no keys.
         key = ".".join(part for part in (*shown, *place) if part.isidentifier())

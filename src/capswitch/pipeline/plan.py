@@ -122,6 +122,8 @@ class Plan:
             stages = [stage] if stage else ["ce", "rl"]
             runs = [f"{each}/{model}-seed{seed}" for each in stages for seed in self.params.seed]
             pinned |= {"features"} if pin == "features" else set(runs)
+            if not stage:
+                pinned |= {job for job in self.records if job.startswith(f"retrain/{model}-seed")}
         finished = {job for job in pinned if self._whole_record(job)}
         return finished | set(_INPUT_JOBS) if finished else set()
 
@@ -140,7 +142,9 @@ class Plan:
         return record.job
 
     def _rests_on_pin(self, run: str) -> bool:
-        return bool(self.kept & {f"ce/{run}", f"rl/{run}"} or self.outdated & set(_INPUT_JOBS))
+        trained = self.kept & {f"ce/{run}", f"rl/{run}"}
+        retrained = any(job.startswith(f"retrain/{run}-") for job in self.kept)
+        return bool(trained or retrained or self.outdated & set(_INPUT_JOBS))
 
     def _whole_record(self, job_id: str) -> Record | None:
         record = self.records.get(job_id)

@@ -11,6 +11,8 @@ from capswitch.pipeline.job import RESULTS
 
 SCORES = "scores.json"
 STATISTICS = "statistics.json"
+SETS = "sets"  # a folder beside the single captions
+GRID = "finetune"  # in a comparison's folder: the classifiers of its switch
 TABLE = "table.txt"
 REPORT = RESULTS / "report" / "report.html"
 
@@ -30,6 +32,21 @@ def read_captions(folder: Path, system: str, ids: Sequence[str]) -> list[str]:
     results = json.loads((folder / f"{system}.json").read_bytes())
     by_image = {str(result["image_id"]): result["caption"] for result in results}
     return [by_image[image] for image in ids]
+
+
+def write_sets(
+    folder: Path, system: str, ids: Sequence[str], sets: Sequence[Sequence[str]]
+) -> None:
+    """As COCO results too, with several entries for each image."""
+    repeated = [image for image, group in zip(ids, sets, strict=True) for _ in group]
+    write_captions(folder / SETS, system, repeated, [each for group in sets for each in group])
+
+
+def read_sets(folder: Path, system: str, ids: Sequence[str]) -> list[list[str]]:
+    by_image: dict[str, list[str]] = {image: [] for image in ids}
+    for result in json.loads((folder / SETS / f"{system}.json").read_bytes()):
+        by_image[str(result["image_id"])].append(result["caption"])
+    return list(by_image.values())
 
 
 def read_scores(folder: Path, method: str | None = None) -> dict[str, dict[str, Any]]:

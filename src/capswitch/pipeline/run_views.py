@@ -23,6 +23,11 @@ _GRID_KEYS = (
     "finetune.methods",
     "finetune.lr",
     "finetune.beta_prime",
+    "finetune.tau",
+    "finetune.gamma",
+    "finetune.alpha",
+    "compare.",
+    "retrain.",
     "dial.",
     "select.",
     "rerank.detail",
@@ -184,6 +189,10 @@ def _children(
     if (dial := done.get(f"dial/{run}")) and (cells := read_scores(dial.job.folder, RERANKED)):
         scored |= {name: (dial, each) for name, each in cells.items()}
         shares[dial.job.id] = dial.notes["seconds"] / len(cells)
+    for record in (done[job] for job in done if job.startswith(f"compare/{run}-")):
+        cells = read_scores(record.job.folder)
+        scored |= {name: (record, each) for name, each in cells.items()}
+        shares[record.job.id] = record.notes["seconds"] / len(cells)
     for name, (record, each) in scored.items():
         system, settings = each["system"], each["system"]["settings"]
         # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
@@ -192,22 +201,27 @@ def _children(
         params = _as_text(_settings(record.job, foreign) | own | settings)
         points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]
         key = digest_of([parent.key, params, points])
+        seconds = shares[record.job.id]
+        if trained := done.get(f"retrain/{run}-{name}"):
+            points += _curve("rl", trained.job.folder)
+            seconds += trained.notes["seconds"]
         if name in tested:
             points += [(f"test/{k}", 0, float(v)) for k, v in tested[name]["scores"].items()]
         tags = _provenance(record, record.job, done, pinned) | _as_text({"current": True})
         tags["mlflow.note.content"] = _samples(each["samples"])
         if test:
             tags |= _as_text({"selected": name in tested})
-        shown = {
-            k: v for k, v in settings.items() if record is val or k not in ("lr", "beta_prime")
-        }
+        inherited = ("lr", "beta_prime") if record is dial else ("nli_model", "reward_model")
+        shown = {key: value for key, value in settings.items() if key not in inherited}
         label = " ".join([system["method"], *map(_short, shown.items()), params["model"]])
-        yield RunView(key, label, "FINISHED", params, tags, points, shares[record.job.id])
+        yield RunView(key, label, "FINISHED", params, tags, points, seconds)
 
 
-def _short(setting: tuple[str, float]) -> str:
+def _short(setting: tuple[str, float | str]) -> str:
     """The UI's table shows only the first 22 letters or so of a name."""
     key, value = setting
+    if isinstance(value, str):
+        return value
     if key == "lr":
         return np.format_float_scientific(value, trim="-", exp_digits=1)
     return f"{_SYMBOLS.get(key, key)}={value:g}"

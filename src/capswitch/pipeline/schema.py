@@ -8,8 +8,10 @@ from capswitch.decoding import DECODERS
 from capswitch.errors import suggest
 from capswitch.metrics import DEFAULT_SETTINGS, METRICS
 from capswitch.models import ARCHITECTURES
-from capswitch.pipeline.source_code import keyword_defaults
+from capswitch.pipeline.comparison_methods import COMPARISONS, own_keys, traits
+from capswitch.pipeline.source_code import keyword_defaults, keyword_kinds
 from capswitch.switch import TUNINGS
+from capswitch.training import RETRAININGS
 
 Item = TypeVar("Item")
 Count = Annotated[int, Field(ge=1)]
@@ -17,10 +19,12 @@ Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Name = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
 OneOrMore = Annotated[list[Item], Field(min_length=1), AsList, Distinct]
+AnyNumberOf = Annotated[list[Item], AsList, Distinct]
 
 
 def _key_of(table: dict[str, str]) -> AfterValidator:
@@ -148,7 +152,7 @@ class Reinforcement(Training):
 class Finetune(Section):
     methods: OneOrMore[Annotated[str, _key_of(TUNINGS)]] = ["sft", "wft"]
     lr: OneOrMore[Positive] = [1e-3, 1e-4, 1e-5, 1e-6]
-    beta_prime: OneOrMore[Annotated[float, Field(ge=0)]] = [0.1, 1.0]
+    beta_prime: OneOrMore[Weight] = [0.1, 1.0]
     procedure: Literal["shared", "noisy"] = "shared"
     epochs: Count = 1
     batch_size: Count = 10
@@ -161,7 +165,7 @@ class Decode(Section):
     beam_size: Count = 5
     max_steps: Count = 20
     length_penalty: Literal["none", "average", "wu"] = "none"
-    length_alpha: Annotated[float, Field(ge=0)] = 1.0
+    length_alpha: Weight = 1.0
     suppress_unknown: bool = True
     ban_bad_endings: bool = False
     temperature: Positive = 1.0
@@ -177,7 +181,7 @@ class Rerank(Section):
     beam_size: Count = 60
     detail: OneOrMore[Share] = [0.5, 0.75]
     length_weight: OneOrMore[float] = [0.5]
-    listener_weight: OneOrMore[Annotated[float, Field(ge=0)]] = [1.0, 2.0, 3.0]
+    listener_weight: OneOrMore[Weight] = [1.0, 2.0, 3.0]
 
 
 class Listener(Retriever):
@@ -192,7 +196,7 @@ class Listener(Retriever):
 
 
 class Select(Section):
-    min_cider_share: Annotated[float, Field(ge=0)] = 0.5
+    min_cider_share: Weight = 0.5
     reranked_cider_loss: Share = 0.0
 
 
@@ -232,6 +236,39 @@ _SIZES: dict[str, Any] = {name: (kind := _sizes(name), kind()) for name in ARCHI
 Architectures: Any = create_model("Architectures", __base__=Section, **_SIZES)
 
 
+def _grids(method: str) -> tuple[Any, Any]:
+    """A method's section has a list of values for each key, or is a list of such sections."""
+    kinds: dict[Any, Any] = {"Count": Count, "Share": Share, "Positive": Positive, "Weight": Weight}
+    axes: dict[str, Any] = {}
+    for key, default in own_keys(method).items():
+        named = keyword_kinds(COMPARISONS[method]).get(key)
+        kind: Any = Literal[named] if isinstance(named, tuple) else kinds.get(named, type(default))
+        axes[key] = (OneOrMore[kind], [default])
+    if method in RETRAININGS:  # in place of those of rl
+        axes |= {
+            "lr": (OneOrMore[Positive] | None, None),
+            "epochs": (OneOrMore[Count] | None, None),
+        }
+    grid: Any = create_model(method, __base__=Section, **axes)
+    return Annotated[list[grid], Field(min_length=1), AsList], [grid()]
+
+
+class _Chosen(Section):
+    methods: AnyNumberOf[Annotated[str, _key_of(COMPARISONS)]] = []
+    models: OneOrMore[Architecture] | None = None
+    switch_on: AnyNumberOf[Annotated[str, _key_of(RETRAININGS | {"ce": ""})]] = []
+
+
+_GRIDS: dict[str, Any] = {method: _grids(method) for method in COMPARISONS}
+Comparisons: Any = create_model("Comparisons", __base__=_Chosen, **_GRIDS)
+
+
+class Diversity(Section):
+    enabled: bool = False
+    captions: Annotated[int, Field(ge=2)] = 5
+    curve_metrics: OneOrMore[Literal["cider", "bleu_4", "meteor", "spice"]] = ["cider", "bleu_4"]
+
+
 class Params(Section):
     version: Literal[1] = 1
     seed: OneOrMore[Natural] = [0]
@@ -241,7 +278,7 @@ class Params(Section):
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
     threads: Count | Literal["auto"] = "auto"
-    save_every_seconds: Annotated[float, Field(ge=0)] = 300
+    save_every_seconds: Weight = 300
     data: Data = Data()
     vocabulary: Words = Words()
     features: Features = Features()
@@ -254,7 +291,14 @@ class Params(Section):
     dial: Dial = Dial()
     rerank: Rerank = Rerank()
     listener: Listener = Listener()
+    comparisons: Comparisons = Comparisons()
+    diversity: Diversity = Diversity()
     select: Select = Select()
     evaluate: Evaluate = Evaluate()
     report: Report = Report()
     tracking: Tracking = Tracking()
+
+    @property
+    def wants_sets(self) -> bool:
+        rules = (traits(method)["SELECT"] for method in self.comparisons.methods)
+        return self.diversity.enabled or "human_curve" in rules

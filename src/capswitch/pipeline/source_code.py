@@ -13,6 +13,7 @@ _TEMPLATES_READER = "capswitch.report.markup"
 _INERT = {
     "capswitch.errors",
     "capswitch.interrupts",
+    "capswitch.kinds",
     "capswitch.progress",
     "capswitch.tables",
     "capswitch.pipeline.digests",
@@ -38,13 +39,41 @@ def code_digests(entries: Iterable[str]) -> dict[str, str]:
 
 def keyword_defaults(entry: str) -> dict[str, Any]:
     """The keyword-only arguments of a function or of a class's __init__, with their defaults."""
+    arguments = _signature(entry)
+    pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    return {argument.arg: ast.literal_eval(default) for argument, default in pairs if default}
+
+
+def keyword_kinds(entry: str) -> dict[str, str | tuple[str, ...]]:
+    """Their annotations: a name, or the choices of a Literal."""
+    kinds: dict[str, str | tuple[str, ...]] = {}
+    for argument in _signature(entry).kwonlyargs:
+        kind = argument.annotation
+        if isinstance(kind, ast.Subscript) and ast.unparse(kind.value) == "Literal":
+            kinds[argument.arg] = ast.literal_eval(kind.slice)
+        elif kind:
+            kinds[argument.arg] = ast.unparse(kind)
+    return kinds
+
+
+def class_constants(entry: str) -> dict[str, Any]:
+    """The class's own attributes in capitals. Inherited ones are not seen."""
+    lines = (line for line in _definition(entry).body if isinstance(line, ast.Assign))
+    named = {ast.unparse(line.targets[0]): line.value for line in lines}
+    return {name: ast.literal_eval(named[name]) for name in named if name.isupper()}
+
+
+def _definition(entry: str) -> Any:
     module, _, name = entry.partition(":")
-    node: Any = _tree(module)
-    for wanted in (name, "__init__"):
-        if not isinstance(node, ast.FunctionDef):
-            node = next(each for each in node.body if getattr(each, "name", None) == wanted)
-    pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
-    return {argument.arg: ast.literal_eval(default) for argument, default in pairs}
+    return next(each for each in _tree(module).body if getattr(each, "name", None) == name)
+
+
+def _signature(entry: str) -> ast.arguments:
+    node = _definition(entry)
+    if isinstance(node, ast.ClassDef):
+        node = next(each for each in node.body if getattr(each, "name", None) == "__init__")
+    arguments: ast.arguments = node.args
+    return arguments
 
 
 def _path(module: str) -> Path:

@@ -6,16 +6,22 @@ from pathlib import Path
 from capswitch.errors import CapswitchError
 from capswitch.files import read_document
 from capswitch.models import ARCHITECTURES
+from capswitch.pipeline.aid_jobs import add_listener
 from capswitch.pipeline.data_jobs import add_data_jobs
 from capswitch.pipeline.digests import digest_of
 from capswitch.pipeline.graph import Graph, Input
 from capswitch.pipeline.locations import user_path
-from capswitch.pipeline.model_jobs import Run
+from capswitch.pipeline.model_jobs import add_run
+from capswitch.pipeline.run_jobs import Run
 from capswitch.pipeline.schema import Params
 from capswitch.pipeline.scoring_jobs import add_human, add_scorers
+from capswitch.training import RETRAININGS
 
 # Stages that some parameters leave without a job.
-OPTIONAL_STAGES = ("retriever", "matcher", "listener", "ce", "dial", "diagnosis", "report")
+OPTIONAL_STAGES = (
+    *("retriever", "matcher", "listener", "ce", "dial"),
+    *("aids", "retrain", "compare", "diagnosis", "report"),
+)
 
 
 def add_study(graph: Graph, rests_on_pin: Callable[[str], bool]) -> None:
@@ -23,24 +29,27 @@ def add_study(graph: Graph, rests_on_pin: Callable[[str], bool]) -> None:
     inputs = add_data_jobs(graph)
     scoring = add_scorers(graph, inputs)
     if params.rerank.enabled:
-        training = graph.words | {"listener": params.listener.model_dump()}
-        graph.add("listener", "listener:train_listener", training, inputs)
+        add_listener(graph, inputs)
     runs = [Run(graph, inputs, model, seed) for model in _models(params) for seed in params.seed]
     for run in runs:
-        run.add_jobs(scoring)
+        add_run(run, scoring)
     add_human(graph, scoring["test"])
 
     names = [run.name for run in runs]
     own = {"runs": names, "pinned": [name for name in names if rests_on_pin(name)]}
     own["remarks"] = list(_remarks(params))
     needs = graph.of_stages("ce", "rl", "score_val", "dial", "decode_test", "score_test")
+    needs |= graph.of_stages("retrain", "compare")
     summary = graph.add("summary", "summary:summarise", own, needs, copies=["summary.csv"])
     if params.report.enabled:
         read: dict[str, Input] = {"summary": summary, "corpus": graph.jobs["corpus"]}
         read |= graph.of_stages("decode_test", "score_test", "export", "diagnosis")
+        read |= graph.of_stages("score_val", "dial", "compare")
         # The page prints these jobs' parameters, so it is stale even where their results are not.
+        kept = {"methods", "switch_on", *params.comparisons.methods}
+        compared = params.comparisons.model_dump(include=kept, exclude_none=True)
         shown = digest_of([job.fingerprint for job in graph.jobs.values()])
-        graph.add("report", "report:report", own | {"shown": shown}, read)
+        graph.add("report", "report:report", own | {"shown": shown, "comparisons": compared}, read)
 
 
 def _models(params: Params) -> list[str]:
@@ -59,6 +68,9 @@ def _models(params: Params) -> list[str]:
 
 
 def _remarks(params: Params) -> Iterator[str]:
+    trained = [method for method in params.comparisons.methods if method in RETRAININGS]
+    if params.base and trained:
+        yield f"Left out, as base brings no CE model to start from: {', '.join(trained)}."
     if params.rerank.enabled and params.evaluate.retriever is None:
         judged = "judge" in params.evaluate.metrics
         yield (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from capswitch.metrics.columns import Column, Columns
-from capswitch.metrics.uncertainty import compare, interval, ratio_interval
+from capswitch.metrics.uncertainty import comparable, compare, interval, ratio_interval
 from capswitch.switch.selection import RERANKED
 
 COLUMNS = (
@@ -50,7 +50,7 @@ def _estimate(seeds: Mapping[int, Column], base: Mapping[int, Column]) -> dict[s
     line |= {"sd": stdev(values) if len(values) > 1 else None, "signature": columns[0].signature}
     if columns[0].formula:
         line |= interval(columns)._asdict()
-        if base.keys() == seeds.keys():
+        if base.keys() == seeds.keys() and comparable(columns[0], next(iter(base.values()))):
             difference, (low, high), p = compare(columns, [base[seed] for seed in seeds])
             line |= {"difference": difference, "difference_low": low, "difference_high": high}
             line["p"] = p
@@ -65,10 +65,10 @@ class Advantage(NamedTuple):
 
 
 def advantage(rows: Iterable[Row], model: str, score: str) -> Advantage:
-    """`reranked` over the best of the other switches. Picking that on test favours the rival."""
+    """`reranked` over the best of the other methods. Picking that on test favours the rival."""
     seeds = defaultdict(list)
     for row in rows:
-        if row.model == model and row.base == "rl":
+        if row.model == model and row.base == "rl" and score in row.columns:
             seeds[row.method].append(row.columns[score])
     means = {method: fmean(column.value for column in seeds[method]) for method in seeds}
     rival = max((method for method in means if method != RERANKED), key=means.__getitem__)

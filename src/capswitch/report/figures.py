@@ -1,7 +1,6 @@
 """The report's figures."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,40 +8,12 @@ from matplotlib.ticker import FixedLocator
 from numpy.typing import ArrayLike, NDArray
 
 from capswitch.report.material import Material
-from capswitch.report.names import model_name, plain_method_name
+from capswitch.report.names import model_name
+from capswitch.report.styles import canvas, legend, style
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, each with a shape of its own.
-_STYLES = {
-    "references": ("#222222", "*"),
-    "ce": ("#999999", "s"),
-    "rl": ("#d55e00", "D"),
-    "sft": ("#56b4e9", "^"),
-    "wft": ("#009e73", "v"),
-    "wft_bp": ("#0072b2", "o"),
-    "reranked": ("#cc79a7", "P"),
-}
 _BINS, _BINS_SHOWN = 200, 10
 _WRONG_WORDS = 5
-
-
-def _style(method: str) -> dict[str, Any]:
-    colour, marker = _STYLES.get(method, ("#e69f00", "X"))
-    return {"color": colour, "marker": marker, "label": plain_method_name(method)}
-
-
-def _canvas(title: str, across: str, up: str) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(4.6, 3.4))
-    axes = figure.add_axes((0.15, 0.15, 0.82, 0.76))
-    axes.set(xlabel=across, ylabel=up)
-    axes.set_title(title, loc="left", fontsize=11)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#eeeeee")
-    axes.set_axisbelow(True)
-    return figure, axes
-
-
-def _legend(axes: Any) -> None:
-    axes.legend(fontsize=8, framealpha=0.8, edgecolor="none")
+_METHODS_IN_A_LEGEND = 7
 
 
 def frequency_shares(counts: Sequence[int]) -> NDArray[np.float64]:
@@ -56,17 +27,17 @@ def word_frequencies(material: Material, model: str) -> Figure:
     runs = [material.word_counts[run] for run in material.runs_of(model)]
     each = max(1, round(len(runs[0]["words"]) / _BINS))
     across = f"Words by frequency, {each} to a bin"
-    figure, axes = _canvas(model_name(model), across, "Share of tokens, %")
+    figure, axes = canvas(model_name(model), across, "Share of tokens, %")
     axes.set_yscale("symlog", linthresh=0.1, linscale=0.3)
     for name in runs[0]["counts"]:
         shares = np.mean([frequency_shares(run["counts"][name]) for run in runs], axis=0)
-        style = _style(name) | {"markersize": 5, "linewidth": 1}
-        axes.plot(range(1, len(shares)), shares[:-1], **style)
-        axes.plot(len(shares) + 0.5, shares[-1], **style | {"label": None})
+        look = style(name) | {"markersize": 5, "linewidth": 1}
+        axes.plot(range(1, len(shares)), shares[:-1], **look)
+        axes.plot(len(shares) + 0.5, shares[-1], **look | {"label": None})
     axes.set_xticks([*range(1, len(shares)), len(shares) + 0.5], [*range(1, len(shares)), "rest"])
     axes.yaxis.set_major_locator(FixedLocator([0, 0.1, 0.3, 1, 2, 5, 10, 20, 50]))
     axes.yaxis.set_major_formatter("{x:g}")
-    _legend(axes)
+    legend(axes)
     return figure
 
 
@@ -79,20 +50,24 @@ def bias_product_loss(own: ArrayLike, frozen: float) -> NDArray[np.float64]:
 
 
 def losses() -> Figure:
-    figure, axes = _canvas("The loss of one word", "Probability of the true word", "Loss")
+    figure, axes = canvas("The loss of one word", "Probability of the true word", "Loss")
     own = np.linspace(0.005, 1, 100)
     axes.plot(own, -np.log(own), color="#222222", linestyle="--", label="Cross-entropy (sFT)")
     for frozen, colour in ((0.1, "#003f63"), (0.5, "#0072b2"), (0.9, "#56b4e9")):
         label = f"BP, where RL gives it {frozen}"
         axes.plot(own, bias_product_loss(own, frozen), color=colour, label=label)
-    _legend(axes)
+    for method, factor in (("focal", 1 - own), ("anti_focal", 1 + own)):
+        axes.plot(own, -factor * np.log(own), **style(method) | {"marker": None, "linestyle": ":"})
+    legend(axes)
     return figure
 
 
 def trade_off(material: Material, model: str) -> Figure:
-    figure, axes = _canvas(model_name(model), "Validation CIDEr", "Validation R@1")
     summary = material.summary
     cells = summary[(summary["split"] == "val") & (summary["model"] == model)]
+    cells = cells[~cells["method"].str.contains("+", regex=False)]
+    wide = cells["method"].nunique() > _METHODS_IN_A_LEGEND
+    figure, axes = canvas(model_name(model), "Validation CIDEr", "Validation R@1", wide=wide)
     # A cell that babbles would squeeze all others into a corner.
     cells = cells[cells["selected"] | (cells["cider"] >= 0.5 * cells["cider"].max())]
     turned = material.dial[material.dial["run"].isin(material.runs_of(model))]
@@ -103,22 +78,22 @@ def trade_off(material: Material, model: str) -> Figure:
             offset = {"xytext": (5, 4), "textcoords": "offset points"}
             axes.annotate(f"{detail:g}", place, fontsize=7, **offset)
     for method, rows in cells.groupby("method", sort=False):
-        style, chosen, others = _style(method), rows[rows["selected"]], rows[~rows["selected"]]
-        axes.plot(chosen["cider"], chosen["r_at_1"], linestyle="", markersize=8, **style, zorder=3)
+        look, chosen, others = style(method), rows[rows["selected"]], rows[~rows["selected"]]
+        axes.plot(chosen["cider"], chosen["r_at_1"], linestyle="", markersize=8, **look, zorder=3)
         hollow = {"label": None, "fillstyle": "none", "markersize": 5, "alpha": 0.7}
-        axes.plot(others["cider"], others["r_at_1"], linestyle="", **style | hollow)
-    _legend(axes)
+        axes.plot(others["cider"], others["r_at_1"], linestyle="", **look | hollow)
+    legend(axes, wide=wide)
     return figure
 
 
 def training(material: Material, model: str) -> Figure:
-    figure, axes = _canvas(model_name(model), "Step", "Validation CIDEr, greedy")
+    figure, axes = canvas(model_name(model), "Step", "Validation CIDEr, greedy")
     for number, run in enumerate(material.runs_of(model)):
         before = 0
         for stage, curves in material.curves.items():
             curve = curves[curves["run"] == run]
-            style = _style(stage) | {"markersize": 3} | ({"label": None} if number else {})
-            axes.plot(before + curve["step"], curve["val_cider"], **style)
+            look = style(stage) | {"markersize": 3} | ({"label": None} if number else {})
+            axes.plot(before + curve["step"], curve["val_cider"], **look)
             before += curve["step"].max()
-    _legend(axes)
+    legend(axes)
     return figure

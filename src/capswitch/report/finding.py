@@ -35,7 +35,7 @@ def our_finding(material: Material) -> str:
         return said
     return (
         f"{said} That R@1 is {ratio.value:.2f} times that of {plain_method_name(ratio.rival)}, the "
-        f"best of the paper's methods here (95% interval {ratio.low:.2f} to {ratio.high:.2f})."
+        f"best of the papers' methods here (95% interval {ratio.low:.2f} to {ratio.high:.2f})."
     )
 
 
@@ -84,5 +84,7 @@ def cautions(material: Material) -> Iterator[str]:
     yield from material.warnings
     if material.params["pinned"]:
         yield f"Pinned, so perhaps trained by other code: {', '.join(material.params['pinned'])}."
+    if material.has("set_cider") and not material.has("human_distance"):
+        yield "There is no human curve, so sets were chosen by their accuracy times diversity."
     for metric, reason in material.unavailable.items():
         yield f"Not computed: {metric}, as {reason}"

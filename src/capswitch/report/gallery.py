@@ -45,7 +45,8 @@ class Gallery:
         self.material = material
         first = material.rows[0]
         self.source = f"{model_name(first.model)}, seed {first.seed}"
-        self.captions = material.captions[f"{first.model}-seed{first.seed}"]
+        said = material.captions[f"{first.model}-seed{first.seed}"]
+        self.captions = {n: said[n] for n in said if n not in material.compared}
         self.columns = {row.method: row.columns for row in material.rows if row[:2] == first[:2]}
         self.recovered = {
             method: recovered_words(captions, captions if method == "ce" else self.captions["rl"])

@@ -1,15 +1,48 @@
 """What people call our models, methods and scores."""
 
-MODELS = {"att2in": "Att2in", "updown": "UpDown", "transformer": "Transformer", "human": ""}
+import math
 
+MODELS = {
+    "att2in": "Att2in",
+    "updown": "UpDown",
+    "transformer": "Transformer",
+    "adaatt": "AdaAtt",
+    "aoa": "AoA",
+    "object_relation": "Object relation",
+    "pretrained": "Pretrained",
+    "human": "",
+}
+
+# In the order of the tables.
 METHODS = {
     "ce": "CE",
     "rl": "RL",
     "sft": "+ sFT",
     "wft": "+ wFT",
     "wft_bp": "+ wFT, BP decoding",
+    "tau_norm": "+ tau-norm",
+    "focal": "+ focal loss",
+    "anti_focal": "+ anti-focal loss",
+    "nucleus": "+ nucleus",
     "reranked": "+ reranked (ours)",
+    "dial": "The dial (ours)",
+    "temperature": "+ temperature",
+    "top_k": "+ top-k",
+    "top_p": "+ top-p",
+    "diverse_beam": "+ diverse beam",
+    "cider_btw": "CIDErBtw",
+    "nli": "NLI",
+    "disc_cap": "DiscCap",
+    "joint_ce": "Joint CE",
+    "only_ce": "Only CE",
+    "clip_reward": "CLIP reward",
+    "entropy": "Entropy bonus",
+    "count_bonus": "Count bonus",
+    "weighted_reward": "Weighted reward",
+    "partial_off_policy": "Partial off-policy",
     "human": "Human",
+    "human_ex1": "Human, ex-1",
+    "human_ex2": "Human, ex-2",
     "references": "References",
 }
 
@@ -47,6 +80,20 @@ SCORES = {
     "sharper_than_base": "Sharper than base %",
 }
 
+SET_SCORES = {
+    "set_cider": "Set CIDEr",
+    "set_meteor": "Set METEOR",
+    "set_bleu_4": "Set BLEU-4",
+    "set_spice": "Set SPICE",
+    "self_cider": "self-CIDEr",
+    "self_cider_cosine": "self-CIDEr, cosine",
+    "mbleu_4": "mBLEU-4",
+    "div_1": "Div-1",
+    "div_2": "Div-2",
+    "human_distance": "Distance to people",
+    "rho": "Rho",
+}
+
 COUNTS = ("unique_1", "unique_s", "oor_number")
 
 
@@ -55,7 +102,13 @@ def model_name(model: str) -> str:
 
 
 def method_name(method: str) -> str:
-    return METHODS.get(method, method)
+    return " ".join(METHODS.get(part, part) for part in method.split("+"))
+
+
+def method_order(method: str) -> tuple[int, int]:
+    """A method on another base follows that base. Users' own methods come before people."""
+    places = [[*METHODS].index(n if n in METHODS else "human") for n in method.split("+")]
+    return (places[-1], places[0]) if method.startswith("rl+") else (places[0], sum(places[1:]))
 
 
 def plain_method_name(method: str) -> str:
@@ -64,4 +117,6 @@ def plain_method_name(method: str) -> str:
 
 
 def number(score: str, value: float) -> str:
+    if math.isnan(value):
+        return ""
     return f"{value:,.0f}" if score in COUNTS else f"{value:.1f}"

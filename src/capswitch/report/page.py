@@ -9,6 +9,9 @@ from matplotlib.figure import Figure
 
 from capswitch.files import write_bytes, write_text
 from capswitch.report import figures
+from capswitch.report.comparison_table import comparison_table
+from capswitch.report.diversity_figures import diagrams, scatter
+from capswitch.report.diversity_tables import claims_table, example_sets, rho_table
 from capswitch.report.finding import cautions, finding, our_finding, too_little_data
 from capswitch.report.formats import latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
@@ -19,6 +22,7 @@ from capswitch.report.published import published_table
 from capswitch.report.score_tables import cost_table, grid_table, provenance_tables, score_tables
 
 _THUMBNAIL_PIXELS = 320
+_OPTIONAL = ("sets", "claims", "rho")
 # Publishers refuse Type 3 fonts, and a fixed salt makes the same figure the same bytes.
 _SAVING = {"pdf.fonttype": 42, "svg.hashsalt": "capswitch"}
 
@@ -28,6 +32,8 @@ def write_report(material: Material, folder: Path) -> None:
     rooms = list(gallery.rooms())
     tables = [*score_tables(material), grid_table(material), cost_table(material.work)]
     tables += [published_table(), examples_table(rooms), *provenance_tables(material)]
+    tables += [comparison_table(material), claims_table(material), rho_table(material)]
+    tables = [table for table in tables if table.rows or table.name not in _OPTIONAL]
     for table in tables:
         write_text(folder / "tables" / f"{table.name}.md", markdown(table))
         write_text(folder / "tables" / f"{table.name}.tex", latex(table))
@@ -40,7 +46,16 @@ def write_report(material: Material, folder: Path) -> None:
             model_name(model): _save(draw(material, model), folder, f"{draw.__name__}-{model}")
             for model in (material.models if trained else ())
         }
-    shown = {exhibit.id for room in rooms for exhibit in room.exhibits} & material.pictures.keys()
+    with_sets = material.models if material.has("set_cider") else []
+    drawn |= {"scatter": {}, "diagram": {}, "other_diagrams": {}}
+    for model in with_sets:
+        drawn["scatter"][model] = _save(scatter(material, model), folder, f"scatter-{model}")
+        for pair, figure in diagrams(material, model):
+            kind = "diagram" if pair == "set_cider-self_cider" else "other_diagrams"
+            drawn[kind][f"{model}, {pair}"] = _save(figure, folder, f"diversity-{model}-{pair}")
+    sets = dict(example_sets(material))
+    shown = {exhibit.id for room in rooms for exhibit in room.exhibits} | sets.keys()
+    shown &= material.pictures.keys()
     page = render(
         "report.html",
         findings=[say(material) for say in (too_little_data, finding, our_finding)],
@@ -51,6 +66,7 @@ def write_report(material: Material, folder: Path) -> None:
         tables={table.name: table for table in tables},
         figures=drawn,
         rooms=rooms,
+        sets=sets,
         gallery_source=gallery.source,
         pictures={image: thumbnail(material.pictures[image], _THUMBNAIL_PIXELS) for image in shown},
     )

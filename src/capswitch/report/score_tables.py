@@ -11,7 +11,7 @@ import pandas as pd
 from capswitch.metrics.uncertainty import RESAMPLES
 from capswitch.report.formats import Cell, Table
 from capswitch.report.material import Material, Work
-from capswitch.report.names import SCORES, method_name, model_name, number
+from capswitch.report.names import SCORES, SET_SCORES, method_name, model_name, number
 from capswitch.switch.selection import RERANKED
 
 _ALL = list(SCORES)
@@ -44,13 +44,15 @@ def _table(
     cell: Callable[[Any], Cell] = _with_interval,
 ) -> Table:
     shown, rows = [score for score in scores if material.has(score)], []
-    for (model, method), group in material.estimates.groupby(["model", "method"], sort=False):
+    for (model, method), group in material.by_method(material.estimates):
         lines = {line["score"]: line for line in group.to_dict("records")}
         cells = [cell(lines[score]) if score in lines else Cell("") for score in shown]
         if any(each.text for each in cells):
             label = Cell(method_name(method), strong=method == material.featured)
             rows.append([Cell(model_name(model)), label, *cells])
-    return Table(name, note, ["Model", "Method", *(SCORES[n] for n in shown)], rows, labels=2)
+    return Table(
+        name, note, ["Model", "Method", *((SCORES | SET_SCORES)[n] for n in shown)], rows, labels=2
+    )
 
 
 def score_tables(material: Material) -> list[Table]:
@@ -63,8 +65,9 @@ def score_tables(material: Material) -> list[Table]:
         "one reference of each image, scored against the others."
     )
     paired = (
-        "Each method minus its base: RL minus CE, and the others minus RL. p is from a paired test "
-        f"with {RESAMPLES:,} shuffles, not corrected for the number of tests. Bold is below 0.05."
+        "Each method minus its base: RL minus CE, a switch minus its model, and the others minus "
+        f"RL. p is from a paired test with {RESAMPLES:,} shuffles, not corrected for the number of "
+        "tests. Bold is below 0.05."
     )
     quality = (
         "A name that ends in -like is the published formula with another model, and cannot be "
@@ -81,6 +84,12 @@ def score_tables(material: Material) -> list[Table]:
         "'sheep' does to 'animal', and sharper in the opposite case."
     )
     recalls = "The judge's columns, if any, come from a pretrained model with no part in the study."
+    sets = (
+        "Test split. A set is independent samples at temperature 1, unless the method is a way of "
+        "sampling; for reranked it is the best candidates. Accuracy is the mean over the set. "
+        "Lower mBLEU-4 is more diverse. People's references are scored against each other. The "
+        "distance is to the human curve, in set CIDEr and self-CIDEr."
+    )
     leading = ["cider", "judge_r_at_1", "r_at_1"]
     return [
         _table(material, "main", [*leading, "unique_1", "unique_s", "length"], main),
@@ -89,6 +98,7 @@ def score_tables(material: Material) -> list[Table]:
         _table(material, "quality", ["cider", *_QUALITY], quality),
         _table(material, "words", _WORDS, words),
         _table(material, "new_words", _NEW_WORDS, new_words),
+        _table(material, "sets", list(SET_SCORES), sets),
     ]
 
 
@@ -97,27 +107,32 @@ def grid_table(material: Material) -> Table:
     cells.loc[cells["method"] == RERANKED, ["lr", "beta_prime"]] = (
         None  # those of the chosen switch
     )
-    cells = pd.concat(rows for _, rows in cells.groupby(["model", "method"], sort=False))
-    keys, scores = ["model", "method", "lr", "beta_prime", "settings"], ["cider", "r_at_1"]
+    cells = pd.concat(rows for _, rows in material.by_method(cells))
+    keys, scores = (
+        ["model", "method", "lr", "beta_prime", "settings"],
+        ["cider", "r_at_1", "unique_1"],
+    )
+    scores += filter(material.has, ("set_cider", "self_cider", "human_distance"))
     rows = []
     for (model, method, *setting), seeds in cells.groupby(keys, sort=False, dropna=False):
         lr, beta_prime, others = (None if pd.isna(value) else value for value in setting)
         named = {"rate": lr, "β′": beta_prime, **json.loads(others or "{}")}
         label = ", ".join(
-            f"{key.removesuffix('_weight')} {value:g}"
+            f"{key.removesuffix('_weight')} {value if isinstance(value, str) else f'{value:g}'}"
             for key, value in named.items()
             if value is not None
         )
         chosen = int(seeds["selected"].sum()) if label else 0
         mark = f"{chosen} of {len(seeds)}" if len(seeds) > 1 else "yes"
         texts = [model_name(model), method_name(method), label, mark if chosen else ""]
-        texts += (number(score, seeds[score].mean()) for score in (*scores, "unique_1"))
+        texts += (number(score, seeds[score].mean()) for score in scores)
         rows.append([Cell(text, strong=bool(chosen)) for text in texts])
     note = (
         "Validation split, mean over seeds. A method's chosen cell has the highest R@1 of those "
-        "that keep enough of the RL model's CIDEr. For reranked, that share has a key of its own."
+        "that keep enough of the RL model's CIDEr. For reranked, that share has a key of its own. "
+        "A method for diversity takes the cell that is nearest to the human curve."
     )
-    headings = ["Model", "Method", "Setting", "Chosen", "CIDEr", "R@1", "Unique-1"]
+    headings = ["Model", "Method", "Setting", "Chosen", *((SCORES | SET_SCORES)[n] for n in scores)]
     return Table("grid", note, headings, rows, labels=4)
 
 
@@ -138,7 +153,10 @@ def cost_table(work: Sequence[Work]) -> Table:
 def provenance_tables(material: Material) -> list[Table]:
     signatures = material.estimates.drop_duplicates(["score", "signature"])
     scores = [
-        [Cell(line.score + (", Human" if line.model == "human" else "")), Cell(line.signature)]
+        [
+            Cell(line.score + (f", {method_name(line.method)}" if line.model == "human" else "")),
+            Cell(line.signature),
+        ]
         for line in signatures.itertuples()
     ]
     packages = ("capswitch", "torch", "transformers")

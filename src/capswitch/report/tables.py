@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from capswitch.report.names import SCORES
+from capswitch.report.names import SCORES, SET_SCORES
 
 LEADING_COLUMNS = (
     *("model", "method", "base", "decoder", "split", "seed", "selected"),
     *("lr", "beta_prime", "settings"),
 )
+_COUNTS = ("unique_1", "unique_s")
 _HEADINGS = {
     "model": "Model",
     "method": "Method",
@@ -27,6 +28,8 @@ _HEADINGS = {
     "r_at_5": "R@5",
     "r_at_10": "R@10",
     "judge_r_at_1": "Judge R@1",
+    "set_cider": "Set CIDEr",
+    "self_cider": "self-CIDEr",
 }
 # Scores that were not computed keep their column, and are empty. New columns go at the end.
 SCORE_COLUMNS = (
@@ -39,9 +42,12 @@ SCORE_COLUMNS = (
 
 def summary_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     frame = pd.DataFrame(list(rows))
-    columns = list(dict.fromkeys([*LEADING_COLUMNS, *SCORE_COLUMNS, *frame.columns]))
+    others = frame.columns.difference(list(SET_SCORES), sort=False)
+    columns = list(dict.fromkeys([*LEADING_COLUMNS, *SCORE_COLUMNS, *others, *SET_SCORES]))
     scores = [name for name in columns if name not in LEADING_COLUMNS]
-    return frame.reindex(columns=columns).round(dict.fromkeys(scores, 4))
+    # Counts stay whole numbers, also where a method that only samples leaves them empty.
+    whole = dict.fromkeys(_COUNTS, "Int64")
+    return frame.reindex(columns=columns).round(dict.fromkeys(scores, 4)).astype(whole)
 
 
 def main_table(summary: pd.DataFrame) -> str:
@@ -51,6 +57,8 @@ def main_table(summary: pd.DataFrame) -> str:
     table["model"] = table["model"].mask(test["pinned"], table["model"] + " (pinned)")
     for setting in table.columns.intersection(["lr", "beta_prime"]):
         table[setting] = table[setting].map("{:g}".format, na_action="ignore")
+    for count in _COUNTS:
+        table[count] = table[count].astype("string").fillna("")
     return str(
         table.rename(columns=_HEADINGS).to_string(index=False, na_rep="", float_format="%.1f")
     )

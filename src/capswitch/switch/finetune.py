@@ -1,9 +1,10 @@
 """Train a whole grid of classifiers from one pass of the frozen body for each batch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 import torch
+from torch import Tensor
 
 from capswitch.data.batches import Batch, Batches
 from capswitch.devices import mixed_precision
@@ -11,7 +12,7 @@ from capswitch.errors import CapswitchError, some
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.progress import progress_bar
-from capswitch.switch.tuning import Tuning
+from capswitch.switch.tuning import Trained, Tuning
 from capswitch.training.optimiser import Adam
 from capswitch.training.seeding import seed_step
 
@@ -28,16 +29,21 @@ class Grid:
         clip: float = 0.1,
         precision: str = "auto",
     ) -> None:
-        self.model, self.cells, self.noisy, self.precision = model, cells, noisy, precision
+        self.model, self.noisy, self.precision = model, noisy, precision
+        self.cells = {name: cell for name, cell in cells.items() if isinstance(cell, Trained)}
         self.frozen = model.classifier.copy()
-        self.classifiers = {
-            name: Classifier(*(tensor.requires_grad_() for tensor in self.frozen.copy()))
-            for name in cells
+        self.classifiers = {name: self.frozen.copy() for name in cells}
+        # A pretrained model without a bias would have no place to load one into.
+        self.has_bias = model.output.bias is not None
+        self.optimisers = {
+            name: Adam(self.classifiers[name][: 1 + self.has_bias], clip=clip)
+            for name in self.cells
         }
-        self.optimisers = {name: Adam(self.classifiers[name], clip=clip) for name in cells}
+        self.gradient = torch.empty_like(self.frozen.weight)
+        self.buffer = self.gradient.new_empty(0)
 
     def train(self, batches: Batches, epochs: int = 1, label: str = "") -> dict[str, Classifier]:
-        steps = epochs * batches.per_epoch
+        steps = epochs * batches.per_epoch if self.cells else 0
         self.model.train(self.noisy)
         with progress_bar(label, steps) as bar:
             for step in range(steps):
@@ -50,12 +56,36 @@ class Grid:
             raise CapswitchError(f"{label}: {some(broken)} diverged. Lower finetune.lr.")
         return tuned
 
+    @torch.no_grad()
     def take_step(self, batch: Batch) -> None:
-        with torch.no_grad(), mixed_precision(self.frozen.weight.device, self.precision):
+        with mixed_precision(self.frozen.weight.device, self.precision):
             passes = self.model.body.force(batch.regions, batch.captions, 2 if self.noisy else 1)
         # The classifiers stay in float32: bfloat16 would round away the steps of the low rates.
         hidden = passes[0].float()
         frozen_logits = cache(lambda: self.frozen(passes[-1].float()))
-        for name, cell in self.cells.items():
-            loss = cell.loss(self.classifiers[name](hidden), batch.captions.targets, frozen_logits)
-            self.optimisers[name].step(loss, cell.lr)
+        for name in self.optimisers:
+            self.tune(name, hidden, batch.captions.targets, frozen_logits)
+
+    def tune(
+        self, name: str, hidden: Tensor, targets: Tensor, frozen_logits: Callable[[], Tensor]
+    ) -> None:
+        """One classifier's step, in buffers that are kept. Autograd would copy every one."""
+        cell, (weight, bias) = self.cells[name], self.classifiers[name]
+        if len(self.buffer) < len(hidden):
+            self.buffer = hidden.new_empty(len(hidden), len(weight))
+        logits = self.buffer[: len(hidden)]
+        if cell.frozen_weight:
+            torch.add(bias, frozen_logits(), alpha=cell.frozen_weight, out=logits)
+            logits.addmm_(hidden, weight.T)
+        else:
+            torch.addmm(bias, hidden, weight.T, out=logits)
+        errors = torch.softmax(logits, -1, out=logits)
+        true_words = targets[:, None]
+        right = errors.gather(1, true_words)
+        errors.scatter_(1, true_words, right - 1)
+        # Every loss here has the gradient of cross-entropy, times a factor for each target.
+        factors = cell.factors(right) / len(hidden)
+        gradients = [torch.mm(errors.T, hidden * factors, out=self.gradient)]
+        if self.has_bias:
+            gradients.append(factors[:, 0] @ errors)
+        self.optimisers[name].apply(gradients, cell.lr)

@@ -5,3 +5,12 @@ OBJECTIVES = {
     "ce": "capswitch.training.cross_entropy:CrossEntropy",
     "rl": "capswitch.training.self_critical:SelfCritical",
 }
+
+# Objectives that take the place of RL, each built from a Setup. Their keyword-only arguments are
+# keys under `comparisons` in params.yaml. docs/extending.md says what else a class may declare.
+RETRAININGS = {
+    "partial_off_policy": "capswitch.training.partial_off_policy:PartialOffPolicy",
+    "entropy": "capswitch.training.entropy:Entropy",
+    "count_bonus": "capswitch.training.count_bonus:CountBonus",
+    "weighted_reward": "capswitch.training.weighted_reward:WeightedReward",
+}

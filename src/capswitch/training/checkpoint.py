@@ -24,6 +24,7 @@ class Progress:
 class TrainingState:
     model: nn.Module
     optimiser: Adam
+    objective: dict[str, Tensor] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
     best: dict[str, Tensor] = field(default_factory=dict)
     # Sums of the logged values since the last point of the curve.
@@ -33,6 +34,7 @@ class TrainingState:
         parts = {
             "model": self.model.state_dict(),
             "optimiser": self.optimiser.state_dict(),
+            "objective": self.objective,
             "best": self.best,
             "sums": self.sums,
         }
@@ -48,6 +50,8 @@ class TrainingState:
 
         self.model.load_state_dict(part("model"))
         self.optimiser.load_state_dict(part("optimiser"))
+        for name, stored in part("objective").items():
+            self.objective[name].copy_(stored)
         self.progress = Progress(**progress)
         self.best = part("best")
         device = self.optimiser.weights[0].device

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from capswitch.data.batches import Batch, Forced
 from capswitch.decoding.cursor import Cursor
@@ -33,18 +34,25 @@ class CrossEntropy(Objective[Captioner]):
         share = self.sampling_share(batch.epoch)
         captions = with_own_words(model, batch, share) if share else batch.captions
         logits = model.classifier(model.body(batch.regions, captions))
-        return Outcome(smoothed_loss(logits, captions.targets, self.label_smoothing), {})
+        return Outcome(self.loss(logits, batch), {}, len(logits))
+
+    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        return smoothed_loss(logits, batch.captions.targets, self.label_smoothing)
 
 
-def smoothed_loss(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    """Mean KL divergence from a target that spreads `smoothing` evenly over the wrong words."""
+def smoothed_loss(
+    logits: Tensor, targets: Tensor, smoothing: float, reduction: str = "mean"
+) -> Tensor:
+    """KL divergence from a target that spreads `smoothing` evenly over the wrong words."""
     if not smoothing:
-        return torch.nn.functional.cross_entropy(logits, targets)
+        return cross_entropy(logits, targets, reduction=reduction)
     size = logits.shape[-1]
     each = smoothing / (size - 1)
     entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each)
     # PyTorch spreads its share over all words, the right one too.
-    return torch.nn.functional.cross_entropy(logits, targets, label_smoothing=each * size) - entropy
+    return (
+        cross_entropy(logits, targets, reduction=reduction, label_smoothing=each * size) - entropy
+    )
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
@@ -19,6 +19,7 @@ from capswitch.training.objective import Model, Objective
 from capswitch.training.optimiser import Adam
 from capswitch.training.schedule import Schedule
 from capswitch.training.seeding import seed_step
+from capswitch.training.team import Step, Team
 
 # A validation score below this share of the starting one is flagged, unless the start was noise.
 _FALL = 0.75
@@ -49,6 +50,7 @@ class Trainer(Generic[Model]):
     folder: Path
     label: str = "training"
     save_every_seconds: float = 300
+    team: Team = field(default_factory=Team)
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -61,10 +63,12 @@ class Trainer(Generic[Model]):
         self.state = TrainingState(self.model, optimiser)
         self.steps = settings.epochs * self.batches.per_epoch
         self.device = self.batches.split.device
+        self.forward = self.team.wrap(Step(self.model, self.objective))
 
     def run(self) -> Progress:
         seed_step(self.device, self.batches.seed, 0)
         self.objective.prepare(self.model, self.batches)
+        self.state.objective = self.objective.state()
         if (self.folder / CHECKPOINT).exists():
             self.state.restore(self.folder / CHECKPOINT)
             say(f"{self.label}: resuming at step {self.state.progress.step} of {self.steps}.")
@@ -72,7 +76,7 @@ class Trainer(Generic[Model]):
             self._add_point(self._validate())
         progress = self.state.progress
         with (
-            SavePoints(self.save_every_seconds) as save_points,
+            SavePoints(self.save_every_seconds, self.team.any) as save_points,
             progress_bar(self.label, self.steps, progress.step) as bar,
         ):
             while progress.step < self.steps:
@@ -91,14 +95,14 @@ class Trainer(Generic[Model]):
     def take_step(self) -> float:
         """Update the weights once, and return the rate. Nothing here reads a loss back."""
         state, step = self.state, self.state.progress.step
-        seed_step(self.device, self.batches.seed, step + 1)
-        batch = self.batches[step]
+        seed_step(self.device, self.batches.seed + self.team.rank, step + 1)
+        batch = self.batches.share(step, self.team.rank, self.team.size)
         rate = self.schedule.rate(step, batch.epoch, state.progress.scores)
         if not self.model.training:
             self.model.train()
         with mixed_precision(self.device, self.settings.precision):
-            outcome = self.objective(self.model, batch)
-        state.optimiser.step(outcome.loss, rate)
+            outcome = self.forward(batch)
+        state.optimiser.apply(self.team.gradients(outcome, batch, state.optimiser.weights), rate)
         for name, value in {"loss": outcome.loss, **outcome.logged}.items():
             state.sums[name] = state.sums.get(name, 0.0) + value.detach().float()
         state.progress.step += 1
@@ -121,7 +125,7 @@ class Trainer(Generic[Model]):
 
     def _validate(self) -> dict[str, float]:
         progress = self.state.progress
-        values = self.validate(self.model.eval())
+        values = self.team.leaders(self.validate(self.model.eval()))
         name, score = next(iter(values.items()))
         if not progress.scores or score > max(progress.scores):
             weights = self.model.state_dict()
@@ -148,13 +152,16 @@ class Trainer(Generic[Model]):
         self._write_curve()
 
     def _write_curve(self) -> None:
+        if self.team.rank:
+            return
         progress = self.state.progress
         curve = {"best_step": progress.best_step, "warnings": progress.warnings}
         write_document(self.folder / CURVE, "curve", {**curve, "points": progress.curve}, None)
 
     def _save(self) -> None:
         self._require_finite()
-        self.state.save(self.folder / CHECKPOINT)
+        if self.team.rank == 0:
+            self.state.save(self.folder / CHECKPOINT)
 
     def _require_finite(self) -> None:
         tensors = [*self.state.sums.values(), *self.state.optimiser.weights]

@@ -19,12 +19,18 @@ class Adam:
         self.squares = [torch.zeros_like(weight) for weight in self.weights]
         self.steps = [weight.new_zeros(()) for weight in self.weights]
 
-    def step(self, loss: Tensor, lr: float) -> None:
-        gradients = torch.autograd.grad(loss, self.weights)
+    def apply(self, gradients: list[Tensor], lr: float) -> None:
+        """Clips the gradients in place."""
         with torch.no_grad():
+            if gradients[0].is_cuda:  # two kernels in all, and not one for each tensor
+                torch._foreach_clamp_min_(gradients, -self.clip)
+                torch._foreach_clamp_max_(gradients, self.clip)
+            else:
+                for each in gradients:
+                    each.clamp_(-self.clip, self.clip)
             adam(
                 self.weights,
-                [each.clamp(-self.clip, self.clip).contiguous() for each in gradients],
+                gradients,
                 self.means,
                 self.squares,
                 [],

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor
 
 from capswitch.data.batches import Batch, Batches, Sentences
@@ -9,26 +10,55 @@ from capswitch.metrics.cider_d import CiderD
 
 
 class Reward(ABC):
-    @abstractmethod
-    def prepare(self, batches: Batches) -> None: ...
+    def prepare(self, batches: Batches) -> None:
+        self.split, self.max_words = batches.split, batches.max_words
 
     @abstractmethod
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
         """[images, samples]."""
 
 
+class WeightedSum(Reward):
+    def __init__(self, *terms: tuple[float, Reward]) -> None:
+        self.terms = terms
+
+    def prepare(self, batches: Batches) -> None:
+        for _, reward in self.terms:
+            reward.prepare(batches)
+
+    def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
+        values = [weight * reward(samples, batch) for weight, reward in self.terms]
+        return torch.stack(values).sum(0)
+
+
 class CiderReward(Reward):
     """CIDEr-D with the end token as a word, so that 'a dog on a bed with a' loses."""
 
     def prepare(self, batches: Batches) -> None:
-        self.split, self.max_words = batches.split, batches.max_words
+        super().prepare(batches)
         corpus = (self._ended(image) for image in range(len(self.split)))
         self.cider = CiderD(corpus, len(self.split.vocabulary), self.split.device)
 
     def _ended(self, image: int) -> list[list[int]]:
         return [[*caption, self.split.vocabulary.end] for caption in self.split.encoded(image)]
 
-    def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
+    def references(self, images: list[int]) -> Sentences:
         # A reference that is cut short loses its end token: it did not end there.
-        cut = [[each[: self.max_words] for each in self._ended(image)] for image in batch.images]
-        return self.cider(samples, Sentences.pad(cut).to(self.split.device))
+        cut = [[each[: self.max_words] for each in self._ended(image)] for image in images]
+        return Sentences.pad(cut).to(self.split.device)
+
+    def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
+        references = self.references(batch.images)
+        present = (references.lengths > 0).sum(-1, keepdim=True)
+        return self.combine(self.cider.pairs(samples, references), present, batch)
+
+    def combine(self, pairs: Tensor, present: Tensor, batch: Batch) -> Tensor:
+        """[images, samples, references] -> [images, samples]. `present` counts the references."""
+        return pairs.sum(-1) / present
+
+
+class MaxCider(CiderReward):
+    """The score against the nearest reference, so that several captions can be the best."""
+
+    def combine(self, pairs: Tensor, present: Tensor, batch: Batch) -> Tensor:
+        return pairs.amax(-1)

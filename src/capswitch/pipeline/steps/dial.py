@@ -1,28 +1,26 @@
 """Stage `dial`: on validation, turn the switch by degrees, and try each setting of `reranked`."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from capswitch.decoding import DECODERS
-from capswitch.decoding.captions import caption_split
 from capswitch.metrics.evaluation import System
 from capswitch.models.classifier import Classifier
 from capswitch.pipeline.job import Task
-from capswitch.pipeline.results import read_captions, read_scores, write_captions
+from capswitch.pipeline.results import read_scores
 from capswitch.pipeline.steps.inputs import Inputs
 from capswitch.pipeline.steps.measures import evaluation_of
 from capswitch.pipeline.steps.reranking import rerank_split
+from capswitch.pipeline.steps.said import read_said, write_said
 from capswitch.pipeline.steps.score import write_scores
+from capswitch.pipeline.steps.speaking import speak
 from capswitch.pipeline.steps.systems import all_systems
 from capswitch.progress import progress_bar
 from capswitch.switch.bundle import dial
 from capswitch.switch.selection import RERANKED, choose_cells, main_switch
-from capswitch.tables import resolve
-from capswitch.training.seeding import seed_step
 
-Tried = tuple[str, dict[str, Any], list[str]]  # method, settings, captions
+Tried = tuple[str, dict[str, Any], System]  # method, settings, captions
 
 
 class _Sweep:
@@ -39,20 +37,16 @@ class _Sweep:
         return dial(self.switch.model.classifier, self.switch.classifier, detail)
 
     def plain(self, detail: float) -> Iterator[Tried]:
-        options = dict(self.params["decode"])
-        search, batch_size = resolve(DECODERS, options.pop("decoder")), options.pop("batch_size")
-        seed_step(self.inputs.device, self.params["seed"], 0)
-        run = partial(search, classifier=self.at(detail), **options)
-        captions = caption_split(self.switch.model, self.split, run, batch_size)
-        yield "dial", {"detail": detail}, captions
+        turned = self.switch._replace(classifier=self.at(detail))
+        yield "dial", {"detail": detail}, speak(self.inputs, turned, "val")
 
     def reranked(self, detail: float) -> Iterator[Tried]:
         """One search serves every weighting."""
         axes = {key: self.params["rerank"][key] for key in ("length_weight", "listener_weight")}
         grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
         results = rerank_split(self.inputs, self.switch.model, self.at(detail), self.split, grid)
-        for weights, captions in zip(grid, results, strict=True):
-            yield RERANKED, {"detail": detail, **weights}, captions
+        for weights, said in zip(grid, results, strict=True):
+            yield RERANKED, {"detail": detail, **weights}, said
 
 
 def sweep(task: Task) -> None:
@@ -60,14 +54,13 @@ def sweep(task: Task) -> None:
     run, evaluation = _Sweep(inputs), evaluation_of(inputs, "val")
     searches = [run.plain(detail) for detail in task.params["dial"]["detail"]]
     searches += map(run.reranked, task.params.get("rerank", {}).get("detail", ()))
-    said = read_captions(task.input("captions"), "rl", evaluation.ids)
-    systems, descriptions, base = {}, {}, System(said, said)
+    systems, descriptions, base = {}, {}, read_said(task.input("captions"), "rl", evaluation.ids)
     with progress_bar(task.job.id, len(searches), unit="search") as bar:
         for search in searches:
-            for method, settings, captions in search:
+            for method, settings, said in search:
                 name = "-".join([method, *(f"{key}{value}" for key, value in settings.items())])
-                write_captions(task.out, name, evaluation.ids, captions)
-                systems[name] = System(captions, captions, base)
+                write_said(task.out, name, evaluation.ids, said)
+                systems[name] = replace(said, base=base)
                 descriptions[name] = {
                     "method": method,
                     "base": "rl",

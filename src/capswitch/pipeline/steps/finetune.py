@@ -1,6 +1,8 @@
 """Stage `finetune`: a classifier file for each cell of the grid, and never a second body."""
 
+import time
 from dataclasses import asdict
+from pathlib import Path
 
 from capswitch.files import write_document
 from capswitch.models.captioner import Captioner
@@ -11,8 +13,13 @@ from capswitch.switch.tuning import grid_cells
 
 
 def finetune(task: Task) -> None:
-    inputs, settings = Inputs(task), task.params["finetune"]
-    model = inputs.model(Captioner, "rl")
+    inputs = Inputs(task)
+    tune_grid(inputs, inputs.model(Captioner, "rl"), task.job.needs["rl"].job, task.out)
+
+
+def tune_grid(inputs: Inputs, model: Captioner, base_job: str, folder: Path) -> None:
+    task, settings = inputs.task, inputs.task.params["finetune"]
+    started = time.monotonic()
     cells = grid_cells(settings["methods"], settings)
     grid = Grid(
         model,
@@ -21,13 +28,12 @@ def finetune(task: Task) -> None:
         clip=settings["clip"],
         precision=task.params["precision"],
     )
-    batches = inputs.batches(model, settings, task.params["seed"])
+    batches = inputs.batches(model, settings, task.params["seed"], "finetune")
     for name, classifier in grid.train(batches, settings["epochs"], task.job.id).items():
-        classifier.save(task.out / f"{name}.safetensors")
+        classifier.save(folder / f"{name}.safetensors")
+    task.notes["grid_seconds"] = round(time.monotonic() - started, 1)
     listed = {
         name: {"tuning": name.partition("-")[0], "settings": asdict(cell)}
         for name, cell in cells.items()
     }
-    write_document(
-        task.out / "grid.json", "grid", {"base": task.job.needs["rl"].job, "cells": listed}
-    )
+    write_document(folder / "grid.json", "grid", {"base": base_job, "cells": listed})

@@ -24,15 +24,17 @@ def fit(
     objective: Callable[..., Any],
     validate: Callable[[Model], dict[str, float]],
     seed: int,
+    section: str | None = None,
+    **changes: Any,
 ) -> None:
     """Train with a new optimiser and schedule, and save the best weights."""
-    task = inputs.task
+    task, section = inputs.task, section or inputs.task.job.stage
     precision = task.params.get("precision", "float32")  # the retriever is a measure, and has none
-    settings = {**task.params[task.job.stage], "precision": precision}
+    settings = {**task.params[section], **changes, "precision": precision}
     Trainer(
         model.to(inputs.device),
         build(objective, settings),
-        inputs.batches(model, settings, seed),
+        inputs.batches(model, settings, seed, section),
         build(Schedule, settings),
         build(LoopSettings, settings),
         validate,

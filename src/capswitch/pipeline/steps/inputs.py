@@ -41,11 +41,13 @@ class Inputs:
     def split(self, name: str, model: StoredModel) -> Split:
         return Split(self.corpus.split(name), self.store, model.vocabulary, self.device)
 
-    def batches(self, model: StoredModel, settings: Mapping[str, Any], seed: int) -> Batches:
+    def batches(
+        self, model: StoredModel, settings: Mapping[str, Any], seed: int, stage: str
+    ) -> Batches:
         return Batches(
             self.split("train", model),
             batch_size=settings["batch_size"],
             captions_per_image=settings["captions_per_image"],
             max_words=self.task.params["vocabulary"]["max_words"],
-            seed=stage_seed(seed, self.task.job.stage),
+            seed=stage_seed(seed, stage),
         )

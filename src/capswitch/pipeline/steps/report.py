@@ -8,11 +8,15 @@ from capswitch.data.corpus import Corpus
 from capswitch.files import read_document
 from capswitch.pipeline.job import RESULTS, Job, Task
 from capswitch.pipeline.records import Record
-from capswitch.pipeline.results import SCORES, read_captions
+from capswitch.pipeline.results import SCORES, read_scores
+from capswitch.pipeline.steps.costs import training_seconds
 from capswitch.pipeline.steps.pictures import pictures
-from capswitch.pipeline.steps.tested import tested_rows
+from capswitch.pipeline.steps.said import read_said
+from capswitch.pipeline.steps.tested import tested_rows, validation_points
 from capswitch.report.material import Material, Work
 from capswitch.report.page import write_report
+
+_OF_ONE_JOB = ("model", "seed", "shown", "method", "compare", "retrain")
 
 
 def report(task: Task) -> None:
@@ -20,12 +24,14 @@ def report(task: Task) -> None:
     corpus = Corpus.load(task.input("corpus") / "corpus.json")
     test = corpus.split("test")
     ids = [example.id for example in test]
-    captions = {}
+    said, chosen, compared = {}, {}, set()
     unavailable: dict[str, str] = {}
     for run in runs:
         folder = task.input(f"decode_test/{run}")
-        chosen = read_document(folder / "selection.json", "selection")["chosen"]
-        captions[run] = {method: read_captions(folder, chosen[method], ids) for method in chosen}
+        chosen[run] = read_document(folder / "selection.json", "selection")["chosen"]
+        said[run] = {method: read_said(folder, name, ids) for method, name in chosen[run].items()}
+    for role in (role for role in task.job.needs if role.startswith("compare/")):
+        compared |= {each["system"]["method"] for each in read_scores(task.input(role)).values()}
     for run in (*runs, "human"):
         scores = read_document(task.input(f"score_test/{run}") / SCORES, "scores")
         unavailable |= scores["unavailable"]
@@ -37,10 +43,16 @@ def report(task: Task) -> None:
         curves={name: pd.read_csv(summary / f"{name}_validation.csv") for name in ("ce", "rl")},
         dial=pd.read_csv(summary / "dial.csv"),
         rows=list(tested_rows(task)),
+        points=list(validation_points(task)),
+        claims=pd.read_csv(summary / "claims.csv"),
+        correlations=pd.read_csv(summary / "correlations.csv"),
+        compared=compared,
+        costs=training_seconds(records, chosen),
         test=test,
         sizes=Counter(example.split for example in corpus.examples),
         pictures=pictures(task.input("corpus") / "images.json", task.context, ids),
-        captions=captions,
+        captions={r: {n: s.captions for n, s in said[r].items() if s.captions} for r in runs},
+        sets={run: {n: s.sets for n, s in said[run].items() if s.sets} for run in runs},
         word_counts={
             run: read_document(task.input(f"diagnosis/{run}") / "word_counts.json", "word counts")
             for run in runs
@@ -49,7 +61,7 @@ def report(task: Task) -> None:
         warnings=read_document(summary / "warnings.json", "warnings")["warnings"],
         work=[Work(r.job.stage, n, r.job.fingerprint, r.notes) for n, r in records.items()],
         params={
-            key: value for key, value in lineage.items() if key not in ("model", "seed", "shown")
+            key: value for key, value in lineage.items() if key.partition(".")[0] not in _OF_ONE_JOB
         },
     )
     write_report(material, task.out)

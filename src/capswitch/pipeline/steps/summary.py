@@ -8,13 +8,14 @@ import pandas as pd
 from capswitch.files import FORMAT_VERSION, read_document, write_document, write_json, write_text
 from capswitch.pipeline.job import Task
 from capswitch.pipeline.results import TABLE, read_scores, setting_columns
-from capswitch.pipeline.steps.tested import tested_rows
+from capswitch.pipeline.steps.tested import tested_rows, validated, validation_points
+from capswitch.report.claims import claims, correlations
 from capswitch.report.estimates import estimates
 from capswitch.report.tables import main_table, summary_frame
-from capswitch.switch.selection import RERANKED
 from capswitch.training.files import CURVE
 
 _HEADLINE = ["unique_1", "cider", "r_at_1"]
+_SETS = ["set_cider", "self_cider"]
 _CURVES = {
     "ce_loss": ("ce", "loss"),
     "ce_validation": ("ce", "val_cider"),
@@ -33,10 +34,12 @@ def summarise(task: Task) -> None:
     test = summary[summary["split"] == "test"]
     metrics: dict[str, Any] = {run: {} for run in runs}
     for number, row in test.iterrows():
-        metrics[names[number]][row["method"]] = {key: round(row[key], 2) for key in _HEADLINE}
+        metrics[names[number]][row["method"]] = {
+            key: round(row[key], 2) for key in (*_HEADLINE, *_SETS) if pd.notna(row[key])
+        }
     write_json(task.out / "metrics.json", metrics)
     cells = summary.assign(run=names)[summary["split"] == "val"]
-    trade_off = cells[["run", "method", "lr", "beta_prime", *_HEADLINE]]
+    trade_off = cells[["run", "method", "lr", "beta_prime", *_HEADLINE]].dropna(subset="cider")
     write_text(task.out / "trade_off.csv", trade_off.to_csv(index=False))
     dial = pd.DataFrame(point for run in runs for point in _dial_points(task, run))
     dial = dial.reindex(columns=list(dict.fromkeys(["run", "detail", *_HEADLINE, *dial.columns])))
@@ -46,8 +49,14 @@ def summarise(task: Task) -> None:
     write_document(task.out / "warnings.json", "warnings", {"warnings": warnings})
     printed = [main_table(summary), *(f"Warning: {each}" for each in warnings), ""]
     write_text(task.out / TABLE, "\n".join(printed))
-    estimated = estimates(tested_rows(task)).assign(format_version=FORMAT_VERSION)
-    write_text(task.out / "estimates.csv", estimated.to_csv(index=False))
+    tested = list(tested_rows(task))
+    for name, frame in {
+        "estimates": estimates(tested),
+        "claims": claims(list(validation_points(task)), tested),
+        "correlations": correlations(tested),
+    }.items():
+        versioned = frame.assign(format_version=FORMAT_VERSION)
+        write_text(task.out / f"{name}.csv", versioned.to_csv(index=False))
     for name, (stage, column) in _CURVES.items():
         points = (
             {"run": run, **each} for run in runs for each in _curve(task, stage, run)["points"]
@@ -58,8 +67,11 @@ def summarise(task: Task) -> None:
 
 def _rows(task: Task, run: str) -> Iterator[dict[str, Any]]:
     model, _, seed = run.rpartition("-seed")
-    scored = {split: read_scores(task.input(f"score_{split}/{run}")) for split in ("val", "test")}
-    scored["val"] |= _swept(task, run, RERANKED)
+    cells = (cell for folder in validated(task, run) for cell in read_scores(folder).items())
+    scored = {
+        "val": {name: each for name, each in cells if each["system"]["method"] != "dial"},
+        "test": read_scores(task.input(f"score_test/{run}")),
+    }
     for split, systems in scored.items():
         for name, each in systems.items():
             yield {
@@ -99,7 +111,9 @@ def _curve(task: Task, stage: str, run: str) -> dict[str, Any]:
 
 def _warnings(task: Task, run: str) -> Iterator[str]:
     selection = read_document(task.input(f"decode_test/{run}") / "selection.json", "selection")
-    for document in (_curve(task, "ce", run), _curve(task, "rl", run), selection):
+    retrained = (n.partition("/") for n in task.job.needs if n.startswith(f"retrain/{run}-"))
+    curves = [_curve(task, stage, run) for stage in ("ce", "rl")]
+    for document in (*curves, *(_curve(task, stage, n) for stage, _, n in retrained), selection):
         yield from document["warnings"]
     if read_scores(task.input(f"score_val/{run}"))["rl"]["scores"]["length"] < 1:
         yield f"{run} has learnt nothing: its captions are empty. Raise ce.epochs, or add data."

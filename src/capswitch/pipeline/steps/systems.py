@@ -1,6 +1,7 @@
 """A run's systems, a system being a body with one classifier."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from capswitch.files import read_document
@@ -24,13 +25,19 @@ def all_systems(inputs: Inputs) -> Iterator[System]:
         ce, base = inputs.model(Captioner, "ce"), "ce"
         yield System("ce", {"method": "ce", "base": None, "settings": {}}, ce, ce.classifier)
     yield System("rl", {"method": "rl", "base": base, "settings": {}}, rl, rl.classifier)
-    folder, frozen = inputs.task.input("finetune"), rl.classifier.copy()
+    yield from switched(inputs.task.input("finetune"), rl, "rl")
+
+
+def switched(folder: Path, model: Captioner, base: str) -> Iterator[System]:
+    """Those of a fine-tuned grid. On any base but RL, they are named after it too."""
+    frozen, prefix = model.classifier.copy(), "" if base == "rl" else f"{base}+"
     for name, cell in read_document(folder / "grid.json", "grid")["cells"].items():
         tuning = resolve(TUNINGS, cell["tuning"])(**cell["settings"])
-        tuned = Classifier.load(folder / f"{name}.safetensors", inputs.device)
+        tuned = Classifier.load(folder / f"{name}.safetensors", frozen.weight.device)
         for method, classifier in tuning.methods(tuned, frozen).items():
-            description = {"method": method, "base": "rl", "settings": cell["settings"]}
-            yield System(method + name.removeprefix(cell["tuning"]), description, rl, classifier)
+            description = {"method": prefix + method, "base": base, "settings": cell["settings"]}
+            ending = name.removeprefix(cell["tuning"])
+            yield System(prefix + method + ending, description, model, classifier)
 
 
 def chosen_systems(inputs: Inputs) -> dict[str, System]:

@@ -1,21 +1,70 @@
-"""A study's test rows, with the statistics of each image."""
+"""A study's test rows and validation cells, with the statistics of each image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 from capswitch.files import read_document
-from capswitch.metrics.columns import Column
+from capswitch.metrics.columns import Column, Columns
+from capswitch.pipeline.comparison_methods import COMPARISONS, own_keys, traits
 from capswitch.pipeline.job import Task
-from capswitch.pipeline.results import STATISTICS, read_scores
+from capswitch.pipeline.results import SCORES, STATISTICS, read_scores
+from capswitch.report.curves import Point
 from capswitch.report.estimates import Row
+from capswitch.training import RETRAININGS
 
 
 def tested_rows(task: Task) -> Iterator[Row]:
-    """Each run's methods, then the Human row."""
+    """Each run's methods, then the Human row, then the points of the human curve."""
+    curve: dict[str, Any] = {}
     for run in (*task.params["runs"], "human"):
         folder = task.input(f"score_test/{run}")
         model, _, seed = run.rpartition("-seed")
-        statistics = read_document(folder / STATISTICS, "statistics")["systems"]
+        statistics = read_document(folder / STATISTICS, "statistics")
+        curve = curve or statistics.get("human_curve", {})
         for name, each in read_scores(folder).items():
-            columns = {key: Column.from_dict(stored) for key, stored in statistics[name].items()}
+            columns = _columns(statistics["systems"][name])
             method, base = each["system"]["method"], each["system"]["base"]
             yield Row(model or "human", int(seed) if model else 0, method, base, columns)
+    yield from (Row("human", 0, point, None, _columns(curve[point])) for point in curve)
+
+
+def validated(task: Task, run: str) -> list[Path]:
+    """The folders with the run's validation scores."""
+    own = (f"score_val/{run}", f"dial/{run}")
+    roles = (n for n in task.job.needs if n in own or n.startswith(f"compare/{run}-"))
+    return [task.input(role) for role in roles]
+
+
+def validation_points(task: Task) -> Iterator[Point]:
+    """The cells that have sets, and the human curve."""
+    for run in task.params["runs"]:
+        model, tested = run.rpartition("-seed")[0], read_scores(task.input(f"score_test/{run}"))
+        for folder in validated(task, run):
+            statistics = read_document(folder / STATISTICS, "statistics")["systems"]
+            for name, each in read_scores(folder).items():
+                method, settings = each["system"]["method"], each["system"]["settings"]
+                if "set_cider" in each["scores"]:
+                    place = (
+                        model,
+                        method,
+                        settings,
+                        _axis(method),
+                        method in (*RETRAININGS, "dial"),
+                    )
+                    yield Point(*place, name in tested, each["scores"], _columns(statistics[name]))
+        people = read_document(task.input(f"score_val/{run}") / SCORES, "scores")["human_curve"]
+        for dropped, scores in enumerate(people.values()):
+            yield Point(model, "human", {"dropped": dropped}, "dropped", False, False, scores, {})
+
+
+def _axis(method: str) -> str | None:
+    """A method for diversity has a curve along its first key."""
+    own = method.rpartition("+")[2]
+    if own in COMPARISONS and traits(own)["SELECT"] == "human_curve":
+        return next(iter(own_keys(own)), None)
+    return "detail" if method == "dial" else None
+
+
+def _columns(stored: Mapping[str, Any]) -> Columns:
+    return {key: Column.from_dict(each) for key, each in stored.items()}

@@ -1,5 +1,6 @@
 """Stages `ce` and `rl`: train a captioner, new or from another's best weights."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -15,17 +16,24 @@ from capswitch.training.validation import greedy_scores
 
 
 def train(task: Task) -> None:
-    inputs, params, stage = Inputs(task), task.params, task.job.stage
-    if "start" in task.job.needs:
-        model = inputs.model(Captioner, "start")
-    else:
-        torch.manual_seed(params["seed"])
-        name = params["model"]
-        sizes = params["architectures"][name]
-        model = Captioner(inputs.vocabulary(), name, inputs.store.size, sizes)
-        if params[stage]["frequency_bias"]:
-            set_frequency_bias(model, inputs.split("train", model))
-    validate = partial(
-        greedy_scores, split=inputs.split("val", model), max_steps=params[stage]["max_steps"]
-    )
-    fit(inputs, model, resolve(OBJECTIVES, stage), validate, params["seed"])
+    inputs, stage = Inputs(task), task.job.stage
+    model = inputs.model(Captioner, "start") if stage == "rl" else new_captioner(inputs)
+    validate = validation(inputs, model, stage)
+    fit(inputs, model, resolve(OBJECTIVES, stage), validate, task.params["seed"])
+
+
+def new_captioner(inputs: Inputs) -> Captioner:
+    params = inputs.task.params
+    torch.manual_seed(params["seed"])
+    name = params["model"]
+    model = Captioner(inputs.vocabulary(), name, inputs.store.size, params["architectures"][name])
+    if params["ce"]["frequency_bias"]:
+        set_frequency_bias(model, inputs.split("train", model))
+    return model
+
+
+def validation(
+    inputs: Inputs, model: Captioner, stage: str
+) -> Callable[[Captioner], dict[str, float]]:
+    max_steps = inputs.task.params[stage]["max_steps"]
+    return partial(greedy_scores, split=inputs.split("val", model), max_steps=max_steps)

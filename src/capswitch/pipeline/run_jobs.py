@@ -1,0 +1,47 @@
+"""What the jobs of one model and seed have in common."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from capswitch.decoding import DECODERS
+from capswitch.models import ARCHITECTURES, PRETRAINED
+from capswitch.pipeline.graph import Graph, Input
+from capswitch.pipeline.job import Job
+from capswitch.pipeline.source_code import keyword_defaults
+from capswitch.switch import TUNINGS
+
+
+class Run:
+    def __init__(self, graph: Graph, inputs: Mapping[str, Input], model: str, seed: int) -> None:
+        self.graph, self.inputs, self.model, self.seed = graph, inputs, model, seed
+        self.params = params = graph.params
+        self.name = f"{model}-seed{seed}"
+        self.body = (ARCHITECTURES | PRETRAINED)[model]
+        self.tunings = [TUNINGS[name] for name in params.finetune.methods]
+        self.decoder = DECODERS[params.decode.decoder]
+        read = {"decoder", "batch_size", *keyword_defaults(self.decoder)}
+        self.decoding = {"decode": params.decode.model_dump(include=read)}
+        if params.wants_sets:
+            self.decoding["diversity"] = {"captions": params.diversity.captions}
+        rule = {"select": params.select.model_dump(include={"min_cider_share"})}
+        self.choosing = self.decoding | rule
+
+    def training(self, stage: str) -> dict[str, Any]:
+        """All that `ce` or `rl` reads."""
+        own = self.graph.precision | self.graph.words
+        if stage == "rl":
+            return own | {"rl": self.params.rl.for_model(self.model)}
+        sizes = {self.model: self.params.architectures.model_dump()[self.model]}
+        return own | {"architectures": sizes, "ce": self.params.ce.for_model(self.model)}
+
+    def add(
+        self,
+        stage: str,
+        step: str,
+        own: Mapping[str, Any],
+        uses: Iterable[str],
+        needs: Mapping[str, Input],
+        ending: str = "",
+    ) -> Job:
+        own, needs = {"model": self.model, "seed": self.seed, **own}, {**self.inputs, **needs}
+        return self.graph.add(stage, step, own, needs, uses=uses, name=self.name + ending)

@@ -1,0 +1,82 @@
+"""The second paper's tables: its claims, the correlation with people, and example sets."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from capswitch.report.curves import PARTIAL_OFF_POLICY
+from capswitch.report.formats import Cell, Table
+from capswitch.report.material import Material
+from capswitch.report.names import method_name, model_name, plain_method_name
+
+_EXAMPLES = 3
+_LETTERS = {
+    "set_cider": "C",
+    "set_meteor": "M",
+    "set_bleu_4": "B",
+    "set_spice": "S",
+    "self_cider": "sC",
+    "mbleu_4": "mB",
+    "exp_mbleu_4": "e",
+}
+_CLAIMS = {
+    "curve_height": "Curve above it by",
+    "human_distance": "Distance to people",
+    "rho": "Rho",
+    "set_cider": "Set CIDEr",
+    "self_cider": "self-CIDEr",
+}
+
+
+def claims_table(material: Material) -> Table:
+    def cell(line: Any) -> Cell:
+        if pd.isna(line["difference"]):
+            return Cell("no overlap")
+        detail = f"{line['low']:+.1f} to {line['high']:+.1f}"
+        if pd.notna(line["from"]):
+            detail += f", over {line['from']:.0f} to {line['to']:.0f}"
+        return Cell(f"{line['difference']:+.1f}", detail, strong=line["low"] * line["high"] > 0)
+
+    rows = []
+    for (model, rival), group in material.claims.groupby(["model", "rival"], sort=False):
+        cells = {line["measure"]: cell(line) for line in group.to_dict("records")}
+        labels = [Cell(model_name(model)), Cell(plain_method_name(rival))]
+        rows.append([*labels, *(cells.get(measure, Cell("")) for measure in _CLAIMS)])
+    note = (
+        "Partial off-policy learning minus each rival, with 95% intervals over images; bold ones "
+        "leave out 0. The first figure is on validation: the mean gap in set CIDEr at equal "
+        "self-CIDEr, over the range that both curves cover. The others are on test, at each "
+        "method's chosen setting. A negative difference in distance favours partial off-policy."
+    )
+    return Table("claims", note, ["Model", "Rival", *_CLAIMS.values()], rows, labels=2)
+
+
+def rho_table(material: Material) -> Table:
+    headings, rows = [], []
+    for (model, method), group in material.by_method(material.correlations):
+        lines = group.to_dict("records")
+        headings = [
+            "+".join(_LETTERS[n] for n in (line["accuracy"], line["diversity"]) if n in _LETTERS)
+            + line["human"].removeprefix("human").replace("_ex", " ex-")
+            for line in lines
+        ]
+        cells = (Cell(f"{n['rho']:.1f}", f"{n['low']:.0f} to {n['high']:.0f}") for n in lines)
+        rows.append([Cell(model_name(model)), Cell(method_name(method)), *cells])
+    note = (
+        "Pearson's rho with people over test images, times 100, by our reconstruction. C is CIDEr, "
+        "M METEOR, B BLEU-4 and S SPICE; sC is self-CIDEr, mB is 100 - mBLEU-4, and e is "
+        "exp(mB / 100). ex-1 and ex-2 leave out the worst one and two references."
+    )
+    return Table("rho", note, ["Model", "Method", *headings], rows, labels=2)
+
+
+def example_sets(material: Material) -> Iterator[tuple[str, dict[str, list[str]]]]:
+    """Random test images, each with some systems' sets and its references."""
+    count, featured = len(material.test), material.featured
+    wanted = ("ce", "rl", featured, PARTIAL_OFF_POLICY, f"{PARTIAL_OFF_POLICY}+{featured}")
+    sets = max(material.sets.values(), key=len)
+    for image in random.Random(1).sample(range(count), min(count, _EXAMPLES)) if sets else ():
+        said = {plain_method_name(n): list(sets[n][image]) for n in wanted if n in sets}
+        yield material.test[image].id, said | {"References": material.test[image].captions}
