@@ -145,7 +145,7 @@ comparisons:              # docs/comparisons.md lists the methods, and the keys 
   partial_off_policy:     # every combination is tried on validation
     epsilon: [0.1]        # the share of images whose samples the frozen CE model writes
     weights: [one]        # one, truncated or exact
-    advantage: [reward]   # reward, positive, leave_one_out or greedy
+    advantage: [positive] # reward, positive, leave_one_out or greedy
   temperature:
     temperature: [0.5, 0.75, 1.0, 1.5, 2.0]
 

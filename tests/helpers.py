@@ -15,8 +15,14 @@ from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_stor
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.captioner import Captioner
 from capswitch.models.listener import Listener
+from capswitch.models.reward_model import RewardModel
+from capswitch.tensor_files import write_tensors
+from capswitch.training.entailment import write_entailments
+from capswitch.training.files import AID
 from capswitch.training.loop import LoopSettings, Trainer
 from capswitch.training.schedule import Schedule
+from capswitch.training.setup import Setup
+from capswitch.training.similar_images import references_between, similar_images
 from capswitch.training.validation import greedy_scores
 
 CHECKOUT = Path(__file__).parents[1]
@@ -25,18 +31,28 @@ FEATURE_SIZE = 8
 ANIMALS = ["dog", "cat", "bird", "horse"]
 PLACES = ["on a bed", "in the snow", "with a red ball", "outside"]
 _LSTM = {"embedding_size": 12, "hidden_size": 16, "attention_size": 8, "dropout": 0.0}
+_TRANSFORMER = {
+    "hidden_size": 16,
+    "feedforward_size": 24,
+    "encoder_layers": 1,
+    "decoder_layers": 2,
+    "heads": 2,
+    "dropout": 0.0,
+    "region_dropout": 0.0,
+}
 SIZES = {
     "att2in": _LSTM,
     "updown": _LSTM,
-    "transformer": {
+    "transformer": _TRANSFORMER,
+    "adaatt": _LSTM,
+    "aoa": {
+        "embedding_size": 12,
         "hidden_size": 16,
-        "feedforward_size": 24,
-        "encoder_layers": 1,
-        "decoder_layers": 2,
+        "refiner_layers": 2,
         "heads": 2,
-        "dropout": 0.0,
-        "region_dropout": 0.0,
+        **dict.fromkeys(("dropout", "attention_dropout", "gate_dropout"), 0.0),
     },
+    "object_relation": _TRANSFORMER,
 }
 
 
@@ -45,8 +61,9 @@ def example(name, *captions, split="train"):
 
 
 def split_of(examples, features, folder, device=CPU, min_count=1):
+    boxes = np.random.default_rng(1).uniform(size=(99, 2, 2)).cumsum(1).reshape(99, 4) / 2
     images = (
-        ImageFeatures(each.id, regions, np.zeros((len(regions), 4), np.float32))
+        ImageFeatures(each.id, regions, boxes[: len(regions)].astype(np.float32))
         for each, regions in zip(examples, features, strict=True)
     )
     write_store(folder / "features.h5", images, {"backbone": "test"})
@@ -130,7 +147,7 @@ def talkative(split, architecture, seed=0):
     """A random model that is decided, and ends its captions at varied lengths."""
     model = tiny_model(split, architecture, seed)
     with torch.no_grad():
-        model.output.weight *= 3 if architecture == "transformer" else 25
+        model.output.weight *= 3 if "feedforward_size" in SIZES[architecture] else 25
         model.output.bias[0] += 1
     return model
 
@@ -156,3 +173,23 @@ def trained_weights(objective, split, folder, architecture="att2in"):
     for _ in range(run.batches.per_epoch):
         run.take_step()
     return copy_weights(run.model)
+
+
+def tiny_setup(split, folder):
+    """With all that any method needs."""
+    names = ("listener", "similar_images", "entailment", "reward_model")
+    aids, listener = {name: folder / name for name in names}, tiny_listener(split)
+    listener.save(aids["listener"], {})
+    similar = similar_images(listener, split)
+    found = {"similar": similar, "between": references_between(batches_of(split), similar)}
+    write_tensors(aids["similar_images"] / AID, "similar images", found)
+
+    def longer(pairs):
+        return [float(len(premise) > len(hypothesis)) for premise, hypothesis in pairs]
+
+    write_entailments(split.examples, longer, aids["entailment"] / AID, 99)
+    sizes = {"feature_size": FEATURE_SIZE, "hidden_size": 6, "dropout": 0.0}
+    model = RewardModel(split.vocabulary, "listener", sizes, 0.1, {"train": [len(split), 6]})
+    model.train_images.copy_(listener.embed_images(split.regions(range(len(split)))).detach())
+    model.save(aids["reward_model"], {})
+    return Setup({"max_steps": 6}, {}, aids)

@@ -35,12 +35,12 @@ def test_the_chosen_setting_is_the_nearest_to_the_human_curve(summary, method):
 
 
 def test_epsilon_0_gives_the_rl_models_very_file(complete):
-    ours = complete.record(f"retrain/{RUN}-partial_off_policy-epsilon0.0-one-reward")["made"]
+    ours = complete.record(f"retrain/{RUN}-partial_off_policy-epsilon0.0-one-positive")["made"]
     theirs = complete.record(f"rl/{RUN}")["made"]
     assert ours["weights.safetensors"] == theirs["weights.safetensors"]
     curves = complete.results.glob("r*/*/curve.json")
     points = {path.parent.name: json.loads(path.read_text())["points"] for path in curves}
-    assert points[RUN] == points[f"{RUN}-partial_off_policy-epsilon0.0-one-reward"]
+    assert points[RUN] == points[f"{RUN}-partial_off_policy-epsilon0.0-one-positive"]
 
 
 def test_the_score_command_gives_a_rows_set_metrics(summary, complete):

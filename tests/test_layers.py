@@ -66,7 +66,7 @@ def test_the_library_runs_on_a_bare_node():
         "capswitch." + ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
         for path in MODULES
         if path.parent.name in ("data", "models", "decoding", "training", "switch")
-        and path.stem != "pretrained_backbone"
+        and not any(name.startswith("transformers") for name in imports(path))
     ]
     heavy = {"snakemake", "dvc", "mlflow", "pycocoevalcap", "pandas", "pydantic", "transformers"}
     assert not heavy & loaded_by(f"import {', '.join(names)}")

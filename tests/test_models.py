@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+import capswitch
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
@@ -13,24 +14,32 @@ from capswitch.decoding.sampling import greedy
 from capswitch.errors import CapswitchError
 from capswitch.models import ARCHITECTURES
 from capswitch.models.captioner import Captioner
+from capswitch.models.object_relation import relations
 from capswitch.models.toolkit import from_toolkit
 from capswitch.training.cross_entropy import CrossEntropy
 
-from helpers import CPU, batches_of, same_weights, tiny_model, trainer
+from helpers import CPU, batches_of, same_weights, talkative, tiny_model, trainer
 
 every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
 
 
 @pytest.mark.parametrize(
     ("architecture", "count"),
-    [("att2in", 14_451_985), ("updown", 52_125_025), ("transformer", 54_914_832)],
+    [
+        ("att2in", 14_451_985),
+        ("updown", 52_125_025),
+        ("transformer", 54_914_832),
+        ("adaatt", 17_339_665),
+        ("aoa", 85_562_640),
+        ("object_relation", 54_914_832 + 6 * 8 * 65),
+    ],
 )
 def test_default_sizes_have_the_papers_parameter_counts(architecture, count):
     model = Captioner(Vocabulary([f"w{n}" for n in range(9487)]), architecture, 2048, {})
     assert sum(weight.numel() for weight in model.parameters() if weight.requires_grad) == count
 
 
-@every_architecture
+@pytest.mark.parametrize("architecture", ["att2in", "updown", "transformer"])
 def test_toolkit_weights_give_the_toolkits_outputs(real_data, architecture):
     root = real_data / "toolkit-checkpoints"
     folder = root / architecture
@@ -131,3 +140,31 @@ def test_attention_with_next_to_no_dropout_equals_the_fused_kernel(split):
     body, batch = tiny_model(split, "transformer", dropout=1e-12).body, batches_of(split)[0]
     fused = body(batch.regions, batch.captions)
     torch.testing.assert_close(body.train()(batch.regions, batch.captions), fused)
+
+
+def test_box_relations_by_hand():
+    boxes = torch.tensor([[[0.0, 0, 0.5, 0.5], [0.5, 0, 0.75, 0.5]]])
+    logs = torch.tensor([0.375 / 0.5, 1e-3, 2, 1]).log()
+    angles = torch.tensor([100 * value / 1000 ** (j / 8) for value in logs for j in range(8)])
+    expected = torch.cat([angles.sin(), angles.cos()])
+    torch.testing.assert_close(relations(boxes)[0, 0, 1], expected, atol=1e-3, rtol=0)
+
+
+@every_architecture
+def test_only_a_body_that_needs_boxes_looks_at_them(split, architecture):
+    body, batch = tiny_model(split, architecture).body, batches_of(split)[0]
+    moved = batch.regions._replace(boxes=batch.regions.boxes.square())
+    same = torch.equal(body(moved, batch.captions), body(batch.regions, batch.captions))
+    assert same != body.needs_boxes
+
+
+def test_a_feature_file_brings_its_boxes_to_the_caption(split, tmp_path):
+    model, regions = talkative(split, "object_relation"), split.regions([4])
+    model.save(tmp_path / "model", {"backbone": None})
+    features, boxes = regions.features[0].numpy(), regions.boxes[0].numpy()
+    np.savez(tmp_path / "with.npz", feat=features, boxes=boxes)
+    loaded = capswitch.load(tmp_path / "model", device="cpu")
+    assert torch.equal(loaded._features([tmp_path / "with.npz"]).boxes, regions.boxes)
+    assert len(loaded.caption(features[:4].reshape(2, 2, -1))) == 1  # a grid has its cells
+    with pytest.raises(CapswitchError, match="boxes"):
+        loaded.caption(features)

@@ -1,11 +1,16 @@
+import math
+
 import pytest
 import torch
 
 from capswitch.decoding.beam import beam_search
 from capswitch.models import ARCHITECTURES
+from capswitch.models.classifier import Classifier
 from capswitch.switch.finetune import Grid
+from capswitch.switch.focal import AntiFocal, Focal
 from capswitch.switch.selection import choose_cell
 from capswitch.switch.simple import Simple
+from capswitch.switch.tau_norm import TauNorm
 from capswitch.switch.tuning import grid_cells
 from capswitch.switch.weighted import Weighted
 
@@ -91,3 +96,50 @@ def test_selection_takes_the_best_recall_above_the_cider_floor():
     assert choose_cell(scores, 0) == "babble"
     assert choose_cell(scores, 27) == "as bold, but better"
     assert choose_cell(scores, 99) == "timid"
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (Focal(0, 1.0), 0.75),
+        (Focal(0, 2.0), 0.75**2),
+        (AntiFocal(0, 1.0, 1.0), 1.25),
+        (AntiFocal(0, 2.0, 4.0), 4.0),
+    ],
+)
+def test_the_focal_losses_by_hand(cell, expected):
+    assert cell.word_loss(torch.tensor(0.25)).item() == pytest.approx(expected * math.log(4))
+    assert cell.factors(torch.tensor([0.0, 1.0])).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    "cell", [Simple(0.01), Weighted(0.01, 0.7), Focal(0.01, 0.5), AntiFocal(0.01, 2.0, 3.0)]
+)
+def test_the_fused_step_equals_autograd_and_pytorchs_adam(split, cell):
+    model, batches = tiny_model(split), batches_of(split)
+    tuned = Grid(model, {"": cell}, clip=0.02).train(batches)[""]
+    frozen = model.classifier.copy()
+    optimiser = torch.optim.Adam(model.output.parameters(), cell.lr)
+    for batch in (batches[step] for step in range(batches.per_epoch)):
+        hidden = model.body(batch.regions, batch.captions).detach()
+        optimiser.zero_grad()
+        loss_of(cell, model.classifier(hidden), batch.captions.targets, frozen(hidden)).backward()
+        torch.nn.utils.clip_grad_value_(model.output.parameters(), 0.02)
+        optimiser.step()
+    torch.testing.assert_close(tuned, model.classifier, atol=1e-4, rtol=0)
+
+
+def test_neutral_settings_give_sft_and_the_rl_classifier(split):
+    cells = {"sft": Simple(0.01), "focal": Focal(0.01, 0.0), "anti": AntiFocal(0.01, 1.0, 0.0)}
+    model = tiny_model(split)
+    tuned = Grid(model, cells | {"tau": TauNorm(0.0)}).train(batches_of(split))
+    for name in ("focal", "anti"):
+        torch.testing.assert_close(tuned[name], tuned["sft"])
+    same = TauNorm(0.0).methods(tuned["tau"], model.classifier)["tau_norm"]
+    assert all(map(torch.equal, same, model.classifier))
+
+
+def test_tau_norm_by_hand():
+    frozen = Classifier(torch.tensor([[0.0, 4], [0, 0], [-9, 0]]), torch.tensor([-4.0, 0, 0.25]))
+    weight, bias = TauNorm(0.5).methods(frozen, frozen)["tau_norm"]
+    assert (weight.tolist(), bias.tolist()) == ([[0, 2], [0, 0], [-3, 0]], [-2, 0, 0.5])

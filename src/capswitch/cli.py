@@ -41,7 +41,11 @@ def _add_settings(add: Add, preset: str | None, presets: str) -> None:
 def _study_commands(among: Any) -> None:
     add = _command(among, "init", commands.init, "make a study, with Git and DVC set up")
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
-    _add_settings(add, "scenes", "scenes (default), smoke, photos, flickr8k, coco")
+    presets = (
+        "scenes (default), smoke, photos, pretrained, flickr8k, coco, comparisons, "
+        "flickr8k_comparisons, diversity"
+    )
+    _add_settings(add, "scenes", presets)
 
     add = _command(among, "check", commands.check, "say what a data set holds, and all its faults")
     add("data", nargs="?", metavar="DATA", help="a folder or a file; in a study, its data.path")

@@ -2,5 +2,6 @@
 
 Count = int  # from 1 up
 Share = float  # from 0 to 1
+Fraction = float  # from 0 to just under 1
 Positive = float
 Weight = float  # from 0 up

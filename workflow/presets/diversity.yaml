@@ -7,10 +7,11 @@ comparisons:
      diverse_beam]
   switch_on: [partial_off_policy]
   partial_off_policy:
-    - {epsilon: 0.1, weights: one, advantage: [reward, positive]}
+    - {epsilon: [0.05, 0.1, 0.5], weights: one, advantage: positive}
+    - {epsilon: 0.1, weights: one, advantage: reward}
     - {epsilon: 0.1, weights: truncated, advantage: leave_one_out}
   entropy:
-    eta: [0.05, 0.1]
+    eta: [0.003, 0.01]
   count_bonus:
     eta: [0.1, 1.0]
   weighted_reward:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from capswitch.data import BACKBONES
+from capswitch.data import BACKBONES, OWN_BACKBONES
 from capswitch.data.backbone import Backbone
 from capswitch.data.batches import Regions
 from capswitch.data.feature_files import (
@@ -127,7 +127,8 @@ class FeatureMaker:
         place = str(self.folder / BACKBONE) if name.startswith("folder:") else name
         if place != name and not Path(place).is_dir():
             raise CapswitchError(f"{place} is missing. Use the model's folder in results/export.")
-        kind = resolve(BACKBONES, name if name in BACKBONES else "huggingface")
+        usual = name if name in BACKBONES else "huggingface"
+        kind = resolve(BACKBONES | OWN_BACKBONES, self.origin.get("kind", usual))
         pinned = {"revision": self.origin["revision"]} if self.origin.get("revision") else {}
         sizes = (self.origin["image_size"], self.origin["grid"])
         backbone: Backbone = kind(place, *sizes, self.device, self.precision, **pinned)

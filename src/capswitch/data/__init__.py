@@ -13,5 +13,8 @@ BACKBONES = {
     "huggingface": "capswitch.data.pretrained_backbone:PretrainedBackbone",
 }
 
+# That of a study whose base is a Hugging Face captioner.
+OWN_BACKBONES = {"captioner": "capswitch.data.captioner_backbone:CaptionerBackbone"}
+
 # What a pretrained captioner brings in place of our own.
 SUBWORDS = {"vocabulary": "capswitch.data.subwords:Subwords"}

@@ -68,6 +68,8 @@ class Vocabulary:
     def load(cls, path: Path) -> "Vocabulary":
         stored = read_document(path, "vocabulary")
         if "subwords" in stored:
-            pieces: Vocabulary = load_entry(SUBWORDS["vocabulary"])(**stored["subwords"])
+            pieces: Vocabulary = load_entry(SUBWORDS["vocabulary"]).beside(
+                path, **stored["subwords"]
+            )
             return pieces
         return cls(stored["words"])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.models import ARCHITECTURES
+from capswitch.models import ARCHITECTURES, PRETRAINED
 from capswitch.models.body import Body
 from capswitch.models.classifier import Classifier
 from capswitch.models.stored import StoredModel
@@ -19,10 +19,11 @@ class Captioner(StoredModel):
         super().__init__(
             vocabulary, architecture=architecture, feature_size=feature_size, sizes=sizes
         )
-        build = resolve(ARCHITECTURES, architecture)
+        build = resolve(ARCHITECTURES | PRETRAINED, architecture)
         self.body: Body = build(len(vocabulary), feature_size, **sizes)
         self.output = self.body.new_classifier(len(vocabulary))
 
     @property
     def classifier(self) -> Classifier:
-        return Classifier(self.output.weight, self.output.bias)
+        weight, bias = self.output.weight, self.output.bias
+        return Classifier(weight, weight.new_zeros(len(weight)) if bias is None else bias)

@@ -45,3 +45,11 @@ class AttentiveBody(Body):
 
     def zeros(self, memory: Memory, width: int) -> Tensor:
         return memory[0].new_zeros(len(memory[0]), width, self.hidden_size, dtype=torch.float32)
+
+
+def advance(
+    lstm: nn.LSTMCell, inputs: list[Tensor], hidden: Tensor, cell: Tensor
+) -> tuple[Tensor, Tensor]:
+    joined = torch.cat(inputs, dim=-1).flatten(0, 1)
+    new_hidden, new_cell = lstm(joined, (hidden.flatten(0, 1), cell.flatten(0, 1)))
+    return new_hidden.view_as(hidden), new_cell.view_as(cell)

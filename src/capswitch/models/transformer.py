@@ -1,22 +1,14 @@
 """A pre-norm encoder-decoder Transformer over regions, decoding with a key-value cache."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from capswitch.data.batches import Forced, Regions
+from capswitch.models.attention import Norm, attend, by_head
 from capswitch.models.body import Body, Memory, State
-
-
-class Norm(nn.LayerNorm):
-    """Divides by the unbiased standard deviation, as the released checkpoints need."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        size = values.shape[-1]
-        gain = self.weight * math.sqrt((size - 1) / size)
-        return functional.layer_norm(values, (size,), gain, self.bias, eps=1e-12)
 
 
 class Attention(nn.Module):
@@ -26,29 +18,15 @@ class Attention(nn.Module):
         self.dropout = dropout
         self.query, self.key, self.value, self.output = (nn.Linear(size, size) for _ in range(4))
 
-    def _by_head(self, values: Tensor) -> Tensor:
-        return torch.unflatten(values, -1, (self.heads, -1)).transpose(1, 2)
-
     def remember(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, length, size] -> keys and values, each [rows, heads, length, size / heads]."""
-        return self._by_head(self.key(values)), self._by_head(self.value(values))
+        return by_head(self.key(values), self.heads), by_head(self.value(values), self.heads)
 
     def forward(
         self, asking: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
     ) -> Tensor:
-        queries = self._by_head(self.query(asking))
-        if self.training and self.dropout:  # not every device's fused kernel has dropout
-            scores = queries @ keys.mT / math.sqrt(keys.shape[-1])
-            if causal:
-                mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
-            if mask is not None:
-                scores = scores.masked_fill(~mask, -torch.inf)
-            mixed = functional.dropout(scores.softmax(-1), self.dropout) @ values
-        else:
-            mixed = functional.scaled_dot_product_attention(
-                queries, keys, values, mask, is_causal=causal
-            )
-        output: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
+        queries, dropout = by_head(self.query(asking), self.heads), self.dropout * self.training
+        output: Tensor = self.output(attend(queries, keys, values, mask, dropout, causal))
         return output
 
 
@@ -126,7 +104,7 @@ class Transformer(Body):
         return classifier
 
     def encode(self, regions: Regions) -> Memory:
-        return self._encode(self._embed(regions), regions.mask)
+        return self._encode(self._embed(regions), regions)
 
     def start(self, memory: Memory, width: int) -> State:
         return ()
@@ -141,7 +119,7 @@ class Transformer(Body):
     def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         """All positions at once. The passes share the embedded regions and nothing after."""
         embedded, inputs = self._embed(regions), captions.inputs.flatten(0, 1)
-        memories = (self._encode(embedded, regions.mask) for _ in range(passes))
+        memories = (self._encode(embedded, regions) for _ in range(passes))
         hiddens = (self._decode(memory, inputs, ())[0] for memory in memories)
         return [hidden.flatten(0, 1).index_select(0, captions.positions) for hidden in hiddens]
 
@@ -149,12 +127,15 @@ class Transformer(Body):
         embedded: Tensor = self.region_dropout(self.regions(regions.features).relu())
         return embedded
 
-    def _encode(self, stream: Tensor, real: Tensor) -> Memory:
+    def encoder_masks(self, regions: Regions) -> Iterator[Tensor]:
+        """One for each layer."""
+        return (regions.mask[:, None, None] for _ in self.encoder)
+
+    def _encode(self, stream: Tensor, regions: Regions) -> Memory:
         """Each decoder layer's keys and values for the image, then the mask."""
-        mask = real[:, None, None]
-        for layer in self.encoder:
-            stream = layer(stream, mask)
-        stream = self.encoder_norm(stream)
+        for layer, own_mask in zip(self.encoder, self.encoder_masks(regions), strict=True):
+            stream = layer(stream, own_mask)
+        stream, mask = self.encoder_norm(stream), regions.mask[:, None, None]
         layers = (layer for layer in self.decoder if isinstance(layer, DecoderLayer))
         return *(tensor for layer in layers for tensor in layer.cross.remember(stream)), mask
 

@@ -1,11 +1,10 @@
 """UpDown (Anderson et al. 2018): one LSTM decides where to look, and another what to say."""
 
-import torch
 from torch import Tensor, nn
 
 from capswitch.data.batches import Regions
 from capswitch.models.body import Memory, State
-from capswitch.models.recurrent import AttentiveBody
+from capswitch.models.recurrent import AttentiveBody, advance
 
 
 class UpDown(AttentiveBody):
@@ -37,15 +36,7 @@ class UpDown(AttentiveBody):
         look, look_cell, speech, speech_cell = state
         whole = memory[3][:, None].expand_as(speech)
         word = self.activate(self.words(tokens))
-        look, look_cell = _advance(self.looker, [speech, whole, word], look, look_cell)
+        look, look_cell = advance(self.looker, [speech, whole, word], look, look_cell)
         seen = self.attend(memory, look)
-        speech, speech_cell = _advance(self.speaker, [seen, look], speech, speech_cell)
+        speech, speech_cell = advance(self.speaker, [seen, look], speech, speech_cell)
         return self.dropout(speech), (look, look_cell, speech, speech_cell)
-
-
-def _advance(
-    lstm: nn.LSTMCell, inputs: list[Tensor], hidden: Tensor, cell: Tensor
-) -> tuple[Tensor, Tensor]:
-    joined = torch.cat(inputs, dim=-1).flatten(0, 1)
-    new_hidden, new_cell = lstm(joined, (hidden.flatten(0, 1), cell.flatten(0, 1)))
-    return new_hidden.view_as(hidden), new_cell.view_as(cell)

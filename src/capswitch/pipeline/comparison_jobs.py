@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from capswitch.decoding import SAMPLERS
-from capswitch.pipeline.aid_jobs import add_aid
+from capswitch.pipeline.aid_jobs import AIDS
 from capswitch.pipeline.comparison_methods import COMPARISONS, cells_of, traits
 from capswitch.pipeline.graph import Input
 from capswitch.pipeline.job import Job
@@ -32,7 +32,7 @@ class Comparisons:
             elif "ce" in self.models:
                 jobs.append(self._trained(method))
         if "ce" in self.settings.switch_on and "ce" in self.models:
-            own = {"switch_on": "ce", **self._finetuning()}
+            own = {"switch_on": "ce", **self.run.training("finetune")}
             jobs.append(self._compare("ce+switch", own, self.run.tunings, ce=self.models["ce"]))
         return {job.id: job for job in jobs}
 
@@ -48,13 +48,13 @@ class Comparisons:
     def _trained(self, method: str) -> Job:
         run, code, aids, used = self.run, [RETRAININGS[method]], {}, {}
         for name in traits(method)["NEEDS"]:
-            aids[name], stand_ins = add_aid(run.graph, run.inputs, name)
+            aids[name], stand_ins = AIDS[name](run.graph, run.inputs)
             used |= stand_ins
         cells = self._cells(method)
         trained = {f"model{end}": self._retrain(method, end, cells[end], aids) for end in cells}
         own: dict[str, Any] = {"method": method, "cells": [(n, cells[n] | used) for n in cells]}
         if method in self.settings.switch_on:
-            own |= {"switch_on": method, **self._finetuning()}
+            own |= {"switch_on": method, **self.run.training("finetune")}
             code += run.tunings
         chosen = self._compare(method, own, code, **trained)
         exported = {**trained, "chosen": chosen}
@@ -75,10 +75,6 @@ class Comparisons:
         loop = {key: cell[key] for key in _LOOP_AXES if key in cell}
         second = {"retrain": own["retrain"] | {"loop": loop}} | run.training("rl")
         return run.add("retrain", "retrain:retrain", second, code, {**aids, "start": start}, name)
-
-    def _finetuning(self) -> dict[str, Any]:
-        graph = self.run.graph
-        return graph.precision | graph.words | {"finetune": self.run.params.finetune.model_dump()}
 
     def _compare(self, name: str, own: dict[str, Any], code: list[str], **models: Job) -> Job:
         run, scoring = self.run, self.scoring

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from capswitch.data import BACKBONES, READERS
+from capswitch.data import BACKBONES, OWN_BACKBONES, READERS
+from capswitch.errors import CapswitchError
 from capswitch.pipeline.graph import Graph, Input
 from capswitch.pipeline.job import Job
-from capswitch.pipeline.locations import content_digest, find_source
+from capswitch.pipeline.locations import content_digest, find_source, is_hugging_face
 from capswitch.pipeline.schema import Params
 
 
@@ -44,6 +45,17 @@ def add_data_jobs(graph: Graph) -> dict[str, Input]:
 def _add_features(graph: Graph, corpus: Job) -> Job:
     settings, backbone = graph.params.features, graph.context.backbone
     needs = {"images": (corpus, "images.json")}
+    if is_hugging_face(base := graph.params.base):
+        if settings.path or graph.params.vocabulary.tokenizer != "words":
+            raise CapswitchError(
+                f"base: '{base}' makes its own features and tokens. Set features.path to null, and "
+                "vocabulary.tokenizer to words."
+            )
+        whole = {"backbone": graph.by_content(str(base)), "batch_size": settings.batch_size}
+        code = [OWN_BACKBONES["captioner"]]
+        return graph.add(
+            "features", "features:extract_whole", {"features": whole}, needs, uses=code
+        )
     if settings.path:
         own: dict[str, Any] = {
             key: given and graph.by_content(given, required_by=f"features.{key}")

@@ -11,6 +11,7 @@ from capswitch.pipeline.digests import digest_of
 RESULTS = Path("results")
 # Beside the results, so that finished work moves there in one rename. DVC does not track it.
 UNFINISHED = RESULTS / ".unfinished"
+EMBEDDINGS = RESULTS / ".embeddings"  # DVC does not track it, and it can be deleted
 SCRATCH = Path(".capswitch")
 # The stages whose work is too dear to discard without a word.
 COSTLY_STAGES = ("features", "ce", "rl", "retrain")

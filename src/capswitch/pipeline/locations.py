@@ -1,6 +1,7 @@
 """Where a study's own inputs are, and what they hold."""
 
 import os
+import re
 from pathlib import Path
 
 from capswitch.data.source import Source
@@ -15,6 +16,16 @@ def home() -> Path:
 
 def user_path(text: str | None) -> str | None:
     return None if text is None else str(home() / Path(text).expanduser())
+
+
+def is_hub_name(text: str) -> bool:
+    """Like 'microsoft/git-base-coco', where no folder has the name before the slash."""
+    spelt = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text)
+    return bool(spelt) and not (home() / text).parent.exists()
+
+
+def is_hugging_face(base: str | None) -> bool:
+    return bool(base and (is_hub_name(base) or Path(str(user_path(base)), "config.json").is_file()))
 
 
 def find_source(path: str, image_root: str | None) -> Source:

@@ -47,7 +47,7 @@ def _train(run: Run) -> dict[str, Job]:
         code = {stage: [entry, run.body] for stage, entry in OBJECTIVES.items()}
         ce = models["ce"] = run.add("ce", "train:train", run.training("ce"), code["ce"], {})
         rl = run.add("rl", "train:train", run.training("rl"), code["rl"], {"start": ce})
-    own = graph.precision | graph.words | {"finetune": params.finetune.model_dump()}
+    own = run.training("finetune")
     grid = run.add("finetune", "finetune:finetune", own, [run.body, *run.tunings], {"rl": rl})
     return models | {"rl": rl, "finetune": grid}
 

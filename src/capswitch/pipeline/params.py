@@ -102,6 +102,8 @@ def _comparison_conflicts(params: Params) -> Iterator[str]:
     for model in settings.models or ():
         if model not in params.models and not params.base:
             yield f"comparisons.models: '{model}' is not in models. Add it there too."
+    if "clip_reward" in settings.methods and settings.reward_model == params.evaluate.judge_model:
+        yield "comparisons.reward_model: the judge is never a reward. Name another, or 'listener'."
     by_samples = "count_bonus" in settings.methods or (
         "partial_off_policy" in settings.methods
         and any({"positive", "leave_one_out"} & {*n.advantage} for n in settings.partial_off_policy)

@@ -27,8 +27,12 @@ class Run:
         self.choosing = self.decoding | rule
 
     def training(self, stage: str) -> dict[str, Any]:
-        """All that `ce` or `rl` reads."""
+        """All that `ce`, `rl` or `finetune` reads."""
         own = self.graph.precision | self.graph.words
+        if stage == "finetune":
+            axes = {entry: keyword_defaults(entry).keys() for entry in TUNINGS.values()}
+            unused = set().union(*axes.values()).difference(*(axes[n] for n in self.tunings))
+            return own | {"finetune": self.params.finetune.model_dump(exclude=unused)}
         if stage == "rl":
             return own | {"rl": self.params.rl.for_model(self.model)}
         sizes = {self.model: self.params.architectures.model_dump()[self.model]}

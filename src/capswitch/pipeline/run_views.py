@@ -211,8 +211,8 @@ def _children(
         tags["mlflow.note.content"] = _samples(each["samples"])
         if test:
             tags |= _as_text({"selected": name in tested})
-        inherited = ("lr", "beta_prime") if record is dial else ("nli_model", "reward_model")
-        shown = {key: value for key, value in settings.items() if key not in inherited}
+        inherited = ("lr", "beta_prime") if record is dial else ()
+        shown = {k: v for k, v in settings.items() if k not in inherited and "_model" not in k}
         label = " ".join([system["method"], *map(_short, shown.items()), params["model"]])
         yield RunView(key, label, "FINISHED", params, tags, points, seconds)
 

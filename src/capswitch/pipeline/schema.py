@@ -25,6 +25,13 @@ AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [va
 Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
 OneOrMore = Annotated[list[Item], Field(min_length=1), AsList, Distinct]
 AnyNumberOf = Annotated[list[Item], AsList, Distinct]
+_KINDS: dict[Any, Any] = {
+    "Count": Count,
+    "Share": Share,
+    "Fraction": Fraction,
+    "Positive": Positive,
+    "Weight": Weight,
+}
 
 
 def _key_of(table: dict[str, str]) -> AfterValidator:
@@ -149,7 +156,17 @@ class Reinforcement(Training):
     samples: Count = 5
 
 
-class Finetune(Section):
+def _axes(entry: str, defaults: dict[str, Any]) -> dict[str, Any]:
+    """For each key, a field that lists values of the kind that its argument is annotated with."""
+    axes: dict[str, Any] = {}
+    for key, default in defaults.items():
+        named = keyword_kinds(entry).get(key)
+        kind: Any = Literal[named] if isinstance(named, tuple) else _KINDS.get(named, type(default))
+        axes[key] = (OneOrMore[kind], [default])
+    return axes
+
+
+class _Finetune(Section):
     methods: OneOrMore[Annotated[str, _key_of(TUNINGS)]] = ["sft", "wft"]
     lr: OneOrMore[Positive] = [1e-3, 1e-4, 1e-5, 1e-6]
     beta_prime: OneOrMore[Weight] = [0.1, 1.0]
@@ -158,6 +175,10 @@ class Finetune(Section):
     batch_size: Count = 10
     captions_per_image: Count = 5
     clip: Positive = 0.1
+
+
+_TUNED = {k: v for n in TUNINGS.values() for k, v in _axes(n, keyword_defaults(n)).items()}
+Finetune: Any = create_model("Finetune", __base__=_Finetune, **_TUNED)
 
 
 class Decode(Section):
@@ -238,12 +259,7 @@ Architectures: Any = create_model("Architectures", __base__=Section, **_SIZES)
 
 def _grids(method: str) -> tuple[Any, Any]:
     """A method's section has a list of values for each key, or is a list of such sections."""
-    kinds: dict[Any, Any] = {"Count": Count, "Share": Share, "Positive": Positive, "Weight": Weight}
-    axes: dict[str, Any] = {}
-    for key, default in own_keys(method).items():
-        named = keyword_kinds(COMPARISONS[method]).get(key)
-        kind: Any = Literal[named] if isinstance(named, tuple) else kinds.get(named, type(default))
-        axes[key] = (OneOrMore[kind], [default])
+    axes = _axes(COMPARISONS[method], own_keys(method))
     if method in RETRAININGS:  # in place of those of rl
         axes |= {
             "lr": (OneOrMore[Positive] | None, None),
@@ -253,10 +269,20 @@ def _grids(method: str) -> tuple[Any, Any]:
     return Annotated[list[grid], Field(min_length=1), AsList], [grid()]
 
 
+class Grammar(Loop):
+    epochs: Natural = 5
+    batch_size: Count = 128
+    captions_per_image: Literal[1] = 1
+    lr: Positive = 1e-5
+
+
 class _Chosen(Section):
     methods: AnyNumberOf[Annotated[str, _key_of(COMPARISONS)]] = []
     models: OneOrMore[Architecture] | None = None
     switch_on: AnyNumberOf[Annotated[str, _key_of(RETRAININGS | {"ce": ""})]] = []
+    nli_model: Name = "facebook/bart-large-mnli"
+    reward_model: Name = DEFAULT_SETTINGS["clip_model"]
+    grammar: Grammar = Grammar()
 
 
 _GRIDS: dict[str, Any] = {method: _grids(method) for method in COMPARISONS}

@@ -38,21 +38,18 @@ def code_digests(entries: Iterable[str]) -> dict[str, str]:
 
 
 def keyword_defaults(entry: str) -> dict[str, Any]:
-    """The keyword-only arguments of a function or of a class's __init__, with their defaults."""
-    arguments = _signature(entry)
-    pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-    return {argument.arg: ast.literal_eval(default) for argument, default in pairs if default}
+    """A function's or a class's keyword-only arguments, or a dataclass's own optional fields."""
+    return {name: ast.literal_eval(default) for name, _, default in _keywords(entry)}
 
 
 def keyword_kinds(entry: str) -> dict[str, str | tuple[str, ...]]:
     """Their annotations: a name, or the choices of a Literal."""
     kinds: dict[str, str | tuple[str, ...]] = {}
-    for argument in _signature(entry).kwonlyargs:
-        kind = argument.annotation
+    for name, kind, _ in _keywords(entry):
         if isinstance(kind, ast.Subscript) and ast.unparse(kind.value) == "Literal":
-            kinds[argument.arg] = ast.literal_eval(kind.slice)
+            kinds[name] = ast.literal_eval(kind.slice)
         elif kind:
-            kinds[argument.arg] = ast.unparse(kind)
+            kinds[name] = ast.unparse(kind)
     return kinds
 
 
@@ -68,12 +65,17 @@ def _definition(entry: str) -> Any:
     return next(each for each in _tree(module).body if getattr(each, "name", None) == name)
 
 
-def _signature(entry: str) -> ast.arguments:
+def _keywords(entry: str) -> list[tuple[str, ast.expr | None, ast.expr]]:
+    """Each one's name, annotation and default."""
     node = _definition(entry)
     if isinstance(node, ast.ClassDef):
-        node = next(each for each in node.body if getattr(each, "name", None) == "__init__")
-    arguments: ast.arguments = node.args
-    return arguments
+        own = node.body
+        node = next((each for each in own if getattr(each, "name", None) == "__init__"), None)
+        if node is None:
+            fields = (each for each in own if isinstance(each, ast.AnnAssign))
+            return [(ast.unparse(n.target), n.annotation, n.value) for n in fields if n.value]
+    pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+    return [(each.arg, each.annotation, default) for each, default in pairs if default]
 
 
 def _path(module: str) -> Path:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from capswitch.errors import CapswitchError
 from capswitch.files import read_document
-from capswitch.models import ARCHITECTURES
+from capswitch.models import ARCHITECTURES, PRETRAINED
 from capswitch.pipeline.aid_jobs import add_listener
 from capswitch.pipeline.data_jobs import add_data_jobs
 from capswitch.pipeline.digests import digest_of
 from capswitch.pipeline.graph import Graph, Input
-from capswitch.pipeline.locations import user_path
+from capswitch.pipeline.locations import is_hugging_face, user_path
 from capswitch.pipeline.model_jobs import add_run
 from capswitch.pipeline.run_jobs import Run
 from capswitch.pipeline.schema import Params
@@ -55,13 +55,17 @@ def add_study(graph: Graph, rests_on_pin: Callable[[str], bool]) -> None:
 def _models(params: Params) -> list[str]:
     if params.base is None:
         return params.models
+    if is_hugging_face(params.base):
+        return list(PRETRAINED)
     described = Path(str(user_path(params.base)), "model.json")
     if not described.is_file():
         raise CapswitchError(
             f"{described.parent} is no model's folder. Set base to one that `capswitch import` "
-            "or a study's export has made."
+            "or a study's export has made, or to a Hugging Face captioner."
         )
     architecture = read_document(described, "captioner")["settings"]["architecture"]
+    if architecture in PRETRAINED:
+        raise CapswitchError(f"Set base to {described.parent / 'transformers'}, not its parent.")
     if architecture not in ARCHITECTURES:
         raise CapswitchError(f"{described}: '{architecture}' is not known. Upgrade capswitch.")
     return [architecture]

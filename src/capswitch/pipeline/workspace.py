@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from capswitch.errors import CapswitchError, suggest
 from capswitch.files import write_text
 from capswitch.pipeline.job import flatten
-from capswitch.pipeline.locations import find_source
+from capswitch.pipeline.locations import find_source, is_hub_name
 from capswitch.pipeline.machine import output_of
 from capswitch.pipeline.params import PARAMS, assign, parse_yaml, validate
 from capswitch.pipeline.schema import Training
@@ -87,7 +87,7 @@ def preset_params(preset: str, settings: Sequence[str] = ()) -> str:
     )
     document = yaml.load(TEMPLATE / PARAMS)
     changes = flatten(parse_yaml(presets[preset].read_text(), presets[preset]))
-    if parent := changes.pop("extends", None):
+    while parent := changes.pop("extends", None):
         changes = flatten(parse_yaml(presets[parent].read_text(), presets[parent])) | changes
     for key, value in (*changes.items(), *parse_settings(settings).items()):
         assign(document, key, _inline(value, yaml))
@@ -105,7 +105,8 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
             raise CapswitchError(f"--set {setting}: write KEY=VALUE, such as decode.beam_size=3.")
         names_a_model = key == "features.backbone" or key.endswith("_model")
         is_folder = names_a_model and text not in ("", "pixels") and Path(text).is_dir()
-        if is_folder or (key in _PATH_KEYS and text not in ("", "null")):
+        is_path = key in _PATH_KEYS and not (key == "base" and is_hub_name(text))
+        if is_folder or (is_path and text not in ("", "null")):
             # Typed relative to where the user stands, but read from inside the study.
             parsed[key] = str(Path(text).expanduser().absolute())
         elif key == "data.separator" and text != "null":

@@ -13,4 +13,10 @@ RETRAININGS = {
     "entropy": "capswitch.training.entropy:Entropy",
     "count_bonus": "capswitch.training.count_bonus:CountBonus",
     "weighted_reward": "capswitch.training.weighted_reward:WeightedReward",
+    "joint_ce": "capswitch.training.joint_ce:JointCe",
+    "only_ce": "capswitch.training.joint_ce:OnlyCe",
+    "cider_btw": "capswitch.training.cider_btw:CiderBtw",
+    "nli": "capswitch.training.nli:Nli",
+    "disc_cap": "capswitch.training.disc_cap:DiscCap",
+    "clip_reward": "capswitch.training.clip_reward:ClipReward",
 }

@@ -1,4 +1,5 @@
-"""The names of the files that the loop keeps in its folder."""
+"""The names of the files that training keeps in a job's folder."""
 
 CHECKPOINT = "checkpoint.safetensors"
 CURVE = "curve.json"
+AID = "aid.safetensors"  # what was prepared for a method

@@ -30,7 +30,7 @@ class PartialOffPolicy(SelfCritical):
         *,
         epsilon: Share = 0.1,
         weights: Literal["one", "truncated", "exact"] = "one",
-        advantage: Literal["reward", "positive", "leave_one_out", "greedy"] = "reward",
+        advantage: Literal["reward", "positive", "leave_one_out", "greedy"] = "positive",
     ) -> None:
         super().__init__(**setup.rl)
         self.epsilon, self.weights, self.advantage = epsilon, weights, advantage

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from capswitch.data.batches import Batch, Batches, Sentences
+from capswitch.devices import send
 from capswitch.metrics.cider_d import CiderD
 
 
@@ -20,7 +21,7 @@ class Reward(ABC):
 
 class WeightedSum(Reward):
     def __init__(self, *terms: tuple[float, Reward]) -> None:
-        self.terms = terms
+        self.terms = [(weight, reward) for weight, reward in terms if weight]
 
     def prepare(self, batches: Batches) -> None:
         for _, reward in self.terms:
@@ -62,3 +63,14 @@ class MaxCider(CiderReward):
 
     def combine(self, pairs: Tensor, present: Tensor, batch: Batch) -> Tensor:
         return pairs.amax(-1)
+
+
+class WeightedCider(CiderReward):
+    """Each reference has a weight, [training images, references]. Weights of 1 change nothing."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self.weights = weights
+
+    def combine(self, pairs: Tensor, present: Tensor, batch: Batch) -> Tensor:
+        own = send(self.weights[batch.images, : pairs.shape[-1]], pairs.device)
+        return (pairs * own[:, None]).sum(-1) / present

@@ -9,12 +9,9 @@ from capswitch.metrics.trained import TrainedMatcher, TrainedRetriever
 from capswitch.models.matcher import Matcher
 from capswitch.models.retriever import Retriever
 from capswitch.pipeline.digests import file_digest
-from capswitch.pipeline.job import RESULTS
+from capswitch.pipeline.job import EMBEDDINGS
 from capswitch.pipeline.steps.inputs import Inputs
 from capswitch.pipeline.steps.pictures import pictures
-
-# DVC does not track it, and it can be deleted.
-_EMBEDDINGS = RESULTS / ".embeddings"
 
 
 def evaluation_of(inputs: Inputs, split: str) -> Evaluation:
@@ -43,7 +40,7 @@ def evaluation_of(inputs: Inputs, split: str) -> Evaluation:
         images=images,
         settings={key: value for key, value in task.params["evaluate"].items() if key != "metrics"},
         places=task.context.places,
-        cache=_EMBEDDINGS,
+        cache=EMBEDDINGS,
         device=inputs.device.type,
         precision=task.params.get("precision", "float32"),
         retriever=retriever,

@@ -9,6 +9,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.pipeline.job import Task
 from capswitch.pipeline.steps.fitting import fit
 from capswitch.pipeline.steps.inputs import Inputs
+from capswitch.progress import say
 from capswitch.tables import resolve
 from capswitch.training import OBJECTIVES
 from capswitch.training.initialisation import set_frequency_bias
@@ -27,6 +28,9 @@ def new_captioner(inputs: Inputs) -> Captioner:
     torch.manual_seed(params["seed"])
     name = params["model"]
     model = Captioner(inputs.vocabulary(), name, inputs.store.size, params["architectures"][name])
+    boxes = inputs.store.read_boxes(inputs.corpus.examples[0].id)
+    if model.body.needs_boxes and (boxes == boxes[0]).all():
+        say(f"Warning: the regions have no boxes for {name} to relate. Set features.boxes.")
     if params["ce"]["frequency_bias"]:
         set_frequency_bias(model, inputs.split("train", model))
     return model

@@ -1,0 +1,53 @@
+"""A pretrained model's own tokenizer, as a vocabulary."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from transformers import AutoTokenizer
+
+from capswitch.data.hub import Hub
+from capswitch.data.tokens import tokenize
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.files import write_document
+
+_FOLDER = "tokenizer"
+
+
+class Subwords(Vocabulary):
+    """The model reads and writes pieces of words. Everything that measures it sees whole words."""
+
+    def __init__(self, tokenizer: Any, start: int, end: int, size: int) -> None:
+        self.tokenizer, self.start, self.end, self.size = tokenizer, start, end, size
+        # By the word, where a word is one piece.
+        pieces = tokenizer.get_vocab().items()
+        self.ids = {piece.lstrip("Ġ▁"): n for piece, n in sorted(pieces) if n < size}
+        self.words = list(self.ids)
+        unknown = tokenizer.unk_token_id
+        self.unknown = None if unknown in (start, end) else unknown
+
+    def __len__(self) -> int:
+        return self.size
+
+    def encode(self, tokenized: str, max_words: int | None = None) -> list[int]:
+        text = " ".join(tokenized.split()[:max_words]).replace(" 's", "'s")
+        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False)
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return " ".join(tokenize(self.spell(ids)))
+
+    def spell(self, ids: Iterable[int]) -> str:
+        listed = [*ids, self.end]
+        text = self.tokenizer.decode(listed[: listed.index(self.end)], skip_special_tokens=True)
+        return " ".join(text.split())
+
+    def save(self, path: Path) -> None:
+        self.tokenizer.save_pretrained(path.with_name(_FOLDER))
+        own = {"start": self.start, "end": self.end, "size": self.size}
+        write_document(path, "vocabulary", {"subwords": own})
+
+    @classmethod
+    def beside(cls, path: Path, **own: int) -> Self:
+        hub = Hub(str(path.with_name(_FOLDER)), str(path), "a whole model, with its tokenizer")
+        return cls(hub.load(AutoTokenizer), **own)

@@ -1,0 +1,47 @@
+"""The parts that models with multi-head attention share."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Norm(nn.LayerNorm):
+    """Divides by the unbiased standard deviation, as the released checkpoints need."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        size = values.shape[-1]
+        gain = self.weight * math.sqrt((size - 1) / size)
+        return functional.layer_norm(values, (size,), gain, self.bias, eps=1e-12)
+
+
+def by_head(values: Tensor, heads: int) -> Tensor:
+    """[rows, length, size] -> [rows, heads, length, size / heads]."""
+    return torch.unflatten(values, -1, (heads, -1)).transpose(1, 2)
+
+
+def attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    causal: bool = False,
+) -> Tensor:
+    """By head -> [rows, length, size]. A mask is true where real, or is added to the scores."""
+    if mask is not None and mask.is_floating_point():
+        mask = mask.to(queries.dtype)
+    if dropout:  # not every device's fused kernel has it
+        scores = queries @ keys.mT / math.sqrt(keys.shape[-1])
+        if causal:
+            mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+        if mask is not None:
+            added = mask.is_floating_point()
+            scores = scores + mask if added else scores.masked_fill(~mask, -torch.inf)
+        mixed = functional.dropout(scores.softmax(-1), dropout) @ values
+    else:
+        mixed = functional.scaled_dot_product_attention(
+            queries, keys, values, mask, is_causal=causal
+        )
+    return mixed.transpose(1, 2).flatten(2)

@@ -1,0 +1,73 @@
+"""The first paper's comparisons in a real study, and the manual's example of adding one."""
+
+import json
+import re
+
+import pandas as pd
+import torch
+import transformers as hf
+from PIL import Image
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+from capswitch.models.reward_model import RewardModel
+from capswitch.pipeline.job import flatten
+from capswitch.pipeline.params import parse_yaml
+
+from helpers import CHECKOUT, CPU
+from pretrained_models import save_random
+
+TRAINED = ["cider_btw", "nli", "disc_cap", "only_ce", "clip_reward"]
+
+
+def test_every_kind_of_comparison_gets_a_row_that_names_its_model(study, tmp_path):
+    clip = save_random("clip", tmp_path / "clip")
+    study.set(
+        {
+            "finetune.methods": ["wft", "tau_norm", "focal"],
+            "comparisons.methods": [*TRAINED, "nucleus"],
+            "comparisons.switch_on": ["clip_reward"],
+            "comparisons.nli_model": "word_overlap",
+            "comparisons.reward_model": str(clip),
+            "comparisons.grammar.epochs": 0,
+            "comparisons.only_ce.epochs": 1,
+            "precision": "float32",
+            "report.enabled": True,
+        }
+    )
+    study.run("snakemake", "--cores", "2")
+    summary = pd.read_csv(study.results / "summary.csv")
+    test = summary[summary["split"] == "test"].set_index("method")
+    wanted = [*TRAINED, "nucleus", "tau_norm", "focal", "clip_reward+wft_bp"]
+    assert test.loc[wanted, ["cider", "r_at_1"]].notna().all(axis=None)
+    assert json.loads(test.loc["nli", "settings"])["nli_model"] == "word_overlap"
+    table = (study.results / "report" / "tables" / "comparisons.md").read_text()
+    assert re.search(r"RL\*\*.*tau-norm.*nucleus.*CIDErBtw.*\*\*CLIP reward\*\*.*BP", table, re.S)
+    assert "DiscCap used listener" in table and "CLIP reward used folder:" in table
+
+    # Untuned, the reward's cosine is that of the model itself.
+    ours = RewardModel.load(study.results / "aids" / "reward_model", CPU)
+    picture = Image.open(min((study.data / "images").glob("train-*")))
+    inputs = hf.AutoTokenizer.from_pretrained(clip)("A photo depicts a red square").data
+    pixels = AutoImageProcessor.from_pretrained(clip, backend="pil")(picture, return_tensors="pt")
+    theirs = hf.CLIPModel.from_pretrained(clip)(torch.tensor([inputs["input_ids"]]), **pixels)
+    cosine = ours(["a red square"])[0] @ ours.train_images[0]
+    torch.testing.assert_close(cosine / ours.temperature, theirs.logits_per_text[0])
+
+
+def test_the_manuals_objective_and_architecture_run(study):
+    page = (CHECKOUT / "docs" / "extending.md").read_text()
+    files = re.findall(r"`src/capswitch/(\S+\.py)`[^`]*```python\n(.*?)```", page, re.S)
+    assert len(files) == 4
+    for name, code in files:
+        if name.endswith("__init__.py"):
+            table, line = code.splitlines()[0], code.splitlines()[-2]
+            study.edit_source(name, table, f"{table}\n{line}")
+        else:
+            (study.site / "capswitch" / name).write_text(code)
+    settings = re.search(r"```yaml\n(.*?)```", page, re.S)[1]
+    study.set(flatten(parse_yaml(settings, "the manual")))
+    study.run("snakemake")
+    rows = [row for row in study.summary() if row["model"] == "show_tell"]
+    assert {row["method"] for row in rows} >= {"ce", "rl", "wft_bp", "brevity"}
+    cells = {row["settings"] for row in rows if row["method"] == "brevity"}
+    assert cells == {'{"cost": 0.01}', '{"cost": 0.1}'}

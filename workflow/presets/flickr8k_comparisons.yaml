@@ -1,0 +1,9 @@
+# The first paper's comparisons on Flickr8k, with one setting for each method that trains a body.
+extends: flickr8k
+threads: 1
+finetune:
+  methods: [sft, wft, tau_norm, focal, anti_focal]
+comparisons:
+  methods: [nucleus, cider_btw, disc_cap, joint_ce, only_ce]
+tracking:
+  experiment: flickr8k_comparisons

@@ -1,0 +1,12 @@
+# The switch on a Hugging Face captioner. Set base to yours, and data.path for your own pictures.
+extends: photos
+base: Salesforce/blip-image-captioning-base
+finetune:
+  lr: [1.0e-4, 1.0e-5]
+decode:
+  max_steps: 30
+  batch_size: 10
+rerank:
+  enabled: false
+tracking:
+  experiment: pretrained
