@@ -6,9 +6,10 @@ base: null                # a finished model's folder, in place of models, ce an
 pin: []                   # finished work to keep when capswitch changes: att2in, att2in/ce, features
 precision: auto           # auto: bfloat16 where it is native and safe; or float32
 
-# Changing these three reruns nothing.
+# Changing these four reruns nothing.
 device: auto              # auto takes cuda, then mps, then cpu
 threads: 1                # for each job; auto: all CPUs, up to 8
+processes: 1              # for features, ce and rl: one for each GPU, sharing every batch
 save_every_seconds: 300   # also at each validation, and on SIGTERM
 
 data:

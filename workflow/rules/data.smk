@@ -42,7 +42,7 @@ rule features:
         "results/features/{fingerprint}.stamp",
     log:
         "logs/features/{fingerprint}.log",
-    threads: study.context.threads
+    threads: study.threads
     resources:
         mem_mb=16000,
         runtime=12 * HOUR,

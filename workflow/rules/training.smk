@@ -66,7 +66,7 @@ rule ce:
         "results/ce/{run}/{fingerprint}.stamp",
     log:
         "logs/ce/{run}/{fingerprint}.log",
-    threads: study.context.threads
+    threads: study.threads
     resources:
         mem_mb=16000,
         runtime=48 * HOUR,
@@ -85,7 +85,7 @@ rule rl:
         "results/rl/{run}/{fingerprint}.stamp",
     log:
         "logs/rl/{run}/{fingerprint}.log",
-    threads: study.context.threads
+    threads: study.threads
     resources:
         mem_mb=16000,
         runtime=96 * HOUR,

@@ -3,7 +3,6 @@
 import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,18 +13,6 @@ from capswitch.data.batches import Sentences
 ORDERS = 4
 SIGMA = 6.0
 _LAST_KEY = torch.iinfo(torch.int64).max
-
-
-class _Grams(NamedTuple):
-    """The n-gram that starts at each position of each sentence: [orders, images, width, steps]."""
-
-    keys: Tensor  # _LAST_KEY where there is none
-    counts: Tensor  # how often that n-gram occurs in its sentence
-    weights: Tensor  # its squared inverse document frequency; 0 where there is none
-
-    def norms(self) -> Tensor:
-        # An n-gram that occurs c times adds c times c·idf², which is its (c·idf)².
-        return (self.counts * self.weights).sum(-1).sqrt()
 
 
 class CiderD:
@@ -60,22 +47,38 @@ class CiderD:
         present = (references.lengths > 0).sum(-1, keepdim=True)
         return self.pairs(candidates, references).sum(-1) / present
 
-    def pairs(self, candidates: Sentences, references: Sentences, *, plain: bool = False) -> Tensor:
+    def pairs(
+        self,
+        candidates: Sentences,
+        references: Sentences,
+        reference_norms: Tensor | None = None,
+        *,
+        plain: bool = False,
+    ) -> Tensor:
         """Each candidate against each reference of its image, [images, candidates, references].
 
         `plain` is CIDEr without its D: no clipping, and no penalty for a difference in length.
         """
-        ours, theirs = self._grams(candidates), self._grams(references)
-        in_reference = _occurrences(ours.keys[:, :, :, None], theirs.keys[:, :, None])
-        counts, weights = ours.counts[:, :, :, None], ours.weights[:, :, :, None]
+        counts, weights = self._vectors(candidates)
+        theirs = self.norms(references) if reference_norms is None else reference_norms
+        norms = (counts * weights).sum(-1).sqrt()[..., None] * theirs[:, :, None]
+        in_reference = _occurrences(
+            Sentences(*(each[:, :, None] for each in candidates)),
+            Sentences(*(each[:, None] for each in references)),
+        )
+        counts, weights = counts[:, :, :, None], weights[:, :, :, None]
         clipped = counts if plain else counts.minimum(in_reference)
-        overlap = (weights * clipped * in_reference / counts).sum(-1)
-        norms = ours.norms()[..., None] * theirs.norms()[:, :, None]
+        overlap = (weights / counts.clamp(min=1) * clipped * in_reference).sum(-1)
         similarity = 10 * (overlap / norms.masked_fill(norms == 0, 1)).mean(0)
         if plain:
             return similarity
         gap = (candidates.lengths[:, :, None] - references.lengths[:, None]).to(similarity.dtype)
         return similarity * (-gap.square() / (2 * SIGMA**2)).exp()
+
+    def norms(self, sentences: Sentences) -> Tensor:
+        """[orders, images, width]. An n-gram that occurs c times adds c·idf² c times."""
+        counts, weights = self._vectors(sentences)
+        return (counts * weights).sum(-1).sqrt()
 
     def _keys(self, tokens: Tensor) -> Iterator[Tensor]:
         """For each order, a number for the n-gram at every position; junk past the end."""
@@ -85,24 +88,38 @@ class CiderD:
             keys = tokens.roll(-ahead, -1).add_(keys, alpha=self.base)
             yield keys
 
-    def _grams(self, sentences: Sentences) -> _Grams:
-        tokens, lengths = sentences
-        ends = torch.arange(tokens.shape[-1] + ORDERS - 1, device=tokens.device)
-        unreal = ends.unfold(0, tokens.shape[-1], 1)[:, None, None] >= lengths[..., None]
-        keys = torch.stack([*self._keys(tokens)]).masked_fill_(unreal, _LAST_KEY)
+    def _vectors(self, sentences: Sentences) -> tuple[Tensor, Tensor]:
+        """For the n-gram at each position: its count in its sentence, and its squared idf.
+
+        Both are [orders, images, width, steps], and 0 where there is no n-gram.
+        """
+        counts = _occurrences(sentences, sentences)
+        keys = torch.stack([*self._keys(sentences.tokens)]).masked_fill_(counts == 0, _LAST_KEY)
         place = torch.searchsorted(self.known, keys.flatten(1))
         unknown = self.known.gather(1, place) != keys.flatten(1)
         rarity = self.rarity.gather(1, place).masked_fill_(unknown, self.log_images)
-        weights = rarity.view_as(keys).square_().masked_fill_(unreal, 0)
-        return _Grams(keys, _occurrences(keys, keys), weights)
+        return counts, rarity.view_as(keys).square_().masked_fill_(counts == 0, 0)
 
 
-def _occurrences(keys: Tensor, among: Tensor) -> Tensor:
-    """How often each key is among the others, both along their last dimension."""
-    same = among[..., None] == keys[..., None, :]
+def _occurrences(ours: Sentences, among: Sentences) -> Tensor:
+    """How often the n-gram at each of our positions is in the other sentence: [orders, ...]."""
+    words, others = _fenced(ours, -1), _fenced(among, -2)
+    table = others[..., None] == words[..., None, :]
+    # Two n-grams are equal if n pairs of words are, along a diagonal of the table.
+    stride, equal = words.shape[-1] + 1, table.flatten()
+    runs = equal.expand(ORDERS, -1).clone()
+    for order in range(1, ORDERS):
+        torch.bitwise_and(runs[order - 1, stride:], equal[:-stride], out=runs[order, :-stride])
     # Bytes add up several times faster, but hold no more than 255.
-    counts = same.view(torch.uint8) if among.shape[-1] < 256 else same.int()
-    return counts.sum(-2, dtype=counts.dtype)
+    hits = runs.view(torch.uint8) if others.shape[-1] < 256 else runs.int()
+    return hits.view(ORDERS, *table.shape).sum(-2, dtype=hits.dtype)[..., :-1]
+
+
+def _fenced(sentences: Sentences, filler: int) -> Tensor:
+    """With at least one filler after each sentence, at which every diagonal stops."""
+    tokens = torch.nn.functional.pad(sentences.tokens, (0, 1))
+    places = torch.arange(tokens.shape[-1], device=tokens.device)
+    return tokens.masked_fill_(places >= sentences.lengths[..., None], filler)
 
 
 def _flatten(corpus: Iterable[Iterable[Sequence[int]]]) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,6 +8,7 @@ from pycocoevalcap.bleu import bleu_scorer
 from capswitch.metrics.coco import bleu_counts
 from capswitch.metrics.columns import BLEU_COUNTS, Values
 
+_ORDERS = 4
 _ROUNDING = 1e-12
 
 
@@ -27,10 +28,16 @@ def self_cider(similarities: Values, *, singular: bool) -> float:
 
 def mutual_bleu_counts(captions: Sequence[str], places: int) -> list[int]:
     """BLEU's counts for each caption against the others, and zeros up to `places`."""
-    counts = []
-    for place, caption in enumerate(captions):
-        others = [*captions[:place], *captions[place + 1 :]]
-        counts += bleu_counts(bleu_scorer.cook_test(caption, bleu_scorer.cook_refs(others)))
+    cooked, counts = [bleu_scorer.precook(caption) for caption in captions], []
+    for place, (length, grams) in enumerate(cooked):
+        others, hits = [*cooked[:place], *cooked[place + 1 :]], [0] * _ORDERS
+        for gram in grams.keys() & set().union(*(theirs for _, theirs in others)):
+            said = grams[gram]
+            most = said == 1 or max(theirs.get(gram, 0) for _, theirs in others)
+            hits[len(gram) - 1] += min(said, most)
+        guesses = [max(0, length - order) for order in range(_ORDERS)]
+        lengths = {"testlen": length, "reflen": [theirs for theirs, _ in others]}
+        counts += bleu_counts(lengths | {"guess": guesses, "correct": hits})
     return counts + [0] * (BLEU_COUNTS * places - len(counts))
 
 

@@ -74,7 +74,7 @@ def ratio_interval(seeds: Sequence[Column], base: Sequence[Column]) -> Interval:
 
 def comparable(ours: Column, theirs: Column) -> bool:
     """mBLEU has statistics for each place in a set, so sets of two sizes cannot be swapped."""
-    return np.shape(ours.statistics) == np.shape(theirs.statistics)
+    return _statistics([ours]).shape == _statistics([theirs]).shape
 
 
 def compare(seeds: Sequence[Column], base: Sequence[Column]) -> Comparison:

@@ -35,7 +35,6 @@ class Bridge:
         self.orders = {order.job.fingerprint: order for order in orders}
         self.stamps = {order.job.id: str(order.job.stamp) for order in orders}
         self.context = orders[0].context
-        self.cpus = min(self.context.threads, cpu_count())
         self.local_gpus = gpu_count(self.context.device)
         # --cores may promise more than the machine has.
         limits = {"local_cpus": cpu_count(), "local_gpus": self.local_gpus}
@@ -68,19 +67,26 @@ class Bridge:
     def _is_local(self) -> bool:
         return bool(self.workflow.is_main_process and not self.workflow.non_local_exec)
 
-    def cpu_claim(self, _wildcards: Any) -> int:
-        return self.cpus if self._is_local() else 0
+    def _processes(self, wildcards: Any) -> int:
+        order = self.orders.get(wildcards.get("fingerprint"))
+        return self.context.processes_of(order.job) if order else 1
+
+    def threads(self, wildcards: Any) -> int:
+        return self.context.threads * self._processes(wildcards)
+
+    def cpu_claim(self, wildcards: Any) -> int:
+        return min(self.threads(wildcards), cpu_count()) if self._is_local() else 0
 
     def one_cpu_claim(self, _wildcards: Any) -> int:
         return int(self._is_local())
 
-    def gpu_claim(self, _wildcards: Any) -> int:
-        return min(1, self.local_gpus) if self._is_local() else 0
+    def gpu_claim(self, wildcards: Any) -> int:
+        return min(self._processes(wildcards), self.local_gpus) if self._is_local() else 0
 
-    def gpu_request(self, _wildcards: Any) -> int | None:
+    def gpu_request(self, wildcards: Any) -> int | None:
         """A cluster's login node has no GPU to find, so there `auto` asks for one."""
         wanted = self.local_gpus if self._is_local() else self.context.device != "cpu"
-        return 1 if wanted else None
+        return self._processes(wildcards) if wanted else None
 
     def start(self) -> None:
         """Snakemake calls this only when there is work to do."""

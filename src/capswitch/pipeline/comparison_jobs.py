@@ -46,7 +46,8 @@ class Comparisons:
         return self._compare(method, own, [COMPARISONS[method]], **used)
 
     def _trained(self, method: str) -> Job:
-        run, code, aids, used = self.run, [RETRAININGS[method]], {}, {}
+        run, code, aids = self.run, [RETRAININGS[method]], {}
+        used: dict[str, str] = {}
         for name in traits(method)["NEEDS"]:
             aids[name], stand_ins = AIDS[name](run.graph, run.inputs)
             used |= stand_ins
@@ -82,7 +83,12 @@ class Comparisons:
         shared = {
             key: own.pop(key) for key in ("precision", "vocabulary", "finetune") if key in own
         }
-        params = {**run.choosing, **scoring.params, **shared, "compare": own | {"rule": rule}}
+        params: dict[str, Any] = {
+            **run.choosing,
+            **scoring.params,
+            **shared,
+            "compare": own | {"rule": rule},
+        }
         needs: dict[str, Input] = {**scoring.needs, **models, "said": (self.said, "rl.json")}
         uses = [run.decoder, run.body, *code, *scoring.code]
         return run.add("compare", "compare:compare", params, uses, needs, f"-{name}")

@@ -21,6 +21,8 @@ from capswitch.interrupts import Interrupted
 from capswitch.pipeline import locks
 from capswitch.pipeline.digests import Digests, digest_of, file_digest
 from capswitch.pipeline.job import COSTLY_STAGES, RESULTS, Job, Task
+from capswitch.pipeline.launcher import run_members
+from capswitch.pipeline.machine import peak_megabytes
 from capswitch.pipeline.orders import Order
 from capswitch.pipeline.records import RECORD, Record
 from capswitch.pipeline.source_code import code_digests
@@ -100,6 +102,7 @@ def _run(order: Order) -> None:
         task = Task(job, order.context, work)
         seconds = round(_timed_step(task), 1)
         notes = {"seconds": seconds, "commit": order.context.commit, **_versions()}
+        notes["peak_megabytes"] = peak_megabytes()
         if _inputs(job) != read:
             shutil.rmtree(work)
             raise CapswitchError(f"The inputs of {job.id} changed while it ran. Run again.")
@@ -117,7 +120,10 @@ def _timed_step(task: Task) -> float:
     tally, started = task.out / _SECONDS, time.monotonic()
     earlier = float(tally.read_text()) if tally.exists() else 0.0
     try:
-        load_entry(task.job.entries[0])(task)
+        if (processes := task.context.processes_of(task.job)) > 1:
+            run_members(task, processes)
+        if processes == 1 or task.job.stage == "features":  # whose shards have still to be joined
+            load_entry(task.job.entries[0])(task)
     except BaseException as error:
         with suppress(OSError):
             write_text(tally, str(earlier + time.monotonic() - started))

@@ -15,6 +15,8 @@ EMBEDDINGS = RESULTS / ".embeddings"  # DVC does not track it, and it can be del
 SCRATCH = Path(".capswitch")
 # The stages whose work is too dear to discard without a word.
 COSTLY_STAGES = ("features", "ce", "rl", "retrain")
+# The steps that several processes can share.
+_SHARED_STEPS = (".train:train", ".features:extract", ".features:extract_whole")
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -94,6 +96,10 @@ class Context:
     commit: str | None = None
     has_images: bool = True
     places: dict[str, str] = field(default_factory=dict)  # the paths of what counts by its digest
+    processes: int = 1
+
+    def processes_of(self, job: Job) -> int:
+        return self.processes if job.entries[0].endswith(_SHARED_STEPS) else 1
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,7 @@ class Task:
     context: Context
     out: Path  # where to write; it holds what an interrupted attempt left
     notes: dict[str, Any] = field(default_factory=dict)  # for the record, such as the device
+    rank: int | None = None  # set in each of several processes
 
     @property
     def params(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -36,3 +37,9 @@ def gpu_count(device: str) -> int:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
     return max(count, device != "auto")
+
+
+def peak_megabytes() -> int:
+    """The most memory that this process has held."""
+    unit = 1 if os.uname().sysname == "Darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 10**6

@@ -173,7 +173,8 @@ def _changed_values(before: Job, after: Job) -> list[str]:
 
 def _context(params: Params) -> Context:
     # Not from --cores: sums over another number of threads round differently.
-    threads = min(cpu_count(), _MOST_THREADS) if params.threads == "auto" else params.threads
+    each = max(1, cpu_count() // params.processes)
+    threads = min(each, _MOST_THREADS) if params.threads == "auto" else params.threads
     backbone = params.features.backbone
     folder = str(user_path(backbone))
     local = backbone != "pixels" and Path(folder).is_dir()
@@ -187,6 +188,7 @@ def _context(params: Params) -> Context:
     return Context(
         device=params.device,
         threads=threads,
+        processes=params.processes,
         save_every_seconds=params.save_every_seconds,
         data_path=data_path,
         image_root=image_root,

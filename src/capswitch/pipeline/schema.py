@@ -304,6 +304,7 @@ class Params(Section):
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
     threads: Count | Literal["auto"] = "auto"
+    processes: Count = 1
     save_every_seconds: Weight = 300
     data: Data = Data()
     vocabulary: Words = Words()

@@ -28,7 +28,7 @@ def add_scorers(graph: Graph, inputs: Mapping[str, Input]) -> dict[str, Scoring]
         own = graph.words | {"retriever": training}
         needs["retriever"] = graph.add("retriever", "retriever:train_retriever", own, inputs)
     chosen = [name for name in METRICS if name in (*_ALWAYS, *params.evaluate.metrics)]
-    curves = params.diversity.curve_metrics if params.wants_sets else []
+    curves: Sequence[str] = params.diversity.curve_metrics if params.wants_sets else []
     quick = _scoring(graph, [name for name in chosen if name not in SLOW_METRICS], needs, curves)
     if "tiger" in chosen:
         own = graph.words | {"matcher": training}

@@ -46,18 +46,23 @@ def run(order: Order) -> int:
     except (Interrupted, KeyboardInterrupt):
         say(f"{name}: stopped. The same command continues from here.")
         return 128 + signal.SIGTERM
-    except CapswitchError as error:
-        say(f"Error in {name}: {error}")
     except Exception as error:
-        if _is_out_of_memory(error):
-            say(f"Error in {name}: out of memory. Lower this stage's batch_size, and run again.")
-        elif isinstance(error, OSError) and error.errno:
-            say(f"Error in {name}: {explain_os_error(error)}")
+        if known := explain(error):
+            say(f"Error in {name}: {known}")
         else:
             traceback.print_exc()
     else:
         return 0
     return 1
+
+
+def explain(error: Exception) -> str | None:
+    """None for a fault of our own."""
+    if isinstance(error, CapswitchError):
+        return str(error)
+    if _is_out_of_memory(error):
+        return "out of memory. Lower this stage's batch_size, and run again."
+    return explain_os_error(error) if isinstance(error, OSError) and error.errno else None
 
 
 def _is_out_of_memory(error: Exception) -> bool:

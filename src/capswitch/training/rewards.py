@@ -7,7 +7,9 @@ from torch import Tensor
 
 from capswitch.data.batches import Batch, Batches, Sentences
 from capswitch.devices import send
-from capswitch.metrics.cider_d import CiderD
+from capswitch.metrics.cider_d import ORDERS, CiderD
+
+_SENTENCES_AT_ONCE = 2000
 
 
 class Reward(ABC):
@@ -39,6 +41,12 @@ class CiderReward(Reward):
         super().prepare(batches)
         corpus = (self._ended(image) for image in range(len(self.split)))
         self.cider = CiderD(corpus, len(self.split.vocabulary), self.split.device)
+        # A third of the reward's work is the same in every epoch, so it is done here.
+        most = max(len(example.tokenized) for example in self.split.examples)
+        self.norms = torch.zeros(ORDERS, len(self.split), most, device=self.split.device)
+        for images in torch.arange(len(self.split)).split(max(1, _SENTENCES_AT_ONCE // most)):
+            found = self.cider.norms(self.references(images.tolist()))
+            self.norms[:, int(images[0]) : int(images[-1]) + 1, : found.shape[-1]] = found
 
     def _ended(self, image: int) -> list[list[int]]:
         return [[*caption, self.split.vocabulary.end] for caption in self.split.encoded(image)]
@@ -51,7 +59,9 @@ class CiderReward(Reward):
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
         references = self.references(batch.images)
         present = (references.lengths > 0).sum(-1, keepdim=True)
-        return self.combine(self.cider.pairs(samples, references), present, batch)
+        images = send(torch.tensor(batch.images), self.split.device)
+        norms = self.norms[:, images, : references.lengths.shape[1]]
+        return self.combine(self.cider.pairs(samples, references, norms), present, batch)
 
     def combine(self, pairs: Tensor, present: Tensor, batch: Batch) -> Tensor:
         """[images, samples, references] -> [images, samples]. `present` counts the references."""

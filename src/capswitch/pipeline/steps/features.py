@@ -31,5 +31,7 @@ def _run(task: Task, backbone: Backbone) -> None:
         task.out / "features.h5",
         batch_size=settings["batch_size"],
         save_every_seconds=context.save_every_seconds,
+        shards=context.processes,
+        only=task.rank,
     )
     pictures(task.input("images"), context)  # they must not have changed meanwhile

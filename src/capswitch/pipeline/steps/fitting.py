@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from capswitch.pipeline.steps.inputs import Inputs, Model
+from capswitch.training.distributed import Distributed
 from capswitch.training.loop import LoopSettings, Trainer
 from capswitch.training.schedule import Schedule
+from capswitch.training.team import Team
 
 Built = TypeVar("Built")
 
@@ -41,5 +43,7 @@ def fit(
         task.out,
         label=task.job.id,
         save_every_seconds=task.context.save_every_seconds,
+        team=Team() if task.rank is None else Distributed(inputs.device),
     ).run()
-    model.save(task.out, inputs.store.origin)
+    if not task.rank:
+        model.save(task.out, inputs.store.origin)

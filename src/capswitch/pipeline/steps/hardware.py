@@ -15,7 +15,8 @@ def take_device(task: Task) -> torch.device:
     torch.set_num_threads(task.context.threads)
     device = choose_device(task.context.device)
     if device.type == "cuda":
-        device = torch.device("cuda", free_gpu(torch.cuda.device_count()))
+        own = free_gpu(torch.cuda.device_count()) if task.rank is None else task.rank
+        device = torch.device("cuda", own)
         torch.cuda.set_device(device)
         torch.use_deterministic_algorithms(True, warn_only=True)
         # The fused kernels' gradients do not repeat, and gain little on so few tokens.

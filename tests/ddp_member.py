@@ -1,0 +1,57 @@
+"""Started by torchrun for test_processes.py: `FOLDER DEVICE`. Saves a step's gradients."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from capswitch.data.batches import Sentences
+from capswitch.decoding.cursor import Decoded
+from capswitch.tensor_files import write_tensors
+from capswitch.training.cross_entropy import CrossEntropy
+from capswitch.training.distributed import Distributed
+from capswitch.training.loop import LoopSettings, Trainer
+from capswitch.training.schedule import Schedule
+from capswitch.training.self_critical import SelfCritical
+
+from helpers import batches_of, tiny_model, tiny_split
+
+
+class FixedSamples(SelfCritical):
+    """Each image's samples are its references, cut to lengths that differ between images."""
+
+    def __call__(self, model, batch):
+        split = self.reward.split
+        cut = [[[*each[: 1 + n % 5], 0] for each in split.encoded(n)] for n in batch.images]
+        self.draw = lambda *_: Decoded(Sentences.pad(cut).to(split.device), None)
+        return super().__call__(model, batch)
+
+
+def gradients(split, **team):
+    """Step 0 has five images, and step 3 has one: too few for two processes."""
+    found = {}
+    for architecture in ("att2in", "transformer"):
+        for objective in (CrossEntropy(), FixedSamples(max_steps=6)):
+            model, batches = tiny_model(split, architecture), batches_of(split, batch_size=5)
+            settings = LoopSettings(1, precision="float32")
+            run = Trainer(model, objective, batches, Schedule(0.0), settings, dict, Path(), **team)
+            objective.prepare(model, batches)
+            for step in (0, 3):
+                name = f"{architecture} {type(objective).__name__} {step}"
+
+                def keep(each, _, name=name):
+                    found[name] = torch.cat([part.flatten() for part in each])
+
+                run.state.progress.step, run.state.optimiser.apply = step, keep
+                run.take_step()
+    return found
+
+
+if __name__ == "__main__":
+    folder, device = Path(sys.argv[1], os.environ["RANK"]), torch.device(sys.argv[2])
+    team = Distributed(device)
+    assert team.leaders(team.rank) == 0 and team.any(team.rank == team.size - 1)
+    found = gradients(tiny_split(folder, device), team=team)
+    write_tensors(folder / "gradients.safetensors", "gradients", found)
+    os._exit(0)

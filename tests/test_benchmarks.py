@@ -1,0 +1,12 @@
+import json
+import subprocess
+import sys
+
+from helpers import CHECKOUT
+
+
+def test_the_benchmarks_baselines_agree_with_the_product():
+    quick = ["--small", "--json", "--rounds=1", "--seconds=0", "--device=cpu"]
+    keys = ["grid_att2in", "cider_reward", "scst_step", "beam_transformer", "bp_decoding"]
+    command = [sys.executable, CHECKOUT / "benchmarks" / "run.py", *quick, *keys]
+    assert list(json.loads(subprocess.check_output(command))) == keys
