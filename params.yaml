@@ -1,8 +1,8 @@
 # The one source of parameters for Snakemake and DVC. A mistyped key is an error.
 version: 1                # of this file's format
 seed: 0                   # one value, or a list
-models: [att2in, updown, transformer]
-base: null                # a finished model's folder, in place of models, ce and rl
+models: [att2in, updown, transformer] # also adaatt, aoa, object_relation
+base: null                # a finished model, ours or Hugging Face's, in place of models, ce and rl
 pin: []                   # finished work to keep when capswitch changes: att2in, att2in/ce, features
 precision: auto           # auto: bfloat16 where it is native and safe; or float32
 
@@ -71,6 +71,27 @@ architectures:
     heads: 4
     dropout: 0.0
     region_dropout: 0.1
+  adaatt:
+    embedding_size: 48
+    hidden_size: 96
+    attention_size: 48
+    dropout: 0.1
+  aoa:
+    embedding_size: 48
+    hidden_size: 64
+    refiner_layers: 1
+    heads: 4
+    dropout: 0.1
+    attention_dropout: 0.0
+    gate_dropout: 0.0
+  object_relation:
+    hidden_size: 64
+    feedforward_size: 128
+    encoder_layers: 1
+    decoder_layers: 2
+    heads: 4
+    dropout: 0.0
+    region_dropout: 0.1
 
 ce:
   epochs: 5
@@ -91,6 +112,8 @@ ce:
   per_model:              # keys that differ for one model
     transformer:
       lr: 0.003
+    object_relation:
+      lr: 0.003
 
 rl:                       # starts from the best CE weights; it also takes the schedule keys of ce
   epochs: 2
@@ -103,9 +126,11 @@ rl:                       # starts from the best CE weights; it also takes the s
   per_model:
     transformer:
       lr: 0.001
+    object_relation:
+      lr: 0.001
 
 finetune:
-  methods: [sft, wft]     # each wft cell is decoded both plainly and with the bias product
+  methods: [sft, wft]     # wft gives wft_bp too; also tau_norm, focal, anti_focal
   lr: [0.03, 0.01]
   beta_prime: [0.1, 1.0]
   procedure: shared       # shared: one pass without dropout; noisy: the authors', dropout on

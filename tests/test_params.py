@@ -6,6 +6,7 @@ from dvc.utils.serialize import load_yaml
 
 from capswitch.cli import main
 from capswitch.errors import CapswitchError
+from capswitch.pipeline.comparison_methods import COMPARISONS, own_keys
 from capswitch.pipeline.job import flatten
 from capswitch.pipeline.params import load_params
 from capswitch.pipeline.schema import Params
@@ -50,6 +51,16 @@ def test_w3_a_rate_is_the_same_number_to_us_and_to_dvc(load, tmp_path):
         ("architectures: {att2in: {hiden_size: 1}}", "Did you mean 'hidden_size'?"),
         ("architectures: {transformer: {heads: 7}}", "divides hidden_size"),
         ("rl: {baseline: leave_one_out, samples: 1}", "rl.samples"),
+        ("comparisons: {methods: [topk]}", "Did you mean 'top_k'?"),
+        ("comparisons: {models: [aoa]}", "'aoa' is not in models"),
+        ("comparisons: {entropy: [{eta: 1}, {etta: 1}]}", "comparisons.entropy.etta is not a"),
+        ("comparisons: {partial_off_policy: {epsilon: 2}}", "off_policy.epsilon: it is 2"),
+        ("comparisons: {partial_off_policy: {weights: two}}", "'one', 'truncated' or 'exact'"),
+        ("finetune: {tau: [-1]}", "finetune.tau: it is -1"),
+        (
+            "comparisons: {methods: clip_reward, reward_model: google/siglip-base-patch16-224}",
+            "the judge is never a reward",
+        ),
         ("pin: [att2n]", "Did you mean 'att2in'?"),
         ("seed: 1\nseed: 2", "line 2"),
         ("seed: [1", "Correct the YAML"),
@@ -72,7 +83,7 @@ def test_seed_is_one_value_or_a_list(load):
     assert load("seed: [3, 1, 3]").seed == [3, 1]
 
 
-@pytest.mark.parametrize("preset", ["scenes", "smoke", "flickr8k", "photos", "coco"])
+@pytest.mark.parametrize("preset", sorted(n.stem for n in CHECKOUT.glob("workflow/presets/*")))
 def test_a_preset_keeps_the_comments_and_a_key_on_each_line(load, preset):
     text = preset_params(preset, ["decode.beam_size=3", "finetune.lr=[1e-4, 1e-5]"])
     assert re.search(r"^  beam_size: 3$", text, re.MULTILINE)
@@ -99,9 +110,13 @@ def test_each_key_that_changes_results_is_in_dvc_yaml_and_every_key_in_the_docs(
     listed = tuple(f"{key}." for stage in stages for key in stage.get("params", []))
     keys = flatten(Params().model_dump())
     assert {key.partition(".")[0] for key in keys if not f"{key}.".startswith(listed)} == {
-        *("version", "device", "threads", "save_every_seconds", "tracking")
+        *("version", "device", "threads", "processes", "save_every_seconds", "tracking")
     }
-    documented = set(re.findall(r"\w+", (CHECKOUT / "docs" / "parameters.md").read_text()))
+    pages = (
+        (CHECKOUT / "docs" / f"{page}.md").read_text() for page in ("parameters", "comparisons")
+    )
+    documented = set(re.findall(r"\w+", " ".join(pages)))
+    keys |= {key: 0 for method in COMPARISONS for key in own_keys(method)}
     assert {part for key in keys for part in key.split(".")} <= documented
 
 

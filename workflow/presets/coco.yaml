@@ -36,6 +36,27 @@ architectures:
     heads: 8
     dropout: 0.1
     region_dropout: 0.5
+  adaatt:
+    embedding_size: 512
+    hidden_size: 512
+    attention_size: 512
+    dropout: 0.5
+  aoa:
+    embedding_size: 1024
+    hidden_size: 1024
+    refiner_layers: 6
+    heads: 8
+    dropout: 0.5
+    attention_dropout: 0.1
+    gate_dropout: 0.3
+  object_relation:
+    hidden_size: 512
+    feedforward_size: 2048
+    encoder_layers: 6
+    decoder_layers: 6
+    heads: 8
+    dropout: 0.1
+    region_dropout: 0.5
 ce:
   epochs: 30
   batch_size: 10
@@ -54,6 +75,20 @@ ce:
       adam_beta2: 0.98
       adam_eps: 1.0e-9
       sampling_increase: 0.0
+    aoa:
+      epochs: 25
+      lr: 0.0002
+      label_smoothing: 0.2
+      sampling_max: 0.5
+      validate_every: 6000
+    object_relation:
+      batch_size: 15
+      schedule: noam
+      lr: 0.000442
+      warmup_steps: 10000
+      adam_beta2: 0.98
+      adam_eps: 1.0e-9
+      sampling_increase: 0.0
 rl:
   epochs: 20
   batch_size: 10
@@ -63,6 +98,15 @@ rl:
   per_model:
     transformer:
       epochs: 25
+      lr: 5.0e-6
+      adam_beta2: 0.98
+      adam_eps: 1.0e-9
+    aoa:
+      epochs: 15
+      lr: 2.0e-5
+      schedule: plateau
+      decay: 0.5
+    object_relation:
       lr: 5.0e-6
       adam_beta2: 0.98
       adam_eps: 1.0e-9
@@ -82,6 +126,10 @@ listener:
   lr: 0.0005
 comparisons:
   methods: []
+  joint_ce: {rl_weight: [0.2, 0.5, 0.8], lr: 1.0e-4}
+  only_ce: {lr: 1.0e-4}
+  cider_btw: {epochs: 50}
+  nli: {epochs: 50}
 evaluate:
   metrics:
     [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, spice, berts_plus, tiger, clip_score,

@@ -11,7 +11,7 @@ comparisons:
     - {epsilon: 0.1, weights: one, advantage: reward}
     - {epsilon: 0.1, weights: truncated, advantage: leave_one_out}
   entropy:
-    eta: [0.003, 0.01]
+    eta: [0.003, 0.006]
   count_bonus:
     eta: [0.1, 1.0]
   weighted_reward:

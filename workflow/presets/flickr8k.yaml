@@ -32,6 +32,9 @@ architectures:
     decoder_layers: 2
     dropout: 0.1
     region_dropout: 0.25
+  adaatt: {embedding_size: 192, hidden_size: 192, attention_size: 96, dropout: 0.2}
+  aoa: {embedding_size: 192, hidden_size: 192, dropout: 0.2, attention_dropout: 0.1}
+  object_relation: {hidden_size: 256, feedforward_size: 512, dropout: 0.1, region_dropout: 0.25}
 ce:
   epochs: 6
   batch_size: 32
@@ -43,12 +46,16 @@ ce:
   per_model:
     transformer:
       lr: 0.0007
+    object_relation:
+      lr: 0.0007
 rl:
   epochs: 5
   batch_size: 32
   lr: 0.0005
   per_model:
     transformer:
+      lr: 0.0001
+    object_relation:
       lr: 0.0001
 finetune:
   lr: [0.001, 0.0005]

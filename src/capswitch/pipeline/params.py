@@ -104,14 +104,6 @@ def _comparison_conflicts(params: Params) -> Iterator[str]:
             yield f"comparisons.models: '{model}' is not in models. Add it there too."
     if "clip_reward" in settings.methods and settings.reward_model == params.evaluate.judge_model:
         yield "comparisons.reward_model: the judge is never a reward. Name another, or 'listener'."
-    by_samples = "count_bonus" in settings.methods or (
-        "partial_off_policy" in settings.methods
-        and any({"positive", "leave_one_out"} & {*n.advantage} for n in settings.partial_off_policy)
-    )
-    models = settings.models or params.models[:1]
-    samples = (params.rl.per_model.get(n, {}).get("samples", params.rl.samples) for n in models)
-    if by_samples and 1 in samples:
-        yield "rl.samples: comparisons that set each sample against the others need 2 or more."
 
 
 def _describe(

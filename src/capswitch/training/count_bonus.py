@@ -17,9 +17,10 @@ class CountBonus(SelfCritical):
     SELECT = "human_curve"
 
     def __init__(self, setup: Setup, *, eta: Weight = 0.1) -> None:
-        # A greedy caption would have no bonus in its reward.
-        super().__init__(**{**setup.rl, "baseline": "leave_one_out"})
+        super().__init__(**setup.rl)
         self.eta = eta
+        if self.samples > 1:  # a greedy caption would have no bonus in its reward
+            self.baseline = "leave_one_out"
 
     def prepare(self, model: Captioner, batches: Batches) -> None:
         super().prepare(model, batches)

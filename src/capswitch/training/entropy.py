@@ -11,7 +11,7 @@ from capswitch.training.setup import Setup
 class Entropy(SelfCritical):
     SELECT = "human_curve"
 
-    def __init__(self, setup: Setup, *, eta: Weight = 0.01) -> None:
+    def __init__(self, setup: Setup, *, eta: Weight = 0.003) -> None:
         super().__init__(**setup.rl)
         self.eta = eta
 

@@ -75,7 +75,8 @@ class PartialOffPolicy(SelfCritical):
         rewards = self.nearest(drawn, batch)
         if self.advantage == "reward":
             return rewards
-        if self.advantage == "greedy":
-            return rewards - self.nearest(self.greedy_captions(model, batch.regions), batch)
-        signed = rewards - leave_one_out(rewards)
+        if self.advantage == "greedy" or self.samples == 1:  # one sample has no others
+            signed = rewards - self.nearest(self.greedy_captions(model, batch.regions), batch)
+        else:
+            signed = rewards - leave_one_out(rewards)
         return signed.relu() if self.advantage == "positive" else signed

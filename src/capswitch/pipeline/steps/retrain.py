@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import torch
+
 from capswitch.data.batches import Batches
 from capswitch.models.captioner import Captioner
 from capswitch.pipeline.job import Task
@@ -16,7 +18,6 @@ from capswitch.training import RETRAININGS
 from capswitch.training.cross_entropy import CrossEntropy
 from capswitch.training.self_critical import SelfCritical
 from capswitch.training.setup import Setup
-from capswitch.training.validation import greedy_reward
 
 
 def pretrain(task: Task) -> None:
@@ -38,8 +39,18 @@ def retrain(task: Task) -> None:
         most = task.params["vocabulary"]["max_words"]
         batches = Batches(inputs.split("val", model), **sizes, max_words=most, seed=0)
         scorer.prepare(model, batches)
-        validate = partial(_reward_first, partial(greedy_reward, scorer, batches), validate)
+        validate = partial(_reward_first, partial(_greedy_reward, scorer, batches), validate)
     fit(inputs, model, lambda: _method(task), validate, task.params["seed"], "rl", **own_loop)
+
+
+@torch.no_grad()
+def _greedy_reward(objective: SelfCritical, batches: Batches, model: Captioner) -> float:
+    """The mean over the batches' split, times 100. The objective is prepared for that split."""
+    rewards = [
+        objective.reward(objective.greedy_captions(model, batch.regions), batch)
+        for batch in (batches[step] for step in range(batches.per_epoch))
+    ]
+    return 100 * float(torch.cat(rewards).mean())
 
 
 def _reward_first(
