@@ -23,7 +23,7 @@ class FixedSamples(SelfCritical):
 
     def __call__(self, model, batch):
         split = self.reward.split
-        cut = [[[*each[: 1 + n % 5], 0] for each in split.encoded(n)] for n in batch.images]
+        cut = [[[*each[: 2 + n % 4], 0] for each in split.encoded(n)] for n in batch.images]
         self.draw = lambda *_: Decoded(Sentences.pad(cut).to(split.device), None)
         return super().__call__(model, batch)
 
@@ -32,7 +32,10 @@ def gradients(split, **team):
     """Step 0 has five images, and step 3 has one: too few for two processes."""
     found = {}
     for architecture in ("att2in", "transformer"):
-        for objective in (CrossEntropy(), FixedSamples(max_steps=6)):
+        for objective in (
+            CrossEntropy(),
+            FixedSamples(max_steps=6, samples=3, baseline="leave_one_out"),
+        ):
             model, batches = tiny_model(split, architecture), batches_of(split, batch_size=5)
             settings = LoopSettings(1, precision="float32")
             run = Trainer(model, objective, batches, Schedule(0.0), settings, dict, Path(), **team)

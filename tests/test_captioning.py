@@ -49,7 +49,7 @@ def test_t13_a_raw_file_gets_the_pipelines_caption(
 
 def test_t13_a_raw_file_gets_the_pipelines_features(complete, folder, photos):
     stored = FeatureStore(complete.results / "features" / "features.h5").read(photos[0].stem)
-    assert np.array_equal(capswitch.load(folder)._features(photos[:1])[0], stored)
+    assert np.array_equal(capswitch.load(folder)._features(photos[:1]).features[0], stored)
 
 
 def test_paths_pictures_and_arrays_give_the_same_captions(folder, photos):

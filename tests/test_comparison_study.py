@@ -30,6 +30,7 @@ def test_every_kind_of_comparison_gets_a_row_that_names_its_model(study, tmp_pat
             "comparisons.reward_model": str(clip),
             "comparisons.grammar.epochs": 0,
             "comparisons.only_ce.epochs": 1,
+            "comparisons.nli.rl_damping": [0.1, 0.5],
             "precision": "float32",
             "report.enabled": True,
         }
@@ -40,6 +41,8 @@ def test_every_kind_of_comparison_gets_a_row_that_names_its_model(study, tmp_pat
     wanted = [*TRAINED, "nucleus", "tau_norm", "focal", "clip_reward+wft_bp"]
     assert test.loc[wanted, ["cider", "r_at_1"]].notna().all(axis=None)
     assert json.loads(test.loc["nli", "settings"])["nli_model"] == "word_overlap"
+    assert len(list(study.results.glob("retrain/*nli*-ce"))) == 1
+    assert "reward_model" in test.loc["clip_reward+wft_bp", "settings"]
     table = (study.results / "report" / "tables" / "comparisons.md").read_text()
     assert re.search(r"RL\*\*.*tau-norm.*nucleus.*CIDErBtw.*\*\*CLIP reward\*\*.*BP", table, re.S)
     assert "DiscCap used listener" in table and "CLIP reward used folder:" in table

@@ -78,6 +78,11 @@ def test_all_faults_are_named_at_once(load):
         load("seed: -1\ndecode: {beam_size: x}")
 
 
+def test_a_setting_reaches_every_grid_of_a_list(load):
+    text = preset_params("diversity", ["comparisons.partial_off_policy.lr=[1e-4]"])
+    assert [grid.lr for grid in load(text).comparisons.partial_off_policy] == [[1e-4]] * 3
+
+
 def test_seed_is_one_value_or_a_list(load):
     assert load("seed: 3").seed == [3]
     assert load("seed: [3, 1, 3]").seed == [3, 1]

@@ -114,10 +114,12 @@ def test_another_kind_of_model_is_refused_and_a_hub_name_is_no_path(tmp_path):
 def test_a_study_switches_one_and_exports_it(study, tmp_path):
     folder = save_random("blip", tmp_path / "blip")
     study.set({"base": str(folder), "decode.decoder": "greedy", "decode.max_steps": STEPS})
-    study.set({"finetune.lr": [0.05], "retriever.epochs": 0})
+    study.set({"finetune.lr": [0.05], "retriever.epochs": 0, "report.enabled": True})
     study.run("snakemake")
     rows = {(row["model"], row["method"]) for row in study.summary()}
     assert rows == {("pretrained", method) for method in ("rl", "sft", "wft", "wft_bp")}
+    counted = (study.results / "diagnosis" / "pretrained-seed0" / "word_counts.json").read_text()
+    assert "##" not in counted
     export, pictures = study.results / "export" / "pretrained-seed0", PICTURES[:4]
     ours = capswitch.load(export)
     assert ours.caption(pictures, 0) == generated(folder, pictures)

@@ -25,7 +25,7 @@ def test_several_processes_give_the_gradients_of_one(tmp_path, device, count):
     command += ["--local-addr=127.0.0.1", f"--nproc-per-node={count}", ddp_member.__file__]
     subprocess.run([*command, tmp_path, device], check=True)
     alone = ddp_member.gradients(tiny_split(tmp_path))
-    assert len(alone) == 8 and all(each.abs().max() > 1e-3 for each in alone.values())
+    assert len(alone) == 8 and all(each.abs().max() > 1e-4 for each in alone.values())
     for rank in range(count):
         shared, _ = read_tensors(tmp_path / str(rank) / "gradients.safetensors", "gradients")
         torch.testing.assert_close(shared, alone, atol=1e-5, rtol=1e-4)

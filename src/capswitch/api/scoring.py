@@ -110,7 +110,7 @@ def score_all(
         if metric in unavailable
         for name in _EMPTY.get(metric, [metric])
     }
-    of_sets: Scores = {name: None for name in SET_ACCURACY if SET_ACCURACY[name] in unavailable}
+    of_sets: Scores = {n: None for n in SET_ACCURACY if {n, SET_ACCURACY[n]} & unavailable.keys()}
     of_sets |= dict.fromkeys(("set_cider", "self_cider") if "sets" in unavailable else ())
     of_sets |= {f"{n}_{key}": people[n][key].value for n in people for key in _HUMAN_CURVE}
     first, *_ = columns

@@ -17,12 +17,13 @@ _FOLDER = "tokenizer"
 class Subwords(Vocabulary):
     """The model reads and writes pieces of words. Everything that measures it sees whole words."""
 
+    has_whole_words = False
+
     def __init__(self, tokenizer: Any, start: int, end: int, size: int) -> None:
         self.tokenizer, self.start, self.end, self.size = tokenizer, start, end, size
         # By the word, where a word is one piece.
         pieces = tokenizer.get_vocab().items()
         self.ids = {piece.lstrip("Ġ▁"): n for piece, n in sorted(pieces) if n < size}
-        self.words = list(self.ids)
         unknown = tokenizer.unk_token_id
         self.unknown = None if unknown in (start, end) else unknown
 

@@ -19,6 +19,7 @@ class Vocabulary:
 
     start = 0
     end = 0
+    has_whole_words = True
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)

@@ -19,7 +19,8 @@ from capswitch.tables import resolve
 
 Sets = Sequence[Sequence[str]]  # captions, by image
 Pair = tuple[str, tuple[str, ...]]  # a caption and its references
-_TOKENS_AT_ONCE = 50_000
+_WORD_PAIRS_AT_ONCE = 5_000_000
+_SPICE_AT_ONCE = 5000  # as many as a usual split, for which its memory is sized
 
 
 class TextCider:
@@ -40,7 +41,7 @@ class TextCider:
         sides = self._encode(ours), self._encode(theirs)
         widest = max(len(group) for side in sides for group in side)
         longest = max(len(each) for side in sides for group in side for each in group)
-        step, found = 1 + 100 * _TOKENS_AT_ONCE // (1 + widest * longest) ** 2, []
+        step, found = 1 + _WORD_PAIRS_AT_ONCE // (1 + widest * longest) ** 2, []
         for first in range(0, len(ours), step):
             parts = (Sentences.pad(side[first : first + step]) for side in sides)
             found += list(100 * self.scorer.pairs(*parts, plain=plain).numpy())
@@ -57,9 +58,16 @@ def pair_scores(evaluation: Evaluation, metric: str, pairs: Iterable[Pair]) -> d
         ]
         scores = FORMULAS["bleu"](np.array(rows, dtype=np.float64))
     else:
-        examples = [Example("", "", "", [*truths], [*truths]) for _, truths in distinct]
-        captions = [caption for caption, _ in distinct]
-        alone = replace(evaluation, examples=examples, tokenized=True)
-        (columns,) = resolve(METRICS, metric)(alone, [System(captions, captions)])
-        scores = columns[metric].per_image()
+        size = _SPICE_AT_ONCE if metric == "spice" else len(distinct)
+        parts = (distinct[first : first + size] for first in range(0, len(distinct), size))
+        scores = np.concatenate([_by_java(evaluation, metric, part) for part in parts])
     return dict(zip(distinct, scores.tolist(), strict=True))
+
+
+def _by_java(evaluation: Evaluation, metric: str, pairs: Sequence[Pair]) -> Values:
+    examples = [Example("", "", "", [*truths], [*truths]) for _, truths in pairs]
+    captions = [caption for caption, _ in pairs]
+    alone = replace(evaluation, examples=examples, tokenized=True)
+    (columns,) = resolve(METRICS, metric)(alone, [System(captions, captions)])
+    scores: Values = columns[metric].per_image()
+    return scores

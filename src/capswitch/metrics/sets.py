@@ -55,7 +55,7 @@ def score_sets(
         try:
             scores = pair_scores(evaluation, metric, pairs)
         except Unavailable as error:
-            unavailable[metric] = str(error)
+            unavailable[f"set_{metric}"] = str(error)
             continue
         for group, columns in zip(groups, scored, strict=True):
             means = [fmean(map(scores.__getitem__, n)) if n else None for n in group.pairs()]

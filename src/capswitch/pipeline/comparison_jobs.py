@@ -60,7 +60,14 @@ class Comparisons:
         chosen = self._compare(method, own, code, **trained)
         exported = {**trained, "chosen": chosen}
         own = {"method": method, "decode": run.decoding["decode"]}
-        run.add("export", "export:export_comparison", own, [run.body], exported, f"-{method}")
+        run.add(
+            "export",
+            "export:export_comparison",
+            own,
+            [run.body, *run.tunings],
+            exported,
+            f"-{method}",
+        )
         return chosen
 
     def _retrain(
@@ -69,10 +76,18 @@ class Comparisons:
         run, name, start = self.run, f"-{method}{ending}", self.models["ce"]
         settings = {key: value for key, value in cell.items() if key not in _LOOP_AXES}
         own = {"retrain": {"method": method, "settings": settings}}
-        code = [RETRAININGS[method], run.body]
-        if traits(method)["PRETRAINING"]:
-            first = own | run.training("ce")
-            start = run.add("retrain", "retrain:pretrain", first, code, aids, f"{name}-ce")
+        # An aid's own entries include what its files are loaded with.
+        code = [
+            RETRAININGS[method],
+            run.body,
+            *(n for aid in aids.values() for n in aid.entries[1:]),
+        ]
+        if pretraining := traits(method)["PRETRAINING"]:
+            read = {key: settings[key] for key in pretraining[1:]}
+            first = {"retrain": {"method": method, "settings": read}} | run.training("ce")
+            (own_ending,) = cells_of([{key: [value] for key, value in read.items()}])
+            shared = f"-{method}{own_ending}-ce"
+            start = run.add("retrain", "retrain:pretrain", first, code, aids, shared)
         loop = {key: cell[key] for key in _LOOP_AXES if key in cell}
         second = {"retrain": own["retrain"] | {"loop": loop}} | run.training("rl")
         return run.add("retrain", "retrain:retrain", second, code, {**aids, "start": start}, name)

@@ -34,7 +34,7 @@ def add_run(run: Run, scoring: Mapping[str, Scoring]) -> None:
     run.add("export", step, exporting, code, {**selected, **heard})
     if params.report.enabled:
         own = {"report": params.report.model_dump(include={"sampled_images"})}
-        own["decode"] = {"max_steps": params.decode.max_steps}
+        own["decode"] = params.decode.model_dump(include={"max_steps", "batch_size"})
         run.add("diagnosis", "diagnosis:diagnose", own, code, selected)
 
 

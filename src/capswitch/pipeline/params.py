@@ -1,5 +1,6 @@
 """The one loader of params.yaml. It reads YAML 1.2, as DVC does, so 5e-5 is a number."""
 
+import copy
 from collections.abc import Iterator, Mapping, MutableMapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -51,7 +52,12 @@ def _reparsed(value: Any) -> Any:
 
 def assign(values: MutableMapping[str, Any], dotted_key: str, value: Any) -> None:
     *sections, key = dotted_key.split(".")
-    for section in sections:
+    for depth, section in enumerate(sections, start=1):
+        grids = values.get(section)
+        if isinstance(grids, list) and grids and all(isinstance(n, MutableMapping) for n in grids):
+            for grid in grids:
+                assign(grid, ".".join([*sections[depth:], key]), copy.copy(value))
+            return
         if not isinstance(values.get(section), MutableMapping):
             values[section] = {}
         values = values[section]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from capswitch.data import SUBWORDS
 from capswitch.decoding import DECODERS
 from capswitch.models import ARCHITECTURES, PRETRAINED
 from capswitch.pipeline.graph import Graph, Input
@@ -47,5 +48,6 @@ class Run:
         needs: Mapping[str, Input],
         ending: str = "",
     ) -> Job:
+        uses = [*uses, *(SUBWORDS.values() if self.model in PRETRAINED else ())]
         own, needs = {"model": self.model, "seed": self.seed, **own}, {**self.inputs, **needs}
         return self.graph.add(stage, step, own, needs, uses=uses, name=self.name + ending)

@@ -6,7 +6,8 @@ from pathlib import Path
 from capswitch.errors import CapswitchError
 from capswitch.files import read_document
 from capswitch.models import ARCHITECTURES, PRETRAINED
-from capswitch.pipeline.aid_jobs import add_listener
+from capswitch.pipeline.aid_jobs import OUR_CLIP, add_listener
+from capswitch.pipeline.comparison_methods import traits
 from capswitch.pipeline.data_jobs import add_data_jobs
 from capswitch.pipeline.digests import digest_of
 from capswitch.pipeline.graph import Graph, Input
@@ -75,6 +76,18 @@ def _remarks(params: Params) -> Iterator[str]:
     trained = [method for method in params.comparisons.methods if method in RETRAININGS]
     if params.base and trained:
         yield f"Left out, as base brings no CE model to start from: {', '.join(trained)}."
+    absent = [n for n in params.comparisons.switch_on if n not in ("ce", *trained)]
+    if trained and absent:
+        yield f"No switch goes on {', '.join(absent)}: comparisons.methods does not list it."
+    if (
+        params.wants_sets
+        and params.rerank.enabled
+        and params.rerank.beam_size < params.diversity.captions
+    ):
+        yield "The sets of reranked are smaller than the others. Raise rerank.beam_size."
+    heard = [method for method in trained if _learns_from_listener(params, method)]
+    if heard and params.evaluate.retriever is None and not params.base:
+        yield f"The retriever's R@K columns flatter {', '.join(heard)}, trained with the listener."
     if params.rerank.enabled and params.evaluate.retriever is None:
         judged = "judge" in params.evaluate.metrics
         yield (
@@ -93,3 +106,9 @@ def _remarks(params: Params) -> Iterator[str]:
     lacking = [what for what, given in wanted.items() if not given]
     if params.data.name == "coco" and lacking:
         yield f"These numbers are not comparable with the paper's, without {' and '.join(lacking)}."
+
+
+def _learns_from_listener(params: Params, method: str) -> bool:
+    needs = traits(method)["NEEDS"]
+    stands_in = "reward_model" in needs and params.comparisons.reward_model == OUR_CLIP
+    return "listener" in needs or stands_in

@@ -27,7 +27,7 @@ def comparison_table(material: Material) -> Table:
             [Cell(model_name(model)), Cell(name, strong=method in bases), *scores, Cell(cost)]
         )
         for settings in map(json.loads, seeds["settings"].dropna()):
-            for key in (key for key in settings if key.endswith("_model")):
+            for key in (key for key in settings if key.endswith("_model") and "+" not in method):
                 used[method] = settings[key]
     note = (
         "Test split, mean over seeds. Rows marked + change the bold model above them; the others "

@@ -19,7 +19,7 @@ from capswitch.training.similar_images import between
 
 class CiderBtw(SelfCritical):
     NEEDS = ("similar_images",)
-    PRETRAINING = "weighted_ce"
+    PRETRAINING = ("weighted_ce", "lambda_w", "alpha_w")
 
     def __init__(
         self,

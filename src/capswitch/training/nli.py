@@ -20,7 +20,7 @@ from capswitch.training.setup import Setup
 
 class Nli(SelfCritical):
     NEEDS = ("entailment",)
-    PRETRAINING = "ranked_ce"
+    PRETRAINING = ("ranked_ce", "ce_damping")
 
     def __init__(
         self, setup: Setup, *, ce_damping: Fraction = 0.95, rl_damping: Fraction = 0.1

@@ -74,12 +74,21 @@ def compare(task: Task) -> None:
         if body == "ce":
             base = speak(inputs, System("ce", {}, model, model.classifier), "val")
         tune_grid(inputs, model, task.job.needs[body].job, task.out / GRID)
-        trial.run(switched(task.out / GRID, model, own["switch_on"]), base)
-        trial.test(switched(task.out / GRID, model, own["switch_on"]))
+        trial.run(_switches(task, model), base)
+        trial.test(_switches(task, model))
     write_scores(task, trial.evaluation, trial.said, trial.descriptions, trial.scored)
     list_systems(task.out / "test", "test", trial.tested)
     selection = {"chosen": trial.chosen, "warnings": trial.warnings}
     write_document(task.out / "selection.json", "selection", selection)
+
+
+def _switches(task: Task, model: Captioner) -> Iterator[System]:
+    """Each also names the models that its base was trained with."""
+    own = task.params["compare"]
+    used = {k: v for _, cell in own.get("cells", ()) for k, v in cell.items() if "_model" in k}
+    for system in switched(task.out / GRID, model, own["switch_on"]):
+        settings = system.description["settings"] | used
+        yield system._replace(description=system.description | {"settings": settings})
 
 
 def _cells(inputs: Inputs) -> Iterator[System]:

@@ -11,7 +11,6 @@ from capswitch.pipeline.steps.systems import chosen_systems
 from capswitch.training.seeding import seed_step
 
 _SAMPLES = 5
-_BATCH_SIZE = 50
 
 
 def diagnose(task: Task) -> None:
@@ -23,12 +22,14 @@ def diagnose(task: Task) -> None:
         seed_step(inputs.device, task.params["seed"], 0)
         counts[method] = Counter()
         split = Split(examples, inputs.store, model.vocabulary, inputs.device)
-        for regions in split.in_order(_BATCH_SIZE):
+        for regions in split.in_order(task.params["decode"]["batch_size"]):
             steps = task.params["decode"]["max_steps"]
             drawn = sample(model, regions, _SAMPLES, classifier=classifier, max_steps=steps)
             for tokens in drawn.sentences.tokens.flatten(0, 1).tolist():
                 counts[method].update(model.vocabulary.decode(tokens).split())
     frequencies, vocabulary = Counter(inputs.corpus.words("train")), model.vocabulary
+    if not vocabulary.has_whole_words:
+        vocabulary = inputs.vocabulary()
     words = [word for word in vocabulary.words if vocabulary.ids[word] != vocabulary.unknown]
     words.sort(key=lambda word: (-frequencies[word], word))
     listed = {name: [said[word] for word in words] for name, said in counts.items()}

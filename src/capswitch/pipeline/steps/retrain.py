@@ -24,7 +24,7 @@ def pretrain(task: Task) -> None:
     """For a method that changes CE too."""
     inputs = Inputs(task)
     model, objective = new_captioner(inputs), _method(task)
-    begin = getattr(objective, objective.PRETRAINING)
+    begin = getattr(objective, objective.PRETRAINING[0])
     fit(inputs, model, begin, validation(inputs, model, "ce"), task.params["seed"], "ce")
 
 

@@ -45,12 +45,13 @@ def validation_points(task: Task) -> Iterator[Point]:
             for name, each in read_scores(folder).items():
                 method, settings = each["system"]["method"], each["system"]["settings"]
                 if "set_cider" in each["scores"]:
+                    like_rl = not settings.keys() & {"lr", "epochs"} and method in RETRAININGS
                     place = (
                         model,
                         method,
                         settings,
                         _axis(method),
-                        method in (*RETRAININGS, "dial"),
+                        like_rl or method == "dial",
                     )
                     yield Point(*place, name in tested, each["scores"], _columns(statistics[name]))
         people = read_document(task.input(f"score_val/{run}") / SCORES, "scores")["human_curve"]
