@@ -75,7 +75,13 @@ def test_three_ways_to_plain_cross_entropy(split, setup, tmp_path):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_every_objective_trains_every_architecture(split, setup, tmp_path, architecture):
+@pytest.mark.parametrize("low", [False, True])
+def test_every_objective_trains_every_architecture(
+    split, setup, tmp_path, monkeypatch, architecture, low
+):
+    """Also in bfloat16, as on a GPU."""
+    mixed = torch.autocast("cpu", torch.bfloat16, enabled=low)
+    monkeypatch.setattr("capswitch.training.loop.mixed_precision", lambda *_: mixed)
     for method in RETRAININGS:
         objective = resolve(RETRAININGS, method)(setup)
         run = trainer(tiny_model(split, architecture), objective, split, tmp_path)

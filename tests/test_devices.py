@@ -17,6 +17,7 @@ from capswitch.models.retriever import Retriever
 from capswitch.switch.finetune import Grid
 from capswitch.switch.tuning import grid_cells
 from capswitch.tables import resolve
+from capswitch.training import RETRAININGS
 from capswitch.training.contrastive import Contrastive
 from capswitch.training.count_bonus import CountBonus
 from capswitch.training.cross_entropy import CrossEntropy
@@ -32,6 +33,7 @@ from helpers import (
     same_weights,
     tiny_listener,
     tiny_model,
+    tiny_setup,
     tiny_split,
     trainer,
 )
@@ -97,6 +99,20 @@ def test_a_training_step_stays_on_its_device(far, tmp_path, architecture, object
     with Accelerator() as device:
         run.take_step()
     assert device.host_copies == host_copies
+
+
+@pytest.mark.parametrize("method", ["joint_ce", "cider_btw", "nli", "disc_cap"])
+def test_a_comparisons_steps_stay_on_their_device(far, tmp_path, method):
+    setup = tiny_setup(tiny_split(tmp_path / "near"), tmp_path / "aids")
+    own = {"alpha_r": 0.4} if method == "cider_btw" else {}
+    second = resolve(RETRAININGS, method)(setup, **own)
+    first = [getattr(second, name)() for name in getattr(second, "PRETRAINING", ())[:1]]
+    for objective in (*first, second):
+        run = trainer(tiny_model(far), objective, far, tmp_path)
+        objective.prepare(run.model, run.batches)
+        with Accelerator() as device:
+            run.take_step()
+        assert device.host_copies <= 3  # the lengths, for each model that reads the samples
 
 
 @every_architecture

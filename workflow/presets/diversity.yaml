@@ -24,5 +24,7 @@ comparisons:
     p: [0.5, 0.7, 0.8, 0.9, 0.95]
   diverse_beam:
     penalty: [0.2, 0.5, 1.0, 2.0, 3.0, 6.0]
+evaluate:
+  metrics: [bleu_4, meteor]
 tracking:
   experiment: diversity
