@@ -130,7 +130,7 @@ rl:                       # starts from the best CE weights; it also takes the s
       lr: 0.001
 
 finetune:
-  methods: [sft, wft]     # wft gives wft_bp too; also tau_norm, focal, anti_focal
+  methods: [sft, wft]     # wft gives wft_bp too; docs/comparisons.md has more
   lr: [0.03, 0.01]
   beta_prime: [0.1, 1.0]
   procedure: shared       # shared: one pass without dropout; noisy: the authors', dropout on

@@ -25,6 +25,6 @@ comparisons:
   diverse_beam:
     penalty: [0.2, 0.5, 1.0, 2.0, 3.0, 6.0]
 evaluate:
-  metrics: [bleu_4, meteor]
+  metrics: [bleu_4]
 tracking:
   experiment: diversity

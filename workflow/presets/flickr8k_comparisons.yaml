@@ -5,5 +5,7 @@ finetune:
   methods: [sft, wft, tau_norm, focal, anti_focal]
 comparisons:
   methods: [nucleus, cider_btw, disc_cap, joint_ce, only_ce]
+evaluate:
+  metrics: [bleu_4]
 tracking:
   experiment: flickr8k_comparisons

@@ -39,6 +39,12 @@ def gpu_count(device: str) -> int:
     return max(count, device != "auto")
 
 
+def gives_huge_pages_on_request() -> bool:
+    with suppress(OSError):
+        return "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
+    return False
+
+
 def peak_megabytes() -> int:
     """The most memory that this process has held."""
     unit = 1 if os.uname().sysname == "Darwin" else 1024

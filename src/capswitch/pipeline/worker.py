@@ -12,6 +12,7 @@ from typing import Any, TextIO
 from capswitch.errors import CapswitchError, explain_os_error
 from capswitch.interrupts import Interrupted
 from capswitch.pipeline.execution import carry_out
+from capswitch.pipeline.machine import gives_huge_pages_on_request
 from capswitch.pipeline.orders import Order
 from capswitch.progress import say
 
@@ -78,6 +79,8 @@ def main(order_path: str, log: str) -> int:
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = str(order.context.threads)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # repeatable sums on CUDA
+    if gives_huge_pages_on_request():  # fewer page faults for each step's large tensors
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     sys.stderr = _Tee(sys.stderr, Path(log))
     status = run(order)
