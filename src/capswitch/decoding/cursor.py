@@ -35,11 +35,7 @@ class Cursor:
         return self.classifier(hidden)
 
     def follow(self, parents: Tensor) -> None:
-        """Continue each of [images, new width] from the state at that place of its image."""
-        first_rows = torch.arange(len(parents), device=self.device) * self.tokens.shape[1]
-        rows = (first_rows[:, None] + parents).flatten()
-        flat = select(tuple(tensor.flatten(0, 1) for tensor in self.state), rows)
-        self.state = tuple(tensor.unflatten(0, parents.shape) for tensor in flat)
+        self.state = self.body.follow(self.state, parents)
 
     def drop(self, finished: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         """Leave out finished images, here and in `others`.

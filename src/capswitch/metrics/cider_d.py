@@ -12,6 +12,7 @@ from capswitch.data.batches import Sentences
 
 ORDERS = 4
 SIGMA = 6.0
+_FILLER = -2
 _LAST_KEY = torch.iinfo(torch.int64).max
 
 
@@ -47,6 +48,7 @@ class CiderD:
         present = (references.lengths > 0).sum(-1, keepdim=True)
         return self.pairs(candidates, references).sum(-1) / present
 
+    @torch.inference_mode()  # most of the time goes into calling many small operations
     def pairs(
         self,
         candidates: Sentences,
@@ -59,13 +61,11 @@ class CiderD:
 
         `plain` is CIDEr without its D: no clipping, and no penalty for a difference in length.
         """
-        counts, weights = self._vectors(candidates)
+        words = _fenced(candidates)
+        counts, weights = self._vectors(words)
         theirs = self.norms(references) if reference_norms is None else reference_norms
         norms = (counts * weights).sum(-1).sqrt()[..., None] * theirs[:, :, None]
-        in_reference = _occurrences(
-            Sentences(*(each[:, :, None] for each in candidates)),
-            Sentences(*(each[:, None] for each in references)),
-        )
+        in_reference = _occurrences(words[:, :, None], _fenced(references)[:, None])
         counts, weights = counts[:, :, :, None], weights[:, :, :, None]
         clipped = counts if plain else counts.minimum(in_reference)
         overlap = (weights / counts.clamp(min=1) * clipped * in_reference).sum(-1)
@@ -77,7 +77,7 @@ class CiderD:
 
     def norms(self, sentences: Sentences) -> Tensor:
         """[orders, images, width]. An n-gram that occurs c times adds c·idf² c times."""
-        counts, weights = self._vectors(sentences)
+        counts, weights = self._vectors(_fenced(sentences))
         return (counts * weights).sum(-1).sqrt()
 
     def _keys(self, tokens: Tensor) -> Iterator[Tensor]:
@@ -88,38 +88,43 @@ class CiderD:
             keys = tokens.roll(-ahead, -1).add_(keys, alpha=self.base)
             yield keys
 
-    def _vectors(self, sentences: Sentences) -> tuple[Tensor, Tensor]:
+    def _vectors(self, words: Tensor) -> tuple[Tensor, Tensor]:
         """For the n-gram at each position: its count in its sentence, and its squared idf.
 
         Both are [orders, images, width, steps], and 0 where there is no n-gram.
         """
-        counts = _occurrences(sentences, sentences)
-        keys = torch.stack([*self._keys(sentences.tokens)]).masked_fill_(counts == 0, _LAST_KEY)
+        counts = _occurrences(words, words)
+        absent = counts == 0
+        keys = torch.stack([*self._keys(words[..., :-1].long())]).masked_fill_(absent, _LAST_KEY)
         place = torch.searchsorted(self.known, keys.flatten(1))
         unknown = self.known.gather(1, place) != keys.flatten(1)
         rarity = self.rarity.gather(1, place).masked_fill_(unknown, self.log_images)
-        return counts, rarity.view_as(keys).square_().masked_fill_(counts == 0, 0)
+        return counts, rarity.view_as(keys).square_().masked_fill_(absent, 0)
 
 
-def _occurrences(ours: Sentences, among: Sentences) -> Tensor:
+def _occurrences(words: Tensor, among: Tensor) -> Tensor:
     """How often the n-gram at each of our positions is in the other sentence: [orders, ...]."""
-    words, others = _fenced(ours, -1), _fenced(among, -2)
-    table = others[..., None] == words[..., None, :]
+    others = among.clamp(min=_FILLER + 1)  # so that no filler matches
+    pairs = [max(sizes) for sizes in zip(words.shape[:-1], others.shape[:-1], strict=True)]
+    # With the pairs of sentences last, every loop below runs over a long row.
+    words, others = (n.expand(*pairs, -1).flatten(0, -2).T.contiguous() for n in (words, others))
+    table = others[:, None] == words
     # Two n-grams are equal if n pairs of words are, along a diagonal of the table.
-    stride, equal = words.shape[-1] + 1, table.flatten()
+    stride, equal = (len(words) + 1) * words.shape[1], table.flatten()
     runs = equal.expand(ORDERS, -1).clone()
     for order in range(1, ORDERS):
         torch.bitwise_and(runs[order - 1, stride:], equal[:-stride], out=runs[order, :-stride])
     # Bytes add up several times faster, but hold no more than 255.
-    hits = runs.view(torch.uint8) if others.shape[-1] < 256 else runs.int()
-    return hits.view(ORDERS, *table.shape).sum(-2, dtype=hits.dtype)[..., :-1]
+    hits = runs.view(torch.uint8) if len(others) < 256 else runs.int()
+    counts = hits.view(ORDERS, *table.shape).sum(1, dtype=hits.dtype)[:, :-1]
+    return counts.mT.contiguous().view(ORDERS, *pairs, len(words) - 1)
 
 
-def _fenced(sentences: Sentences, filler: int) -> Tensor:
+def _fenced(sentences: Sentences) -> Tensor:
     """With at least one filler after each sentence, at which every diagonal stops."""
-    tokens = torch.nn.functional.pad(sentences.tokens, (0, 1))
+    tokens = torch.nn.functional.pad(sentences.tokens.int(), (0, 1))
     places = torch.arange(tokens.shape[-1], device=tokens.device)
-    return tokens.masked_fill_(places >= sentences.lengths[..., None], filler)
+    return tokens.masked_fill_(places >= sentences.lengths[..., None], _FILLER)
 
 
 def _flatten(corpus: Iterable[Iterable[Sequence[int]]]) -> tuple[Tensor, Tensor, Tensor]:

@@ -18,6 +18,11 @@ def select(tensors: tuple[Tensor, ...], images: Tensor) -> tuple[Tensor, ...]:
     return tuple(tensor.index_select(0, images) for tensor in tensors)
 
 
+def flat_rows(places: Tensor, width: int) -> Tensor:
+    """Places within each image, [images, any], as rows of a flattened [images, width]."""
+    return (places + width * torch.arange(len(places), device=places.device)[:, None]).flatten()
+
+
 class Body(nn.Module, ABC):
     hidden_size: int
     needs_boxes = False
@@ -31,6 +36,14 @@ class Body(nn.Module, ABC):
     @abstractmethod
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         """Read tokens [images, width], and give hidden states [images, width, hidden_size]."""
+
+    def follow(self, state: State, parents: Tensor) -> State:
+        """Continue each of [images, new width] from the state at that place of its image."""
+        if not state:
+            return state
+        rows = flat_rows(parents, state[0].shape[1])
+        flat = select(tuple(tensor.flatten(0, 1) for tensor in state), rows)
+        return tuple(tensor.unflatten(0, parents.shape) for tensor in flat)
 
     def new_classifier(self, vocabulary_size: int) -> nn.Linear:
         return nn.Linear(self.hidden_size, vocabulary_size)

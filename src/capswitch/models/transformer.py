@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from capswitch.data.batches import Forced, Regions
 from capswitch.models.attention import Norm, attend, by_head
-from capswitch.models.body import Body, Memory, State
+from capswitch.models.body import Body, Memory, State, flat_rows
 
 
 class Attention(nn.Module):
@@ -60,12 +60,17 @@ class DecoderLayer(Layer):
         self.cross_norm, self.cross = Norm(size), Attention(size, heads, dropout)
 
     def forward(self, stream: Tensor, image: Memory, past: State) -> tuple[Tensor, State]:
-        """Takes [images * width, length, size]: whole captions, or one token after `past`."""
+        """Takes [images * width, length, size]: whole captions, or one token after `past`.
+
+        `past` has the keys and the values, each with a last position for this token to fill.
+        """
         normed = self.own_norm(stream)
-        cache: State = self.own.remember(normed)
+        cache: State = self.own.key(normed), self.own.value(normed)
         if past:
-            cache = tuple(torch.cat(pair, dim=2) for pair in zip(past, cache, strict=True))
-        stream = self.add(stream, self.own(normed, *cache, None, stream.shape[1] > 1))
+            past[0][:, -1:], past[1][:, -1:] = cache
+            cache = past
+        keys, values = (by_head(each, self.own.heads) for each in cache)
+        stream = self.add(stream, self.own(normed, keys, values, None, stream.shape[1] > 1))
         # An image's captions ask together, so its keys and values are never repeated.
         asking = self.cross_norm(stream).view(len(image[0]), -1, stream.shape[-1])
         stream = self.add(stream, self.cross(asking, *image, False).view_as(stream))
@@ -110,11 +115,15 @@ class Transformer(Body):
         return ()
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        past = tuple(tensor.flatten(0, 1) for tensor in state)
-        hidden, cache = self._decode(memory, tokens.reshape(-1, 1), past)
-        return hidden.view(*tokens.shape, -1), tuple(
-            tensor.unflatten(0, tokens.shape) for tensor in cache
-        )
+        """The state is each caption's place in the cache, and then the cache."""
+        hidden, cache = self._decode(memory, tokens.reshape(-1, 1), _grown(state) if state else ())
+        places = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+        by_image = (tensor.unflatten(0, tokens.shape) for tensor in cache)
+        return hidden.view(*tokens.shape, -1), (places, *by_image)
+
+    def follow(self, state: State, parents: Tensor) -> State:
+        """The cache stays where it is until the next step, which has to copy it anyway."""
+        return (state[0].gather(1, parents), *state[1:]) if state else state
 
     def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         """All positions at once. The passes share the embedded regions and nothing after."""
@@ -140,7 +149,7 @@ class Transformer(Body):
         return *(tensor for layer in layers for tensor in layer.cross.remember(stream)), mask
 
     def _decode(self, memory: Memory, tokens: Tensor, past: State) -> tuple[Tensor, State]:
-        first = past[0].shape[2] if past else 0
+        first = past[0].shape[1] - 1 if past else 0
         places = _sinusoids(first, tokens.shape[1], self.hidden_size, tokens.device)
         stream = self.dropout(self.words(tokens) * math.sqrt(self.hidden_size) + places)
         cache: State = ()
@@ -149,6 +158,17 @@ class Transformer(Body):
             stream, grown = layer(stream, (*memory[own], memory[-1]), past[own])
             cache += grown
         return self.decoder_norm(stream), cache
+
+
+def _grown(state: State) -> State:
+    """Each caption's own keys and values, [rows, length + 1, size], in one copy."""
+    places, *cache = state
+    _, width, length, size = cache[0].shape
+    times = torch.arange(length + 1, device=places.device).clamp_(max=length - 1)
+    index = (length * flat_rows(places, width)[:, None] + times).flatten()
+    return tuple(
+        n.reshape(-1, size).index_select(0, index).view(-1, length + 1, size) for n in cache
+    )
 
 
 def _sinusoids(first: int, count: int, size: int, device: torch.device) -> Tensor:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,10 +40,14 @@ class CiderReward(Reward):
 
     def prepare(self, batches: Batches) -> None:
         super().prepare(batches)
-        corpus = (self._ended(image) for image in range(len(self.split)))
+        corpus = [self._ended(image) for image in range(len(self.split))]
         self.cider = CiderD(corpus, len(self.split.vocabulary), self.split.device)
+        # A reference that is cut short loses its end token: it did not end there.
+        cut = [each[: self.max_words] for own in corpus for each in own]
+        self.tokens, self.lengths = (n[0].numpy() for n in Sentences.pad([[*cut, []]]))
+        self.starts = np.cumsum([0, *map(len, corpus)])
         # A third of the reward's work is the same in every epoch, so it is done here.
-        most = max(len(example.tokenized) for example in self.split.examples)
+        most = max(map(len, corpus))
         self.norms = torch.zeros(ORDERS, len(self.split), most, device=self.split.device)
         for images in torch.arange(len(self.split)).split(max(1, _SENTENCES_AT_ONCE // most)):
             found = self.cider.norms(self.references(images.tolist()))
@@ -52,9 +57,12 @@ class CiderReward(Reward):
         return [[*caption, self.split.vocabulary.end] for caption in self.split.encoded(image)]
 
     def references(self, images: list[int]) -> Sentences:
-        # A reference that is cut short loses its end token: it did not end there.
-        cut = [[each[: self.max_words] for each in self._ended(image)] for image in images]
-        return Sentences.pad(cut).to(self.split.device)
+        starts, stops = self.starts[:-1][images, None], self.starts[1:][images, None]
+        rows = starts + np.arange((stops - starts).max())
+        rows[rows >= stops] = -1  # the empty one
+        lengths = self.lengths[rows]
+        tokens = self.tokens[rows, : max(1, lengths.max())]
+        return Sentences(torch.from_numpy(tokens), torch.from_numpy(lengths)).to(self.split.device)
 
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
         references = self.references(batch.images)
