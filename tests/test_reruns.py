@@ -118,7 +118,7 @@ def test_no_result_outlives_a_model_that_does_not_repeat(study):
     """As on a GPU: the same parameters and code give other weights each time."""
     study.edit_source(
         "pipeline/steps/train.py",
-        'validate, params["seed"])',
+        'validate, task.params["seed"])',
         "validate, __import__('time').time_ns())",
     )
     study.run("snakemake")

@@ -21,7 +21,7 @@ SOURCE_EDITS = [
     ("report/tables.py", "fromkeys(scores, ", "fromkeys(scores, -1 + "),
     ("metrics/surface.py", "times=1", "times=1 + 1"),
     ("switch/weighted.py", "tuned.plus(frozen, ", "tuned.plus(frozen, 0.5 * "),
-    ("metrics/cider_d.py", "return 10 * ", "return 10 * 1.5 * "),
+    ("metrics/cider_d.py", "similarity = 10 * ", "similarity = 10 * 1.5 * "),
     ("models/att2in.py", "hidden = emit * ", "hidden = emit * 0.9 * "),
     ("data/pixel_backbone.py", "[contrast, ", "[contrast, 2 * "),
 ]

@@ -73,6 +73,8 @@ def extract_features(
     for shard in () if store.exists() else range(shards) if only is None else [only]:
         own = {image: images[image] for image in ids[shard * size : (shard + 1) * size]}
         done.append(_Parts(folder / f"{shard}-of-{shards}" if shards > 1 else folder))
+        if done[-1].saved and (shards == 1 or only is not None):
+            say(f"Resuming after {done[-1].saved} images.")
         _extract(backbone, own, done[-1], batch_size, save_every_seconds, (store.parent, len(ids)))
     if only is not None:
         return
@@ -92,8 +94,6 @@ def _extract(
     room: tuple[Path, int],  # where the store goes, and for how many images
 ) -> None:
     ids = list(images)
-    if 0 < parts.saved < len(ids):
-        say(f"Resuming after {parts.saved} images.")
     with (
         SavePoints(save_every_seconds) as save_points,
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
