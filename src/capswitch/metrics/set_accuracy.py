@@ -43,8 +43,8 @@ class TextCider:
         longest = max(len(each) for side in sides for group in side for each in group)
         step, found = 1 + _WORD_PAIRS_AT_ONCE // (1 + widest * longest) ** 2, []
         for first in range(0, len(ours), step):
-            parts = (Sentences.pad(side[first : first + step]) for side in sides)
-            found += list(100 * self.scorer.pairs(*parts, plain=plain).numpy())
+            said, truths = (Sentences.pad(side[first : first + step]) for side in sides)
+            found += list(100 * self.scorer.pairs(said, truths, plain=plain).numpy())
         return [each[: len(a), : len(b)] for each, a, b in zip(found, ours, theirs, strict=True)]
 
 

@@ -95,7 +95,7 @@ class Comparisons:
     def _compare(self, name: str, own: dict[str, Any], code: list[str], **models: Job) -> Job:
         run, scoring = self.run, self.scoring
         rule = traits(name)["SELECT"] if name in COMPARISONS else "r_at_1"
-        shared = {
+        shared: dict[str, Any] = {
             key: own.pop(key) for key in ("precision", "vocabulary", "finetune") if key in own
         }
         params: dict[str, Any] = {
