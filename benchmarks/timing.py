@@ -43,10 +43,13 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.operands: list[tuple[Tensor, Tensor]] = []
+        self.by_onednn: list[Work] = []
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if operation.overloadpacket.__name__ in _PRODUCTS:
             self.operands.append((args[-2].detach(), args[-1].detach()))
+        elif operation.overloadpacket.__name__ == "_linear_pointwise":
+            self.by_onednn.append(lambda: operation(*args))
         return operation(*args, **(kwargs or {}))
 
 
@@ -62,8 +65,11 @@ def products_of(work: Work) -> Work:
             outputs[shape] = left.new_empty(shape)
         calls.append((torch.mm if left.ndim == 2 else torch.bmm, left, right, outputs[shape]))
 
+    @torch.no_grad()
     def replay() -> None:
         for multiply, left, right, output in calls:
             multiply(left, right, out=output)
+        for linear in recorder.by_onednn:
+            linear()
 
     return replay

@@ -14,6 +14,7 @@ from capswitch.decoding.sampling import greedy
 from capswitch.errors import CapswitchError
 from capswitch.models import ARCHITECTURES
 from capswitch.models.captioner import Captioner
+from capswitch.models.linear import Linear
 from capswitch.models.object_relation import relations
 from capswitch.models.toolkit import from_toolkit
 from capswitch.training.cross_entropy import CrossEntropy
@@ -168,3 +169,15 @@ def test_a_feature_file_brings_its_boxes_to_the_caption(split, tmp_path):
     assert len(loaded.caption(features[:4].reshape(2, 2, -1))) == 1  # a grid has its cells
     with pytest.raises(CapswitchError, match="boxes"):
         loaded.caption(features)
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (7, 1), (3, 5), (300,)])
+def test_the_decoding_layer_gives_what_pytorchs_gives_and_follows_its_weights(shape):
+    torch.manual_seed(0)
+    layer, values = Linear(256, 300), torch.randn(*shape, 512)[..., ::2]
+    for _ in range(2):
+        expected = torch.nn.Linear.forward(layer, values)
+        assert layer(values).requires_grad
+        with torch.no_grad():
+            torch.testing.assert_close(layer(values), expected)
+            layer.weight.add_(0.01)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from capswitch.data.batches import Forced, Regions
 from capswitch.models.attention import Norm, attend, by_head
 from capswitch.models.body import Body, Memory, State, flat_rows
+from capswitch.models.linear import Linear
 
 
 class Attention(nn.Module):
@@ -16,7 +17,7 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = heads
         self.dropout = dropout
-        self.query, self.key, self.value, self.output = (nn.Linear(size, size) for _ in range(4))
+        self.query, self.key, self.value, self.output = (Linear(size, size) for _ in range(4))
 
     def remember(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, length, size] -> keys and values, each [rows, heads, length, size / heads]."""
@@ -36,7 +37,7 @@ class Layer(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.own_norm, self.own = Norm(size), Attention(size, heads, dropout)
         self.feed_norm = Norm(size)
-        self.widen, self.narrow = nn.Linear(size, inner_size), nn.Linear(inner_size, size)
+        self.widen, self.narrow = Linear(size, inner_size), Linear(inner_size, size)
 
     def add(self, stream: Tensor, update: Tensor) -> Tensor:
         added: Tensor = stream + self.dropout(update)
