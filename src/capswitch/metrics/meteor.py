@@ -12,6 +12,8 @@ from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 
 JAVA = ("java", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
+# This collector needs under half the memory of the others, which JAVA_TOOL_OPTIONS may have chosen.
+_HEAP = ("-Xmx2G", "-Xmn32m", "-XX:-UseG1GC", "-XX:-UseParallelGC", "-XX:+UseSerialGC")
 
 
 def _line(*fields: str) -> str:
@@ -49,7 +51,7 @@ def meteor(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Column
     options = ("-", "-", "-stdio", "-l", "en", "-norm")
     with tempfile.TemporaryFile("w+", errors="replace") as complaints:
         process = subprocess.Popen(
-            [*JAVA, "-Xmx2G", "-jar", "meteor-1.5.jar", *options],
+            [*JAVA, *_HEAP, "-jar", "meteor-1.5.jar", *options],
             cwd=scorer_folder("meteor"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
