@@ -52,7 +52,7 @@ def main() -> None:
         sizes = (arguments.share, arguments.regions, arguments.width)
         pool.submit(generate, folder / "data", *sizes).result()
     own = [f"data.path={folder / 'data'}", f"features.path={folder / 'features.h5'}"]
-    # The same 9,500 or so words at every size.
+    # About 10,000 words at every size.
     own.append(f"vocabulary.min_count={round(58 * arguments.share)}")
     init_study(folder / "study", "smoke", [*_SETTINGS, *own])
     command = [sys.executable, "-m", "snakemake", "--cores", "all", "--quiet", "all"]

@@ -14,7 +14,7 @@ from capswitch.decoding.sampling import greedy
 from capswitch.errors import CapswitchError
 from capswitch.models import ARCHITECTURES
 from capswitch.models.captioner import Captioner
-from capswitch.models.linear import Linear
+from capswitch.models.linear import Linear, packing_into
 from capswitch.models.object_relation import relations
 from capswitch.models.toolkit import from_toolkit
 from capswitch.training.cross_entropy import CrossEntropy
@@ -177,7 +177,10 @@ def test_the_decoding_layer_gives_what_pytorchs_gives_and_follows_its_weights(sh
     layer, values = Linear(256, 300), torch.randn(*shape, 512)[..., ::2]
     for _ in range(2):
         expected = torch.nn.Linear.forward(layer, values)
-        assert layer(values).requires_grad
+        with packing_into({}):
+            assert layer(values).requires_grad
+            with torch.no_grad():
+                torch.testing.assert_close(layer(values), expected)
         with torch.no_grad():
-            torch.testing.assert_close(layer(values), expected)
             layer.weight.add_(0.01)
+            torch.testing.assert_close(layer(values), torch.nn.Linear.forward(layer, values))

@@ -9,6 +9,7 @@ from capswitch.data.batches import Regions, Sentences
 from capswitch.models.body import select
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
+from capswitch.models.linear import Packed, packing_into
 
 
 class Decoded(NamedTuple):
@@ -23,6 +24,7 @@ class Cursor:
         self.body = model.body
         self.classifier = model.classifier if classifier is None else classifier
         self.device = regions.features.device
+        self.packed: Packed = {}
         self.memory = self.body.encode(regions)
         self.state = self.body.start(self.memory, width)
         self.images = torch.arange(len(regions.features), device=self.device)
@@ -31,7 +33,8 @@ class Cursor:
 
     def advance(self) -> Tensor:
         """Read `tokens`, and give the next ones' logits, [images, width, vocabulary]."""
-        hidden, self.state = self.body.step(self.memory, self.state, self.tokens)
+        with packing_into(self.packed):
+            hidden, self.state = self.body.step(self.memory, self.state, self.tokens)
         return self.classifier(hidden)
 
     def follow(self, parents: Tensor) -> None:
