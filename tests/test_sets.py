@@ -156,5 +156,7 @@ def test_the_score_command_takes_sets_and_compares_them(tmp_path, capsys):
     assert "human_distance" in command(capsys, "score", files[0], *options).out
     mixed = write("mixed.json", [*sentences(1)[:-1], ["w1"]])
     assert "several to score sets" in command(capsys, "score", mixed, *options, fails=True).err
+    uneven = write("uneven.json", [sentences(1)[0][:4], *sentences(1)[1:]])
+    assert "1 images do not have 5 captions: 0." in command(capsys, "score", uneven, *options).err
     by_id = dict(enumerate(sentences(1))), dict(enumerate(sentences(0)))
     assert capswitch.score(*by_id, metrics="cider")["set_cider"] == five["set_cider"]

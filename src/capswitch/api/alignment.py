@@ -132,6 +132,12 @@ def read_system(
         warn(f"{label}: {count} are of images that are not known, and left out: {some(unknown)}.")
     if empty := [image for image in captions for text in captions[image] if not text.strip()]:
         warn(f"{label}: {len(empty):,} captions are empty, and count as such: {some(empty)}.")
+    usual = Counter(map(len, captions.values())).most_common(1)[0][0]
+    if uneven := [image for image in captions if len(captions[image]) != usual]:
+        warn(
+            f"{label}: {len(uneven):,} images do not have {usual} captions: {some(uneven)}. "
+            "Diversity depends on a set's size, so give all the same number."
+        )
     return dict(captions)
 
 
