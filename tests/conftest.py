@@ -14,10 +14,11 @@ from studies import AWKWARD, OPTIONAL_WORK, Study
 
 torch.set_num_threads(1)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a spinning thread takes another test's core
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="20 random sequences and 20 kills")
+    parser.addoption("--full", action="store_true", help="all trials, and the tests marked full")
 
 
 def pytest_generate_tests(metafunc):
@@ -25,6 +26,14 @@ def pytest_generate_tests(metafunc):
     if "trial" in metafunc.fixturenames:
         sample = metafunc.definition.get_closest_marker("trials").args
         metafunc.parametrize("trial", range(20) if metafunc.config.option.full else sample)
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = [] if config.option.full else [n for n in items if n.get_closest_marker("full")]
+    config.hook.pytest_deselected(items=left_out)
+    # Studies first, so that one process makes the shared ones while another has other work.
+    kept = (item for item in items if item not in left_out)
+    items[:] = sorted(kept, key=lambda item: "finished" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session")

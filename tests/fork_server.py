@@ -63,6 +63,7 @@ def serve(address):
     )
     for name in libraries.split():
         importlib.import_module(name)
+    sys.modules["snakemake.cli"].get_argument_parser()  # which loads its plugins
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as listener:

@@ -68,7 +68,7 @@ CHANGES = {
     "`rl`": (setting("rl.lr", 0.003), SNAKEMAKE),
     "The code of the reward": (
         source("training/rewards.py", "return self.c", "return 2 * self.c"),
-        DVC,
+        SNAKEMAKE,
     ),
     "`ce`, `architectures`, `seed`": (setting("ce.lr", 0.01), SNAKEMAKE),
     "`features`": (setting("features.image_size", 16), SNAKEMAKE),
@@ -98,9 +98,15 @@ def test_every_row_of_the_table_is_tested():
     assert list(documented()) == list(CHANGES)
 
 
-@pytest.mark.parametrize("row", CHANGES)
-def test_w1_w4_a_change_reruns_what_the_table_says(study, row):
-    change, tool = CHANGES[row]
+@pytest.mark.parametrize(
+    ("row", "tool"),
+    [
+        *(pytest.param(row, tool, id=row) for row, (_, tool) in CHANGES.items()),
+        pytest.param("The code of the reward", DVC, marks=pytest.mark.full),
+    ],
+)
+def test_w1_w4_a_change_reruns_what_the_table_says(study, row, tool):
+    change, _ = CHANGES[row]
     study = change(study) or study
     with study.watching() as worked:
         output = study.run(*tool)
@@ -178,7 +184,7 @@ def test_a_pinned_model_is_never_scored_on_other_features(study):
     assert "was made from an earlier results/features" in study.run("snakemake", fails=True)
 
 
-@pytest.mark.parametrize("has_lock", [True, False])
+@pytest.mark.parametrize("has_lock", [pytest.param(True, marks=pytest.mark.full), False])
 def test_dvc_exp_run_does_not_train_again_what_snakemake_trained(study, has_lock):
     if not has_lock:
         (study.folder / "dvc.lock").unlink()

@@ -76,7 +76,7 @@ class Steps:
         self.study.touch_everything()
 
 
-@pytest.mark.trials(0, 1)
+@pytest.mark.trials(0)
 def test_a_random_sequence_ends_with_the_results_of_a_fresh_run(study, tmp_path, trial):
     chance = random.Random(trial)
     steps = Steps(study, chance)
