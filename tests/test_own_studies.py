@@ -19,7 +19,7 @@ def run_to_the_report(study, *settings):
     return (study.results / "report" / "report.html").read_text()
 
 
-@pytest.mark.parametrize("as_table", [False, True])
+@pytest.mark.parametrize("as_table", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_d1_coco_mini_runs_to_a_report_that_says_it_is_too_small(study, real_data, as_table):
     path = real_data / "coco-mini"
     settings = [f"data.path={path}"]

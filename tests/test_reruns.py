@@ -62,7 +62,7 @@ CHANGES = {
     "A model or seed taken out": (drop_a_model, SNAKEMAKE),
     "The code that writes the summary": (source("report/tables.py", '"Rate"', '"Lr"'), DVC),
     "`select`": (setting("select.min_cider_share", 1000.0), SNAKEMAKE),
-    "`decode`": (setting("decode.beam_size", 3), DVC),
+    "`decode`": (setting("decode.beam_size", 3), SNAKEMAKE),
     "`retriever`": (setting("retriever.epochs", 1), SNAKEMAKE),
     "`finetune`": (setting("finetune.lr", [0.01, 0.1]), SNAKEMAKE),
     "`rl`": (setting("rl.lr", 0.003), SNAKEMAKE),
@@ -72,7 +72,7 @@ CHANGES = {
     ),
     "`ce`, `architectures`, `seed`": (setting("ce.lr", 0.01), SNAKEMAKE),
     "`features`": (setting("features.image_size", 16), SNAKEMAKE),
-    "A caption": (lambda study: study.edit_caption(0, "a red dog at night"), DVC),
+    "A caption": (lambda study: study.edit_caption(0, "a red dog at night"), SNAKEMAKE),
     "An image": (repaint, SNAKEMAKE),
     "The code of a reader, with the same result": (
         source("data/karpathy.py", "Use train, val", "Say train, val"),
@@ -80,6 +80,7 @@ CHANGES = {
     ),
     "A deleted output, such as the features": (delete_features, SNAKEMAKE),
 }
+ALSO_THROUGH_DVC = ["`decode`", "The code of the reward", "A caption"]
 
 
 def documented():
@@ -102,7 +103,7 @@ def test_every_row_of_the_table_is_tested():
     ("row", "tool"),
     [
         *(pytest.param(row, tool, id=row) for row, (_, tool) in CHANGES.items()),
-        pytest.param("The code of the reward", DVC, marks=pytest.mark.full),
+        *(pytest.param(row, DVC, marks=pytest.mark.full) for row in ALSO_THROUGH_DVC),
     ],
 )
 def test_w1_w4_a_change_reruns_what_the_table_says(study, row, tool):

@@ -95,7 +95,7 @@ def test_truncated_weights_are_an_error_and_never_silently_retrained(inside):
         Plan(load_params())
 
 
-@pytest.mark.parametrize("stage", ["features", "ce"])
+@pytest.mark.parametrize("stage", [pytest.param("features", marks=pytest.mark.full), "ce"])
 def test_a_full_disk_is_a_clear_error_and_keeps_the_finished_work(finished, study, stage):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))

@@ -19,6 +19,7 @@ from capswitch.metrics.scoring import score_systems
 from helpers import command, command_json, example
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="no Java")
+without_java = pytest.param(False, marks=[pytest.mark.full] if shutil.which("java") else [])
 REFERENCES = {"1": ["a dog runs", "the dog"], "2": ["a cat sleeps"], "3": ["a bird sings"]}
 CAPTIONS = {"1": "a dog runs", "2": "a cat", "3": "a bird"}
 QUICK = ["surface", "cider", "bleu_4", "rouge_l"]
@@ -40,7 +41,7 @@ def path_has(tmp_path, monkeypatch):
     return make
 
 
-@pytest.mark.parametrize("java", [pytest.param(True, marks=needs_java), False])
+@pytest.mark.parametrize("java", [pytest.param(True, marks=needs_java), without_java])
 def test_two_published_systems_get_pycocoevalcaps_scores(real_data, capsys, path_has, java):
     folder = real_data / "coco-scores"
     if not java:
