@@ -12,4 +12,9 @@ include: "workflow/rules/reporting.smk"
 rule all:
     default_target: True
     input:
-        list(study.stamps.values()),
+        "results/summary/record.json",
+        expand("results/export/{name}/record.json", name=EXPORTS),
+        when(P.report.enabled, "results/report/report.html"),
+
+
+launcher.read_rules(rules.all.input)

@@ -3,7 +3,8 @@ version: 1                # of this file's format
 seed: 0                   # one value, or a list
 models: [att2in, updown, transformer] # also adaatt, aoa, object_relation
 base: null                # a finished model, ours or Hugging Face's, in place of models, ce and rl
-pin: []                   # finished work to keep when capswitch changes: att2in, att2in/ce, features
+plugins: []               # your Python files, with metrics, losses or models of your own
+pin: []                   # finished work to keep when its version changes: att2in, att2in/ce, features
 precision: auto           # auto: bfloat16 where it is native and safe; or float32
 
 # Changing these four reruns nothing.

@@ -10,15 +10,14 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import kendalltau
 
-from capswitch.data.text_files import numbered_lines
+from capswitch.data.readers.text_files import numbered_lines
 from capswitch.data.tokens import tokenize
 from capswitch.metrics.evaluation import System
 from capswitch.metrics.scoring import score_systems
-from capswitch.pipeline.job import Task
-from capswitch.pipeline.params import load_params
-from capswitch.pipeline.plan import Plan
-from capswitch.pipeline.steps.inputs import Inputs
-from capswitch.pipeline.steps.measures import evaluation_of
+from capswitch.pipeline.launcher import read_plan
+from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.scoring import evaluation_of
+from capswitch.stages.shared.task import Task
 
 _METRICS = ["rouge_l", "cider", "meteor", "berts_plus", "tiger", "clip_score", "judge"]
 
@@ -40,7 +39,7 @@ def main() -> None:
     parser.add_argument("flickr8k", type=Path, help="the folder that has ExpertAnnotations.txt")
     ids, captions, ratings = zip(*judged_pairs(parser.parse_args().flickr8k), strict=True)
 
-    plan = Plan(load_params(overrides={"evaluate.metrics": _METRICS}, as_text=False))
+    plan = read_plan({"evaluate": {"metrics": _METRICS}})
     job = plan.jobs["score_test/human"]
     test = evaluation_of(Inputs(Task(job, plan.context, job.folder)), "test")
     places = list(map({image: n for n, image in enumerate(test.ids)}.__getitem__, ids))

@@ -12,28 +12,24 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from capswitch.core.registry import DECODERS
 from capswitch.data.batches import Split
-from capswitch.data.feature_store import FeatureStore
-from capswitch.decoding import DECODERS
+from capswitch.data.features.store import FeatureStore
 from capswitch.decoding.captions import caption_split
 from capswitch.decoding.rerank import Candidates, propose
-from capswitch.files import read_document
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.trained import TrainedRetriever
-from capswitch.models.listener import Listener
-from capswitch.models.retriever import Retriever
-from capswitch.pipeline.job import Task
-from capswitch.pipeline.params import load_params
-from capswitch.pipeline.plan import Plan
-from capswitch.pipeline.results import read_scores
-from capswitch.pipeline.steps.inputs import Inputs
-from capswitch.pipeline.steps.reranking import beam_options, images_at_once
-from capswitch.pipeline.steps.systems import chosen_systems
+from capswitch.models.matching.retriever import Listener, Retriever
+from capswitch.pipeline.launcher import read_plan
 from capswitch.report.formats import Cell, Table, markdown
+from capswitch.stages.shared.generate import images_at_once
+from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.outputs import read_scores, read_selection
+from capswitch.stages.shared.systems import chosen_systems
+from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
 from capswitch.switch.selection import RERANKED
-from capswitch.tables import resolve
 
 Row = tuple[str, str, list[str], float]  # classifier, decoding, captions, seconds
 
@@ -54,8 +50,8 @@ class TimedListener:
 
 def rows(inputs: Inputs, split: Split) -> Iterator[Row]:
     task, systems = inputs.task, chosen_systems(inputs)
-    name = read_document(task.input("selection"), "selection")["chosen"][RERANKED]
-    settings = read_scores(task.input("dial"))[name]["system"]["settings"]
+    name = read_selection(task.folder("selection"))["chosen"][RERANKED]
+    settings = read_scores(task.folder("dial"))[name]["system"]["settings"]
     turned = dial(systems["rl"].classifier, systems["wft_bp"].classifier, settings["detail"])
     systems["dial"] = systems["rl"]._replace(classifier=turned)
     steps = {
@@ -63,8 +59,8 @@ def rows(inputs: Inputs, split: Split) -> Iterator[Row]:
         "+ length": settings | {"listener_weight": 0},
         "+ listener": settings,
     }
-    usual = dict(task.params["decode"])
-    search, batch_size = resolve(DECODERS, usual.pop("decoder")), usual.pop("batch_size")
+    decode = task.params.decode
+    search, usual, batch_size = DECODERS.load(decode.decoder), decode.options, decode.batch_size
     for method, (_, _, model, classifier) in systems.items():
         start = time.perf_counter()
         captions = caption_split(
@@ -73,7 +69,7 @@ def rows(inputs: Inputs, split: Split) -> Iterator[Row]:
         yield method, "beam", captions, time.perf_counter() - start
 
         listener = TimedListener(inputs.model(Listener, "listener"))
-        start, options = time.perf_counter(), beam_options(task.params)
+        start, options = time.perf_counter(), task.params.rerank.options
         batches: list[Candidates] = [
             propose(model, listener, regions, classifier, **options)  # type: ignore[arg-type]
             for regions in split.in_order(images_at_once(batch_size, options["beam_size"]))
@@ -90,7 +86,7 @@ def main() -> None:
     parser.add_argument("other", type=Path, help="the second study")
     parser.add_argument("--run", action="append", help="such as att2in-seed0; default: all")
     arguments = parser.parse_args()
-    plan, other = Plan(load_params()), arguments.other / "results"
+    plan, other = read_plan(), arguments.other / "results"
     measured = defaultdict(list)
     for run in arguments.run or plan.jobs["summary"].params["runs"]:
         job = plan.jobs[f"export/{run}"]

@@ -12,22 +12,22 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
+from capswitch.core.devices import choose_device, describe_device
 from capswitch.data.batches import Batch, Batches, Sentences, Split
 from capswitch.data.corpus import Example
-from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_store
+from capswitch.data.features.store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
-from capswitch.decoding.cursor import Decoded
-from capswitch.devices import choose_device, describe_device
+from capswitch.decoding.decoder_state import Decoded
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.switch.finetune import Grid
-from capswitch.switch.tuning import grid_cells
-from capswitch.training.cross_entropy import CrossEntropy
+from capswitch.switch.losses import grid_cells
 from capswitch.training.loop import LoopSettings, Trainer
-from capswitch.training.rewards import CiderReward
-from capswitch.training.schedule import Schedule
-from capswitch.training.self_critical import SelfCritical
+from capswitch.training.objectives.cross_entropy import CrossEntropy
+from capswitch.training.objectives.self_critical import SelfCritical
+from capswitch.training.optimiser import Schedule
+from capswitch.training.rewards.cider import CiderReward
 
 import baselines
 from generated import WORDS, captions

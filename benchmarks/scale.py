@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from capswitch.pipeline.workspace import init_study
+from capswitch.api.workspace import init_study
 
 from generated import captions
 

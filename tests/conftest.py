@@ -19,6 +19,7 @@ os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a spinning thread takes another tes
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="all trials, and the tests marked full")
+    parser.addoption("--renew-golden", action="store_true", help="after raising a version")
 
 
 def pytest_generate_tests(metafunc):
@@ -33,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=left_out)
     # Studies first, so that one process makes the shared ones while another has other work.
     kept = (item for item in items if item not in left_out)
-    items[:] = sorted(kept, key=lambda item: "finished" not in item.fixturenames)
+    items[:] = sorted(kept, key=lambda item: "warm_starts" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session")

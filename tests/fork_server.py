@@ -10,7 +10,7 @@ import socket
 import sys
 
 ADDRESS_VARIABLE = "CAPSWITCH_TEST_FORK_SERVER"
-WORKER = ["-m", "capswitch.pipeline.worker"]
+WORKER = ["-m", "capswitch.provenance.worker"]
 
 
 def hand_over(address, arguments):
@@ -38,7 +38,10 @@ def take_over(client):
     sys.argv = arguments[1:] if is_worker else arguments
     status = 0
     try:
-        runpy.run_module(WORKER[1] if is_worker else "snakemake", run_name="__main__")
+        if is_worker:
+            runpy.run_module(WORKER[1], run_name="__main__")
+        else:
+            runpy.run_path(arguments[0], run_name="__main__")
     except SystemExit as leaving:
         if isinstance(leaving.code, str):
             print(leaving.code, file=sys.stderr)
@@ -59,7 +62,8 @@ def serve(address):
 
     libraries = (
         "torch h5py pandas PIL.Image pydantic.main ruamel.yaml safetensors.torch tqdm "
-        "pycocoevalcap.cider.cider snakemake.cli snakemake.workflow matplotlib.figure"
+        "pycocoevalcap.cider.cider snakemake.cli snakemake.workflow matplotlib.figure "
+        "snakemake.api psutil"
     )
     for name in libraries.split():
         importlib.import_module(name)
@@ -81,5 +85,5 @@ if __name__ == "__main__":
     serve(sys.argv[1])
 elif __name__ == "sitecustomize" and ADDRESS_VARIABLE in os.environ:
     given = sys.orig_argv[1:]
-    if given[:2] == WORKER or given[0].endswith("/snakemake"):
+    if given[:2] == WORKER or given[0].endswith("/snakemake") or given[1:2] == ["plan"]:
         hand_over(os.environ[ADDRESS_VARIABLE], given)

@@ -9,20 +9,20 @@ import torch
 from PIL import Image
 
 from capswitch.cli import main
+from capswitch.core.tensor_files import write_tensors
 from capswitch.data.batches import Batches, Forced, Sentences, Split
 from capswitch.data.corpus import Corpus, Example
-from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_store
+from capswitch.data.features.store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.captioner import Captioner
-from capswitch.models.listener import Listener
-from capswitch.models.reward_model import RewardModel
-from capswitch.tensor_files import write_tensors
-from capswitch.training.entailment import write_entailments
+from capswitch.models.matching.retriever import Listener
+from capswitch.models.matching.reward_model import RewardModel
 from capswitch.training.files import AID
 from capswitch.training.loop import LoopSettings, Trainer
-from capswitch.training.schedule import Schedule
-from capswitch.training.setup import Setup
-from capswitch.training.similar_images import references_between, similar_images
+from capswitch.training.objective import Setup
+from capswitch.training.objectives.cider_btw import references_between, similar_images
+from capswitch.training.objectives.nli import write_entailments
+from capswitch.training.optimiser import Schedule
 from capswitch.training.validation import greedy_scores
 
 CHECKOUT = Path(__file__).parents[1]

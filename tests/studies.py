@@ -4,18 +4,21 @@ import compileall
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from capswitch.api.workspace import init_study
+from capswitch.config.loading import assign
 from capswitch.data.scenes import write_scenes
-from capswitch.pipeline.params import assign
-from capswitch.pipeline.workspace import init_study
+from capswitch.stages.shared.task import Job
 
 import fork_server
 from helpers import CHECKOUT
@@ -84,7 +87,7 @@ class Study:
         }
 
     @classmethod
-    def new(cls, root):
+    def installed(cls, root):
         study = cls(root)
         package = study.site / "capswitch"
         shutil.copytree(CHECKOUT / "src" / "capswitch", package)
@@ -94,6 +97,20 @@ class Study:
             shutil.copy(CHECKOUT / name, package / "template")
         shutil.copy(fork_server.__file__, study.site / "sitecustomize.py")
         compileall.compile_dir(study.site, quiet=1)
+        return study
+
+    @classmethod
+    def of_format_1(cls, root, name):
+        """'finished' or 'halfway', as capswitch at commit 5c69070 left it."""
+        study = cls.installed(root)
+        unpack_format_1(name, study.folder)
+        study.run("git", "init", "--quiet")
+        study.commit()
+        return study
+
+    @classmethod
+    def new(cls, root):
+        study = cls.installed(root)
         write_scenes(study.data, {"train": 40, "val": 8, "test": 8}, seed=0)
         init_study(study.folder, "smoke", SMALLER_THAN_SMOKE)
         study.set({"data.path": "../photos"})
@@ -137,6 +154,15 @@ class Study:
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 
+    def raise_version(self, name):
+        """Of a stage, or of the component that is declared under this name."""
+        for path in (self.site / "capswitch").rglob("*.py"):
+            pattern = rf'(^    "{name}": |^@\w+\(\s*"{name}",[^@]*?version=)(\d+)'
+            text, count = re.subn(pattern, r"\g<1>1\2", path.read_text(), flags=re.MULTILINE)
+            if count:
+                return path.write_text(text)
+        raise AssertionError(f"{name} has no version")
+
     def edit_caption(self, image, caption):
         path = self.data / "dataset_scenes.json"
         document = json.loads(path.read_text())
@@ -160,7 +186,7 @@ class Study:
         for path, (changed, text) in self._log_lines().items():
             last_line = text.rstrip().rpartition("\n")[2]
             if (changed, text) != before.get(path) and "done in" in last_line:
-                worked.add(path.relative_to(self.folder / "logs").parts[0])
+                worked.add(path.relative_to(self.folder / "logs").with_suffix("").parts[0])
 
     def record(self, job):
         return json.loads((self.results / job / "record.json").read_text())
@@ -175,7 +201,7 @@ class Study:
         while waiting:
             job = waiting.pop()
             record = self.record(job)
-            waiting |= {need["job"] for need in record["job"]["needs"].values()}
+            waiting |= set(Job(**record["job"]).needs)
             for name in record["made"]:
                 found[f"{job}/{name}"] = (self.results / job / name).read_bytes()
         return found
@@ -192,6 +218,12 @@ class Study:
         return fresh
 
 
+def unpack_format_1(name, folder):
+    with tarfile.open(CHECKOUT / "tests" / "fixtures" / "format_1.tar.xz") as archive:
+        archive.extractall(folder.with_name("unpacked"), filter="data")
+    (folder.with_name("unpacked") / name).rename(folder)
+
+
 def differing(first, second):
     return sorted(
         name for name in first.keys() | second.keys() if first.get(name) != second.get(name)
@@ -205,3 +237,16 @@ def wait_for(condition, process=None, pause=0.002):
         assert time.monotonic() < deadline
         time.sleep(pause)
     return found
+
+
+def client_of(study, uri=None):
+    from mlflow import MlflowClient
+
+    return MlflowClient(uri or f"sqlite:///{study.folder / 'mlflow.db'}")
+
+
+def runs_of(client):
+    experiment = client.get_experiment_by_name("smoke")
+    runs = client.search_runs([experiment.experiment_id]) if experiment else []
+    parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    return parents, [run for run in runs if "mlflow.parentRunId" in run.data.tags]

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import capswitch
-from capswitch.data.feature_store import FeatureStore
+from capswitch.data.features.store import FeatureStore
 
 from helpers import command, command_json
 
@@ -39,15 +39,13 @@ def decoded(study, method):
         ("reranked", ["--method", "reranked"]),
     ],
 )
-def test_t13_a_raw_file_gets_the_pipelines_caption(
-    complete, folder, photos, capsys, method, options
-):
+def test_a_raw_file_gets_the_pipelines_caption(complete, folder, photos, capsys, method, options):
     expected = decoded(complete, method)
     assert command_json(capsys, "caption", folder, *photos, *options) == expected
     assert command_json(capsys, "caption", folder, photos[3], *options) == expected[3:4]
 
 
-def test_t13_a_raw_file_gets_the_pipelines_features(complete, folder, photos):
+def test_a_raw_file_gets_the_pipelines_features(complete, folder, photos):
     stored = FeatureStore(complete.results / "features" / "features.h5").read(photos[0].stem)
     assert np.array_equal(capswitch.load(folder)._features(photos[:1]).features[0], stored)
 
@@ -80,7 +78,7 @@ def test_mistakes_are_named(folder, photos, capsys):
         assert message in command(capsys, "caption", *arguments, fails=True).err
 
 
-def test_t13_the_export_has_the_studys_decoder(study, photos, capsys):
+def test_the_export_has_the_studys_decoder(study, photos, capsys):
     study.set({"decode.decoder": "greedy"})
     study.run("snakemake", "--until", "export")
     model = study.results / "export" / "att2in-seed0"

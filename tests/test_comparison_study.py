@@ -1,4 +1,4 @@
-"""The first paper's comparisons in a real study, and the manual's example of adding one."""
+"""The first paper's comparisons in a real study."""
 
 import json
 import re
@@ -9,11 +9,9 @@ import transformers as hf
 from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from capswitch.models.reward_model import RewardModel
-from capswitch.pipeline.job import flatten
-from capswitch.pipeline.params import parse_yaml
+from capswitch.models.matching.reward_model import RewardModel
 
-from helpers import CHECKOUT, CPU
+from helpers import CPU
 from pretrained_models import save_random
 
 TRAINED = ["cider_btw", "nli", "disc_cap", "only_ce", "clip_reward"]
@@ -55,22 +53,3 @@ def test_every_kind_of_comparison_gets_a_row_that_names_its_model(study, tmp_pat
     theirs = hf.CLIPModel.from_pretrained(clip)(torch.tensor([inputs["input_ids"]]), **pixels)
     cosine = ours(["a red square"])[0] @ ours.train_images[0]
     torch.testing.assert_close(cosine / ours.temperature, theirs.logits_per_text[0])
-
-
-def test_the_manuals_objective_and_architecture_run(study):
-    page = (CHECKOUT / "docs" / "extending.md").read_text()
-    files = re.findall(r"`src/capswitch/(\S+\.py)`[^`]*```python\n(.*?)```", page, re.S)
-    assert len(files) == 4
-    for name, code in files:
-        if name.endswith("__init__.py"):
-            table, line = code.splitlines()[0], code.splitlines()[-2]
-            study.edit_source(name, table, f"{table}\n{line}")
-        else:
-            (study.site / "capswitch" / name).write_text(code)
-    settings = re.search(r"```yaml\n(.*?)```", page, re.S)[1]
-    study.set(flatten(parse_yaml(settings, "the manual")))
-    study.run("snakemake")
-    rows = [row for row in study.summary() if row["model"] == "show_tell"]
-    assert {row["method"] for row in rows} >= {"ce", "rl", "wft_bp", "brevity"}
-    cells = {row["settings"] for row in rows if row["method"] == "brevity"}
-    assert cells == {'{"cost": 0.01}', '{"cost": 0.1}'}

@@ -9,26 +9,34 @@ import pytest
 import torch
 import transformers as hf
 
+from capswitch.core.errors import CapswitchError
+from capswitch.core.interrupts import Interrupted
+from capswitch.core.registry import ARCHITECTURES, OBJECTIVES
+from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Batch, Sentences
-from capswitch.errors import CapswitchError
-from capswitch.interrupts import Interrupted
-from capswitch.models import ARCHITECTURES
-from capswitch.models.reward_model import RewardModel
-from capswitch.tables import resolve
-from capswitch.tensor_files import read_tensors
-from capswitch.training import RETRAININGS
-from capswitch.training.cider_btw import CiderBtw, WeightedCrossEntropy
-from capswitch.training.clip_reward import ClipReward, FitAndGrammar
-from capswitch.training.cross_entropy import CrossEntropy
-from capswitch.training.disc_cap import DiscCap, hardest_negatives
-from capswitch.training.entailment import word_overlap, write_entailments
-from capswitch.training.grammar import CORRUPTIONS, Grammar, corrupted, grammar_scores
-from capswitch.training.joint_ce import JointCe, OnlyCe
-from capswitch.training.nli import Nli, RankedCrossEntropy, page_rank
-from capswitch.training.pretrained_nli import PretrainedNli
-from capswitch.training.rewards import CiderReward, Reward, WeightedCider, WeightedSum
-from capswitch.training.self_critical import SelfCritical
-from capswitch.training.similar_images import references_between, similar_images
+from capswitch.models.matching.reward_model import RewardModel
+from capswitch.training.objectives.cider_btw import (
+    CiderBtw,
+    WeightedCrossEntropy,
+    references_between,
+    similar_images,
+)
+from capswitch.training.objectives.clip_reward import ClipReward, FitAndGrammar
+from capswitch.training.objectives.cross_entropy import CrossEntropy
+from capswitch.training.objectives.disc_cap import DiscCap, hardest_negatives
+from capswitch.training.objectives.grammar import CORRUPTIONS, Grammar, corrupted, grammar_scores
+from capswitch.training.objectives.joint_ce import JointCe, OnlyCe
+from capswitch.training.objectives.nli import (
+    Nli,
+    RankedCrossEntropy,
+    page_rank,
+    word_overlap,
+    write_entailments,
+)
+from capswitch.training.objectives.pretrained_nli import PretrainedNli
+from capswitch.training.objectives.self_critical import SelfCritical
+from capswitch.training.rewards.cider import CiderReward, WeightedCider
+from capswitch.training.rewards.reward import Reward, WeightedSum
 
 from helpers import (
     CPU,
@@ -74,7 +82,7 @@ def test_three_ways_to_plain_cross_entropy(split, setup, tmp_path):
         torch.testing.assert_close(trained_weights(objective, split, tmp_path), plain)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 @pytest.mark.parametrize("low", [False, True])
 def test_every_objective_trains_every_architecture(
     split, setup, tmp_path, monkeypatch, architecture, low
@@ -82,8 +90,8 @@ def test_every_objective_trains_every_architecture(
     """Also in bfloat16, as on a GPU."""
     mixed = torch.autocast("cpu", torch.bfloat16, enabled=low)
     monkeypatch.setattr("capswitch.training.loop.mixed_precision", lambda *_: mixed)
-    for method in RETRAININGS:
-        objective = resolve(RETRAININGS, method)(setup)
+    for method in OBJECTIVES:
+        objective = OBJECTIVES.load(method)(setup)
         run = trainer(tiny_model(split, architecture), objective, split, tmp_path)
         objective.prepare(run.model, run.batches)
         run.take_step()
@@ -98,7 +106,7 @@ class Fixed(Reward):
         return self.values
 
 
-def test_t12_two_rewards_with_weights_2_and_1():
+def test_two_rewards_with_weights_2_and_1():
     total = WeightedSum((2, Fixed(0.5, 1.0)), (1, Fixed(0.25, -3.0)))
     assert total(None, None).tolist() == [[1.25, -1.0]]
 

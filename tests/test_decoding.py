@@ -3,16 +3,16 @@ from collections import Counter
 import pytest
 import torch
 
+from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import Forced
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.endings import BAD_ENDINGS
 from capswitch.decoding.sampling import draw, greedy, sample
-from capswitch.models import ARCHITECTURES
 
 from helpers import CPU, next_log_probs, talkative, tiny_model
 
-every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+every_architecture = pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 
 
 def texts(model, decoded):
@@ -49,7 +49,7 @@ def test_beam_search_equals_the_textbook_one(split, architecture, penalty, divis
 
 @every_architecture
 @pytest.mark.parametrize("seed", range(3))
-def test_t7_batching_changes_no_caption_and_beam_1_is_greedy(split, architecture, seed):
+def test_batching_changes_no_caption_and_beam_1_is_greedy(split, architecture, seed):
     model, regions = talkative(split, architecture, seed), split.regions(range(7))
     assert len(set(regions.mask.sum(1).tolist())) > 1
     alone = [texts(model, beam_search(model, split.regions([image])))[0] for image in range(7)]
@@ -59,7 +59,7 @@ def test_t7_batching_changes_no_caption_and_beam_1_is_greedy(split, architecture
     assert torch.equal(narrow.sentences.lengths, plain.sentences.lengths)
 
 
-def test_t3_only_a_real_unk_is_banned(split):
+def test_only_a_real_unk_is_banned(split):
     model, regions = tiny_model(split), split.regions([0])
     *others, last = split.vocabulary.words
     assert split.vocabulary.unknown is None

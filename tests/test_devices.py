@@ -5,26 +5,22 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from capswitch.data.pixel_backbone import PixelBackbone
-from capswitch.decoding import SAMPLERS
+from capswitch.core.devices import choose_device, mixed_precision
+from capswitch.core.errors import CapswitchError
+from capswitch.core.registry import ARCHITECTURES, OBJECTIVES, SAMPLERS
+from capswitch.data.features.backbone import PixelBackbone
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.sampling import greedy, sample
-from capswitch.devices import choose_device, mixed_precision
-from capswitch.errors import CapswitchError
 from capswitch.metrics.trained import TrainedRetriever
-from capswitch.models import ARCHITECTURES
-from capswitch.models.retriever import Retriever
+from capswitch.models.matching.retriever import Retriever
 from capswitch.switch.finetune import Grid
-from capswitch.switch.tuning import grid_cells
-from capswitch.tables import resolve
-from capswitch.training import RETRAININGS
-from capswitch.training.contrastive import Contrastive
-from capswitch.training.count_bonus import CountBonus
-from capswitch.training.cross_entropy import CrossEntropy
-from capswitch.training.entropy import Entropy
-from capswitch.training.partial_off_policy import PartialOffPolicy
-from capswitch.training.self_critical import SelfCritical
-from capswitch.training.setup import Setup
+from capswitch.switch.losses import grid_cells
+from capswitch.training.objective import Setup
+from capswitch.training.objectives.contrastive import Contrastive
+from capswitch.training.objectives.cross_entropy import CrossEntropy
+from capswitch.training.objectives.exploration import CountBonus, Entropy
+from capswitch.training.objectives.partial_off_policy import PartialOffPolicy
+from capswitch.training.objectives.self_critical import SelfCritical
 
 from helpers import (
     CPU,
@@ -41,7 +37,7 @@ from helpers import (
 SHORT = Setup({"max_steps": 3})
 META = torch.device("meta")
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.01], "beta_prime": [1.0]})
-every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+every_architecture = pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 accelerated = pytest.mark.skipif(choose_device("auto") == CPU, reason="no CUDA or MPS device")
 
 
@@ -105,7 +101,7 @@ def test_a_training_step_stays_on_its_device(far, tmp_path, architecture, object
 def test_a_comparisons_steps_stay_on_their_device(far, tmp_path, method):
     setup = tiny_setup(tiny_split(tmp_path / "near"), tmp_path / "aids")
     own = {"alpha_r": 0.4} if method == "cider_btw" else {}
-    second = resolve(RETRAININGS, method)(setup, **own)
+    second = OBJECTIVES.load(method)(setup, **own)
     first = [getattr(second, name)() for name in getattr(second, "PRETRAINING", ())[:1]]
     for objective in (*first, second):
         run = trainer(tiny_model(far), objective, far, tmp_path)
@@ -124,7 +120,7 @@ def test_decoding_and_fine_tuning_never_wait_for_the_host(far, architecture):
         assert greedy(model, regions, max_steps=3).log_probs.is_meta
         assert sample(model, regions, 2, max_steps=3).log_probs.is_meta
         for name in SAMPLERS:
-            assert resolve(SAMPLERS, name)(model, regions, 2, max_steps=3).log_probs.is_meta
+            assert SAMPLERS.load(name)(model, regions, 2, max_steps=3).log_probs.is_meta
         Grid(model, CELLS, noisy=True).take_step(batches_of(far)[0])
     assert device.host_copies == 0
 

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from capswitch.core.errors import CapswitchError
 from capswitch.data.downloads import Archive, fetch
-from capswitch.errors import CapswitchError
 
 PICTURE = random.Random(0).randbytes(50_000)
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 from PIL import Image
 
-from capswitch.data.extraction import extract_features
-from capswitch.data.feature_store import FeatureStore, ImageFeatures, write_store
+from capswitch.core.errors import CapswitchError
+from capswitch.core.interrupts import Interrupted
+from capswitch.data.features.backbone import PixelBackbone
+from capswitch.data.features.extraction import extract_features
+from capswitch.data.features.pretrained_backbone import PretrainedBackbone
+from capswitch.data.features.store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.images import open_image
-from capswitch.data.pixel_backbone import PixelBackbone
-from capswitch.data.pretrained_backbone import PretrainedBackbone
-from capswitch.errors import CapswitchError
-from capswitch.interrupts import Interrupted
 
 from helpers import CPU, batches_of
 
@@ -48,7 +48,7 @@ def test_the_store_keeps_varying_region_counts_and_its_origin(tmp_path):
 @pytest.mark.parametrize(
     ("values", "fault"), [([[np.nan]], "NaN"), (np.ones((0, 1)), "no regions")]
 )
-def test_t10_bad_features_are_refused_by_the_images_name(tmp_path, values, fault):
+def test_bad_features_are_refused_by_the_images_name(tmp_path, values, fault):
     with pytest.raises(CapswitchError, match=f"Image second .*{fault}"):
         write_store(tmp_path / "f.h5", [features("first", [[1]]), features("second", values)], {})
     assert not list(tmp_path.iterdir())
@@ -67,7 +67,7 @@ def test_a_full_disk_under_hdf5_is_an_ordinary_error_and_leaves_no_file(tmp_path
     assert not list(tmp_path.iterdir())
 
 
-def test_t10_a_nan_in_a_store_stops_training_and_names_the_image(split):
+def test_a_nan_in_a_store_stops_training_and_names_the_image(split):
     path, rows = split.store.path, split.store.rows["7"]
     split.store.file.close()
     with h5py.File(path, "r+") as file:
@@ -153,7 +153,7 @@ def test_a_backbone_of_each_family_loads_from_a_folder(pictures, tmp_path, famil
     assert (store.origin["image_size"], store.origin["mean"]) == (size or 32, [0.4, 0.5, 0.6])
 
 
-def test_t11_a_backbone_without_its_weights_is_a_failure(tmp_path):
+def test_a_backbone_without_its_weights_is_a_failure(tmp_path):
     from safetensors.torch import load_file, save_file
 
     folder = random_backbone(tmp_path, "vit")

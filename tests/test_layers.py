@@ -2,24 +2,14 @@ import ast
 import subprocess
 import sys
 
-import pytest
+from capswitch.stages import CONCLUSIONS, VERSIONS
 
 from helpers import CHECKOUT
 
 PACKAGE = CHECKOUT / "src" / "capswitch"
 LAYERS = [
-    "data",
-    "models",
-    "decoding",
-    "metrics",
-    "training",
-    "switch",
-    "report",
-    "pipeline",
-    "api",
-    "commands",
-    "cli",
-    "__init__",
+    *("core", "data", "models", "decoding", "metrics", "training", "switch", "report"),
+    *("config", "stages", "provenance", "tracking", "pipeline", "api", "cli", "extend", "__init__"),
 ]
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
@@ -29,13 +19,8 @@ def imports(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path}: fingerprints follow absolute imports only"
+            assert node.level == 0, f"{path}: the layers are checked by absolute imports"
             yield node.module
-
-
-def height(name):
-    """The modules at the package's root lie below all layers."""
-    return LAYERS.index(name) if name in LAYERS else -1
 
 
 def loaded_by(code):
@@ -49,28 +34,28 @@ def test_imports_point_to_lower_layers_only():
         for name in imports(path):
             root, _, rest = name.partition(".")
             if root == "capswitch":
-                assert height(rest.partition(".")[0]) <= height(layer), (path, name)
-            assert root != "mlflow" or layer == "pipeline", path
-
-
-@pytest.mark.parametrize(
-    "path", sorted(PACKAGE.glob("*/**/__init__.py")), ids=lambda p: p.parent.name
-)
-def test_packages_hold_only_tables_since_fingerprints_leave_them_out(path):
-    for node in ast.parse(path.read_text()).body:
-        assert isinstance(ast.literal_eval(node.value), str | dict)
+                assert LAYERS.index(rest.partition(".")[0]) <= LAYERS.index(layer), (path, name)
+            assert root != "mlflow" or layer == "tracking", path
+            assert root != "snakemake" or layer == "pipeline", path
 
 
 def test_the_library_runs_on_a_bare_node():
     names = [
         "capswitch." + ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
         for path in MODULES
-        if path.parent.name in ("data", "models", "decoding", "training", "switch")
+        if path.relative_to(PACKAGE).parts[0]
+        in ("data", "models", "decoding", "training", "switch")
         and not any(name.startswith("transformers") for name in imports(path))
     ]
     heavy = {"snakemake", "dvc", "mlflow", "pycocoevalcap", "pandas", "pydantic", "transformers"}
     assert not heavy & loaded_by(f"import {', '.join(names)}")
 
 
-def test_w10_the_command_line_imports_nothing_heavy():
+def test_the_command_line_imports_nothing_heavy():
     assert not {"torch", "mlflow", "numpy", "pydantic"} & loaded_by("import capswitch.cli")
+
+
+def test_a_job_imports_no_workflow_tool():
+    stages = ", ".join(f"capswitch.stages.{stage}" for stage in (*VERSIONS, *CONCLUSIONS))
+    loaded = loaded_by(f"import capswitch.provenance.worker, {stages}")
+    assert not {"snakemake", "dvc", "mlflow", "transformers"} & loaded

@@ -17,10 +17,10 @@ from capswitch.metrics.berts import ImageScorer, Pieces
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.image_text import PretrainedImageText
 from capswitch.metrics.own_retriever import OwnRetriever
-from capswitch.metrics.ranking import own_ranks
+from capswitch.metrics.retrieval import own_ranks
 from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.tiger import grounding_similarity
-from capswitch.models.matcher import Matcher
+from capswitch.models.matching.matcher import Matcher
 
 from helpers import CPU, FEATURE_SIZE, example, write_pictures
 
@@ -70,7 +70,7 @@ def test_ranks_are_among_all_images_and_a_tie_earns_nothing():
     assert own_ranks(np.ones((1, 4)), np.ones((20, 4)), [0] * 20)[0].tolist() == list(range(20))
 
 
-def test_s6_half_precision_embeddings_are_compared_in_float32():
+def test_half_precision_embeddings_are_compared_in_float32():
     images = np.array([[1, 0.01], [1, 0.02]], dtype=np.float16)
     assert len(set((images @ images.T).ravel())) == 1
     assert own_ranks(images, images, [0, 1])[0].tolist() == [0, 0]

@@ -6,22 +6,22 @@ import pytest
 import torch
 
 import capswitch
+from capswitch.core.errors import CapswitchError
+from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
-from capswitch.decoding.cursor import Cursor
+from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import greedy
-from capswitch.errors import CapswitchError
-from capswitch.models import ARCHITECTURES
+from capswitch.models.architectures.linear import Linear, packing_into
+from capswitch.models.architectures.object_relation import relations
 from capswitch.models.captioner import Captioner
-from capswitch.models.linear import Linear, packing_into
-from capswitch.models.object_relation import relations
-from capswitch.models.toolkit import from_toolkit
-from capswitch.training.cross_entropy import CrossEntropy
+from capswitch.models.foreign.toolkit import from_toolkit
+from capswitch.training.objectives.cross_entropy import CrossEntropy
 
 from helpers import CPU, batches_of, same_weights, talkative, tiny_model, trainer
 
-every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+every_architecture = pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 
 
 @pytest.mark.parametrize(
@@ -70,10 +70,10 @@ def test_toolkit_weights_give_the_toolkits_outputs(real_data, architecture):
 @every_architecture
 def test_stepwise_decoding_equals_teacher_forcing(split, architecture):
     model, batch = tiny_model(split, architecture), batches_of(split)[0]
-    cursor, steps = Cursor(model, batch.regions, None, width=3), []
+    state, steps = DecoderState(model, batch.regions, None, width=3), []
     for tokens in batch.captions.inputs.unbind(-1):
-        cursor.tokens = tokens
-        steps.append(cursor.advance())
+        state.tokens = tokens
+        steps.append(state.advance())
     stepwise = torch.stack(steps, 2).flatten(0, 2)[batch.captions.positions]
     torch.testing.assert_close(
         stepwise, model.classifier(model.body(batch.regions, batch.captions))
@@ -115,7 +115,7 @@ def test_a_saved_model_carries_its_vocabulary(split, architecture, tmp_path):
     assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".json", ".safetensors"}
 
 
-def test_t11_a_mistyped_or_damaged_checkpoint_is_a_failure(split, tmp_path):
+def test_a_mistyped_or_damaged_checkpoint_is_a_failure(split, tmp_path):
     tiny_model(split).save(tmp_path / "model", {})
     with pytest.raises(CapswitchError, match=r"modle.*does not exist"):
         Captioner.load(tmp_path / "modle", CPU)

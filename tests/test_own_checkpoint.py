@@ -83,7 +83,7 @@ def test_a_file_cut_short_is_named(run, tmp_path, capsys, file):
     assert file in command(capsys, "import", run, "--out", tmp_path / "model", fails=True).err
 
 
-def test_t4_a_model_has_its_own_vocabulary_and_refuses_other_features(checkpoints, run, capsys):
+def test_a_model_has_its_own_vocabulary_and_refuses_other_features(checkpoints, run, capsys):
     path = run / "infos_att2in-best.pkl"
     infos = pickle.loads(path.read_bytes())
     swap = {"a": "in", "in": "a"}

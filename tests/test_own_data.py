@@ -13,13 +13,13 @@ import pytest
 from PIL import Image
 
 from capswitch.cli import main
+from capswitch.core.errors import CapswitchError
 from capswitch.data import limits
 from capswitch.data.assembly import assemble
 from capswitch.data.images import open_image
-from capswitch.data.reading import Entry, Reading
-from capswitch.data.source import Source
+from capswitch.data.readers.reading import Entry, Reading
+from capswitch.data.readers.source import Source
 from capswitch.data.splitting import Shares, complete_splits
-from capswitch.errors import CapswitchError
 
 from helpers import command, command_json, write_pictures
 
@@ -147,7 +147,7 @@ def test_an_ambiguous_table_names_the_key_that_settles_it(folder):
 @pytest.mark.parametrize(
     ("text", "encoding"), [("собака бежит", "cp1251"), ("一只狗在跑。", "gbk")]
 )
-def test_d2_other_scripts_are_kept_and_a_code_page_is_never_guessed(folder, text, encoding):
+def test_other_scripts_are_kept_and_a_code_page_is_never_guessed(folder, text, encoding):
     content, expected = table((f"{n}.jpg", text) for n in CLEAN), {n: [text] for n in CLEAN}
     (folder / "a.csv").write_text(content)
     assert captions_in(folder) == expected
@@ -164,14 +164,14 @@ def splits_of(count, seed=0):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_d1_a_made_split_is_seeded_never_empty_and_stays_put(seed):
+def test_a_made_split_is_seeded_never_empty_and_stays_put(seed):
     for count in range(6, 40):
         assert min(map(splits_of(count, seed).count, ("train", "val", "test"))) >= 2
     assert splits_of(2000, seed)[:100] == splits_of(100, seed) != splits_of(100, seed + 1)
     assert splits_of(2000, seed).count("test") == pytest.approx(200, abs=45)
 
 
-def test_d3_images_are_converted_as_a_viewer_shows_them(tmp_path):
+def test_images_are_converted_as_a_viewer_shows_them(tmp_path):
     red, turned = Image.new("RGB", (8, 4), "red"), Image.Exif()
     turned[0x0112] = 6
     red.save(tmp_path / "turned.JPG", exif=turned)
@@ -187,7 +187,7 @@ def test_d3_images_are_converted_as_a_viewer_shows_them(tmp_path):
         assert open_image(tmp_path / name).getpixel((0, 0)) == pytest.approx(colour, abs=2)
 
 
-def test_d4_all_faults_are_named_at_once_and_skipping_is_a_choice(folder, capsys):
+def test_all_faults_are_named_at_once_and_skipping_is_a_choice(folder, capsys):
     broken = folder / "pictures" / "001.jpg"
     broken.write_bytes(broken.read_bytes()[:-20])
     rows = [(*row, "train") for row in [*ROWS, ("gone.jpg", "a yak"), ("002.jpg", "...")]]
@@ -200,7 +200,7 @@ def test_d4_all_faults_are_named_at_once_and_skipping_is_a_choice(folder, capsys
     assert (report["images"], report["captions"], report["faults"]) == (10, 20, [])
 
 
-def test_d5_uneven_captions_and_a_leaked_copy_are_only_warnings(folder, capsys):
+def test_uneven_captions_and_a_leaked_copy_are_only_warnings(folder, capsys):
     (folder / "pictures" / "012.jpg").write_bytes((folder / "pictures" / "001.jpg").read_bytes())
     split = ["train"] * 8 + ["val"] * 2 + ["test"] * 2
     rows = [(f"{n}.jpg", "a dog", name) for n, name in zip(CLEAN, split, strict=True)]
@@ -234,7 +234,7 @@ def test_past_a_limit_comes_a_refusal(folder, capsys):
 
 
 @pytest.mark.parametrize("other_cat", [[], ["cats/4.png"]])
-def test_d4_a_missing_image_is_never_replaced_by_its_namesake(tmp_path, capsys, other_cat):
+def test_a_missing_image_is_never_replaced_by_its_namesake(tmp_path, capsys, other_cat):
     files = [f"dogs/{n}.png" for n in range(8)] + other_cat
     write_pictures(tmp_path, files)
     (tmp_path / "a.csv").write_text(table((name, "a pet") for name in [*files, "cats/3.png"]))

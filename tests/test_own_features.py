@@ -7,9 +7,9 @@ import lmdb
 import numpy as np
 import pytest
 
-from capswitch.data.feature_import import import_features
-from capswitch.data.feature_store import FeatureStore
-from capswitch.errors import CapswitchError
+from capswitch.core.errors import CapswitchError
+from capswitch.data.features.importing import import_features
+from capswitch.data.features.store import FeatureStore
 
 RANDOM = np.random.default_rng(0)
 FEATURES = {str(n): RANDOM.normal(size=(n, 6)).astype(np.float32) for n in (3, 4, 5)}
@@ -87,7 +87,7 @@ def test_a_fault_names_its_image_and_leaves_no_store(tmp_path, values, message):
     assert not (tmp_path / "store.h5").exists()
 
 
-def test_d6_too_little_disk_is_said_first(tmp_path, monkeypatch):
+def test_too_little_disk_is_said_first(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=100)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(CapswitchError, match="The features need about"):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from capswitch.pipeline.workspace import init_study
+from capswitch.api.workspace import init_study
 
 from helpers import command
 from studies import SMALLER_THAN_SMOKE
@@ -20,7 +20,7 @@ def run_to_the_report(study, *settings):
 
 
 @pytest.mark.parametrize("as_table", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_d1_coco_mini_runs_to_a_report_that_says_it_is_too_small(study, real_data, as_table):
+def test_coco_mini_runs_to_a_report_that_says_it_is_too_small(study, real_data, as_table):
     path = real_data / "coco-mini"
     settings = [f"data.path={path}"]
     if as_table:

@@ -4,13 +4,11 @@ import subprocess
 import pytest
 from dvc.utils.serialize import load_yaml
 
+from capswitch.api.workspace import preset_params
 from capswitch.cli import main
-from capswitch.errors import CapswitchError
-from capswitch.pipeline.comparison_methods import COMPARISONS, own_keys
-from capswitch.pipeline.job import flatten
-from capswitch.pipeline.params import load_params
-from capswitch.pipeline.schema import Params
-from capswitch.pipeline.workspace import preset_params
+from capswitch.config.loading import default_values, flatten, load_params
+from capswitch.core.errors import CapswitchError
+from capswitch.core.registry import comparisons
 
 from helpers import CHECKOUT, write_pictures
 from studies import GIT_IDENTITY
@@ -25,7 +23,7 @@ def load(tmp_path):
     return load
 
 
-def test_w3_a_rate_is_the_same_number_to_us_and_to_dvc(load, tmp_path):
+def test_a_rate_is_the_same_number_to_us_and_to_dvc(load, tmp_path):
     params = load("rl:\n  lr: 5e-5\n", finetune={"lr": ["1e-4", 1]})
     assert params.rl.lr == load_yaml(tmp_path / "params.yaml")["rl"]["lr"] == 0.00005
     assert params.finetune.lr == [0.0001, 1.0]
@@ -97,31 +95,32 @@ def test_a_preset_keeps_the_comments_and_a_key_on_each_line(load, preset):
 
 
 def test_the_scenes_preset_is_the_checkouts_params(load):
-    assert load(preset_params("scenes")) == load_params(CHECKOUT / "params.yaml")
+    checkouts = load_params(CHECKOUT / "params.yaml")
+    assert load(preset_params("scenes")).model_dump() == checkouts.model_dump()
 
 
 def test_the_coco_preset_has_the_papers_settings(load):
-    coco, paper = load(preset_params("coco")), Params()
-    assert coco.architectures == paper.architectures
+    coco, paper = load(preset_params("coco")), load("seed: 0")
+    assert coco.architectures.model_dump() == paper.architectures.model_dump()
     for stage in ("ce", "rl"):
         ours, theirs = (getattr(each, stage).for_model("updown") for each in (coco, paper))
-        assert ours == theirs | {"validate_every": 3000}
-    assert coco.ce.for_model("transformer")["schedule"] == "noam"
+        assert dict(ours) == dict(theirs) | {"validate_every": 3000, "per_model": ours.per_model}
+    assert coco.ce.for_model("transformer").schedule == "noam"
     assert (coco.vocabulary.rule, coco.finetune.procedure) == ("toolkit", "noisy")
 
 
 def test_each_key_that_changes_results_is_in_dvc_yaml_and_every_key_in_the_docs():
     stages = load_yaml(CHECKOUT / "dvc.yaml")["stages"].values()
     listed = tuple(f"{key}." for stage in stages for key in stage.get("params", []))
-    keys = flatten(Params().model_dump())
+    keys = flatten(default_values())
     assert {key.partition(".")[0] for key in keys if not f"{key}.".startswith(listed)} == {
-        *("version", "device", "threads", "processes", "save_every_seconds", "tracking")
+        *("version", "device", "threads", "processes", "save_every_seconds", "tracking", "plugins")
     }
     pages = (
         (CHECKOUT / "docs" / f"{page}.md").read_text() for page in ("parameters", "comparisons")
     )
     documented = set(re.findall(r"\w+", " ".join(pages)))
-    keys |= {key: 0 for method in COMPARISONS for key in own_keys(method)}
+    keys |= {key: 0 for method in comparisons().values() for key in method.keys}
     assert {part for key in keys for part in key.split(".")} <= documented
 
 
@@ -131,7 +130,7 @@ def test_init_makes_a_committed_study_without_telemetry(tmp_path, monkeypatch):
     assert main(["init", str(tmp_path / "new"), "--preset", "smoke", "--set", "seed=[1, 2]"]) == 0
     assert load_params(tmp_path / "new" / "params.yaml").seed == [1, 2]
     assert subprocess.check_output(["git", "status", "--short"], cwd=tmp_path / "new") == b""
-    for config in (tmp_path / "new" / ".dvc" / "config", CHECKOUT / ".dvc" / "config"):  # W7
+    for config in (tmp_path / "new" / ".dvc" / "config", CHECKOUT / ".dvc" / "config"):
         assert "analytics = false" in config.read_text()
         assert "check_update = false" in config.read_text()
 

@@ -6,15 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import Batch, Sentences
-from capswitch.models import ARCHITECTURES
-from capswitch.training.count_bonus import CountBonus
-from capswitch.training.entropy import Entropy
-from capswitch.training.partial_off_policy import PartialOffPolicy
-from capswitch.training.rewards import CiderReward, MaxCider
-from capswitch.training.self_critical import Rollout, SelfCritical
-from capswitch.training.setup import Setup
-from capswitch.training.weighted_reward import WeightedReward
+from capswitch.training.objective import Setup
+from capswitch.training.objectives.exploration import CountBonus, Entropy, WeightedReward
+from capswitch.training.objectives.partial_off_policy import PartialOffPolicy
+from capswitch.training.objectives.self_critical import Rollout, SelfCritical
+from capswitch.training.rewards.cider import CiderReward, MaxCider
 
 from helpers import (
     batches_of,
@@ -30,7 +28,7 @@ from helpers import (
 RL = {"max_steps": 6, "baseline": "leave_one_out"}
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 def test_at_epsilon_0_training_equals_scst_weight_for_weight(split, tmp_path, architecture):
     objectives = SelfCritical(max_steps=6), PartialOffPolicy(Setup({"max_steps": 6}), epsilon=0.0)
     mixed = PartialOffPolicy(Setup({"max_steps": 6}), epsilon=0.5)

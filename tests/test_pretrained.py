@@ -8,17 +8,17 @@ from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 import capswitch
+from capswitch.api.workspace import parse_settings
+from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import Regions
-from capswitch.data.captioner_backbone import CaptionerBackbone, captioner_hub, load_whole
+from capswitch.data.features.captioner_backbone import CaptionerBackbone, captioner_hub, load_whole
 from capswitch.decoding.beam import beam_search
-from capswitch.decoding.cursor import Cursor
+from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import greedy
-from capswitch.errors import CapswitchError
 from capswitch.models.captioner import Captioner
-from capswitch.models.hugging_face import from_hugging_face, save_hugging_face
-from capswitch.pipeline.workspace import parse_settings
+from capswitch.models.foreign.hugging_face import from_hugging_face, save_hugging_face
 from capswitch.switch.finetune import Grid
-from capswitch.switch.weighted import Weighted
+from capswitch.switch.losses import Weighted
 
 from helpers import CPU, batches_of, example, split_of
 from pretrained_models import CAPTIONERS, START, save_random
@@ -84,10 +84,10 @@ def test_the_exported_model_says_what_the_switch_says(adopted, tmp_path):
 def test_steps_equal_teacher_forcing_and_a_beams_scores(adopted):
     _, model, split, regions = adopted
     batch = batches_of(split)[0]
-    cursor, steps = Cursor(model, batch.regions, None, width=3), []
+    state, steps = DecoderState(model, batch.regions, None, width=3), []
     for tokens in batch.captions.inputs.unbind(-1):
-        cursor.tokens = tokens
-        steps.append(cursor.advance())
+        state.tokens = tokens
+        steps.append(state.advance())
     stepwise = torch.stack(steps, 2).flatten(0, 2)[batch.captions.positions]
     forced = model.classifier(model.body(batch.regions, batch.captions))
     torch.testing.assert_close(stepwise, forced, atol=1e-4, rtol=0)

@@ -9,9 +9,9 @@ import sys
 import pytest
 import torch
 
-from capswitch.tensor_files import read_tensors
+from capswitch.core.tensor_files import read_tensors
 
-import ddp_member
+import ddp_worker
 from helpers import tiny_split
 from studies import wait_for
 
@@ -22,9 +22,9 @@ on_gpus = pytest.param("cuda", min(GPUS, 2), marks=pytest.mark.skipif(not GPUS, 
 @pytest.mark.parametrize(("device", "count"), [("cpu", 2), on_gpus])
 def test_several_processes_give_the_gradients_of_one(tmp_path, device, count):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    command += ["--local-addr=127.0.0.1", f"--nproc-per-node={count}", ddp_member.__file__]
+    command += ["--local-addr=127.0.0.1", f"--nproc-per-node={count}", ddp_worker.__file__]
     subprocess.run([*command, tmp_path, device], check=True)
-    alone = ddp_member.gradients(tiny_split(tmp_path))
+    alone = ddp_worker.gradients(tiny_split(tmp_path))
     assert len(alone) == 8 and all(each.abs().max() > 1e-4 for each in alone.values())
     for rank in range(count):
         shared, _ = read_tensors(tmp_path / str(rank) / "gradients.safetensors", "gradients")
@@ -39,10 +39,9 @@ def test_a_study_shares_its_work_and_resumes_after_a_stop(study):
     whole = study.record("ce/att2in-seed0")
     assert whole["notes"]["processes"] == study.record("features")["notes"]["processes"] == 2
 
-    (stamp,) = (study.results / "ce" / "att2in-seed0").glob("*.stamp")
-    path = study.folder / ".capswitch" / "orders" / f"{stamp.stem}.json"
+    path = study.folder / ".capswitch" / "jobs" / "ce-att2in-seed0.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"forced": True}))
-    job = [sys.executable, "-m", "capswitch.pipeline.worker", str(path), os.devnull]
+    job = [sys.executable, "-m", "capswitch.provenance.worker", "ce/att2in-seed0", os.devnull]
     process = study.start(*job)
     wait_for(lambda: list(study.results.glob(".unfinished/ce/*/*/checkpoint.*")), process)
     process.send_signal(signal.SIGTERM)

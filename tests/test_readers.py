@@ -4,15 +4,15 @@ from collections import Counter
 
 import pytest
 
+from capswitch.core.errors import CapswitchError
 from capswitch.data.assembly import assemble
 from capswitch.data.corpus import Corpus
-from capswitch.data.reading import Reading
+from capswitch.data.readers.reading import Reading
+from capswitch.data.readers.source import FLICKR8K_CAPTIONS as CAPTIONS
+from capswitch.data.readers.source import FLICKR8K_SPLITS, Source
 from capswitch.data.scenes import write_scenes
-from capswitch.data.source import FLICKR8K_CAPTIONS as CAPTIONS
-from capswitch.data.source import FLICKR8K_SPLITS, Source
 from capswitch.data.tokens import tokenize, tokenize_characters
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.errors import CapswitchError
 
 from helpers import example
 
@@ -134,7 +134,7 @@ def test_tokens(caption, words):
     assert tokenize(caption) == words
 
 
-def test_d2_a_script_without_spaces_is_cut_into_characters():
+def test_a_script_without_spaces_is_cut_into_characters():
     assert tokenize_characters("一只狗在跑。") == list("一只狗在跑")
 
 
@@ -154,7 +154,7 @@ def test_the_two_vocabulary_rules():
     assert Vocabulary.build(corpus, 5).encode("five held") == [1, 2]
 
 
-def test_t3_a_count_that_drops_no_word_makes_no_unk():
+def test_a_count_that_drops_no_word_makes_no_unk():
     vocabulary = Vocabulary.build(Corpus([example(0, "a dog")]), 1)
     assert (vocabulary.words, vocabulary.unknown) == (["a", "dog"], None)
     assert vocabulary.decode(vocabulary.encode("a new dog")) == "a dog"

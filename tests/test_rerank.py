@@ -5,17 +5,16 @@ import pandas as pd
 import pytest
 import torch
 
+from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import Forced, Sentences
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.rerank import Candidates, propose
-from capswitch.models import ARCHITECTURES
-from capswitch.pipeline.params import load_params
-from capswitch.pipeline.plan import Plan
+from capswitch.pipeline.launcher import read_plan
 
 from helpers import CPU, tiny_listener, tiny_model
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 def test_a_beam_as_wide_as_all_captions_lists_the_best_of_them(split, architecture):
     model, regions, words = (
         tiny_model(split, architecture),
@@ -76,12 +75,11 @@ def test_the_dial_runs_from_the_rl_model_to_the_chosen_switch(complete):
 
 def test_the_listener_grades_nothing_and_the_judge_chooses_nothing(inside):
     inside.set({"rerank.enabled": True, "evaluate.metrics": ["judge"]})
-    plan = Plan(load_params())
-    for job in plan.with_ancestors(plan.jobs["export/att2in-seed0"]).values():
-        assert "judge" not in json.dumps([job.params, job.entries])
+    plan = read_plan()
+    assert "judge" not in json.dumps(plan.jobs["export/att2in-seed0"].lineage)
     for job in plan.jobs.values():
         assert "listener" not in job.needs or job.stage in ("dial", "decode_test", "export")
-        assert "retriever" not in job.needs or job.needs["retriever"].job == "retriever"
+        assert not job.stage.startswith("score") or "retriever" in job.needs
 
 
 def test_the_listeners_score_is_the_log_odds_against_its_rivals(split):

@@ -7,9 +7,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from capswitch.errors import CapswitchError
-from capswitch.pipeline.params import load_params
-from capswitch.pipeline.plan import Plan
+from capswitch.core.errors import CapswitchError
+from capswitch.pipeline.launcher import read_plan
 
 from helpers import CHECKOUT
 from studies import STAGES, Study, differing
@@ -21,8 +20,15 @@ def setting(key, value):
     return lambda study: study.set({key: value})
 
 
-def source(module, old, new):
-    return lambda study: study.edit_source(module, old, new)
+def reword_every_file(study):
+    for path in (study.site / "capswitch").rglob("*.py"):
+        text = path.read_text().replace("Run again.", "Please run again.")
+        path.write_text(re.sub(r"\bcannot_end\b", "may_not_end", text) + "\n_renamed = 1\n")
+
+
+def change_the_reward(study):
+    study.edit_source("training/rewards/cider.py", "return self.c", "return 2 * self.c")
+    study.raise_version("rl")
 
 
 def repaint(study):
@@ -48,39 +54,28 @@ def delete_features(study):
 
 # Each row of the table, with a change of that kind and the tool that is to notice it.
 CHANGES = {
-    "`device`, `threads`, `save_every_seconds`, `tracking`": (setting("threads", 2), SNAKEMAKE),
+    "`device`, `threads`, `processes`, `save_every_seconds`, `tracking`": (
+        setting("threads", 2),
+        SNAKEMAKE,
+    ),
     "Moving the study or the data folder": (move_everything, DVC),
     "File times": (Study.touch_everything, SNAKEMAKE),
-    "Comments or layout in the code": (
-        source("training/loop.py", "\nimport torch\n", "\n\nimport torch  # a remark\n"),
-        SNAKEMAKE,
-    ),
-    "The code or sizes of an unused architecture": (
-        source("models/updown.py", "hidden_size: int = 1000", "hidden_size: int = 999"),
-        SNAKEMAKE,
-    ),
+    "The sizes of an unused architecture": (setting("architectures.aoa.heads", 2), SNAKEMAKE),
     "A model or seed taken out": (drop_a_model, SNAKEMAKE),
-    "The code that writes the summary": (source("report/tables.py", '"Rate"', '"Lr"'), DVC),
+    "An upgrade of capswitch, or an edit to its code": (reword_every_file, DVC),
+    "An upgrade that raises the version of RL": (change_the_reward, SNAKEMAKE),
     "`select`": (setting("select.min_cider_share", 1000.0), SNAKEMAKE),
     "`decode`": (setting("decode.beam_size", 3), SNAKEMAKE),
     "`retriever`": (setting("retriever.epochs", 1), SNAKEMAKE),
     "`finetune`": (setting("finetune.lr", [0.01, 0.1]), SNAKEMAKE),
     "`rl`": (setting("rl.lr", 0.003), SNAKEMAKE),
-    "The code of the reward": (
-        source("training/rewards.py", "return self.c", "return 2 * self.c"),
-        SNAKEMAKE,
-    ),
     "`ce`, `architectures`, `seed`": (setting("ce.lr", 0.01), SNAKEMAKE),
     "`features`": (setting("features.image_size", 16), SNAKEMAKE),
     "A caption": (lambda study: study.edit_caption(0, "a red dog at night"), SNAKEMAKE),
     "An image": (repaint, SNAKEMAKE),
-    "The code of a reader, with the same result": (
-        source("data/karpathy.py", "Use train, val", "Say train, val"),
-        SNAKEMAKE,
-    ),
     "A deleted output, such as the features": (delete_features, SNAKEMAKE),
 }
-ALSO_THROUGH_DVC = ["`decode`", "The code of the reward", "A caption"]
+ALSO_THROUGH_DVC = ["`decode`", "An upgrade that raises the version of RL", "A caption"]
 
 
 def documented():
@@ -106,14 +101,14 @@ def test_every_row_of_the_table_is_tested():
         *(pytest.param(row, DVC, marks=pytest.mark.full) for row in ALSO_THROUGH_DVC),
     ],
 )
-def test_w1_w4_a_change_reruns_what_the_table_says(study, row, tool):
+def test_a_change_reruns_what_the_table_says(study, row, tool):
     change, _ = CHANGES[row]
     study = change(study) or study
     with study.watching() as worked:
         output = study.run(*tool)
     assert worked <= documented()[row]
     # A job whose inputs came out the same may keep its outputs, but not the first of them.
-    kept = set(re.findall(r"^(\w+)\S*: its parameters, code and inputs", output, re.MULTILINE))
+    kept = set(re.findall(r"^(\w+)\S*: its parameters and inputs", output, re.MULTILINE))
     assert documented()[row] <= worked | kept
     assert set(sorted(documented()[row], key=STAGES.index)[:1]) <= worked
     assert "All results are current" in study.run("capswitch", "plan")
@@ -124,11 +119,9 @@ def test_w1_w4_a_change_reruns_what_the_table_says(study, row, tool):
 def test_no_result_outlives_a_model_that_does_not_repeat(study):
     """As on a GPU: the same parameters and code give other weights each time."""
     study.edit_source(
-        "pipeline/steps/train.py",
-        'validate, task.params["seed"])',
-        "validate, __import__('time').time_ns())",
+        "stages/shared/train.py", "seed=seed, stream", "seed=__import__('time').time_ns(), stream"
     )
-    study.run("snakemake")
+    study.run("snakemake", "--forcerun", "ce")
     first, old_ce = study.outputs(), study.root / "old_ce"
     shutil.copytree(study.results / "ce", old_ce)
 
@@ -147,12 +140,14 @@ def test_no_result_outlives_a_model_that_does_not_repeat(study):
     assert worked >= {"rl", "finetune", "decode_val", "decode_test", "summary"}
 
 
-def test_a_pin_keeps_a_model_across_an_edit_and_marks_its_results(study):
+def test_a_pin_keeps_a_model_across_an_upgrade_and_marks_its_results(study):
     before = study.outputs()
-    study.edit_source("models/att2in.py", "5 * hidden_size", "hidden_size * 5")
-    study.edit_source("data/pixel_backbone.py", "cell * colours", "2 * cell * colours")
+    study.raise_version("att2in")
+    study.raise_version("features")
     warning = study.run("snakemake", "--dry-run")
-    assert re.search(r"rl/att2in-seed0 will be replaced.*capswitch\.models\.att2in.*pin", warning)
+    assert re.search(
+        r"rl/att2in-seed0 will be replaced.*version of architecture att2in.*pin", warning
+    )
 
     study.set({"pin": ["att2in"]})
     with study.watching() as worked:
@@ -166,20 +161,21 @@ def test_a_pin_keeps_a_model_across_an_edit_and_marks_its_results(study):
 def test_a_pinned_model_never_passes_for_other_parameters_or_data(inside):
     inside.set({"pin": ["att2in"], "rl.lr": 0.5})
     with pytest.raises(CapswitchError, match=r"rl\.lr from 0\.001 to 0\.5.*remove the pin"):
-        Plan(load_params())
+        read_plan()
     inside.set({"pin": ["att2in/ce"]})
-    plan = Plan(load_params())
-    assert "ce/att2in-seed0" in plan.kept
-    assert list(plan.notices()) == [
+    plan = read_plan()
+    assert "ce/att2in-seed0" in plan.pinned
+    assert list(plan.notices())[-1:] == [
         "results/rl/att2in-seed0 will be replaced. Changed: rl.lr from 0.001 to 0.5."
     ]
     inside.edit_caption(0, "another caption")
     with pytest.raises(CapswitchError, match=r"data\.content"):
-        Plan(load_params())
+        read_plan()
 
 
 def test_a_pinned_model_is_never_scored_on_other_features(study):
-    study.edit_source("data/pixel_backbone.py", "cell * colours", "2 * cell * colours")
+    study.edit_source("data/features/backbone.py", "cell * colours", "2 * cell * colours")
+    study.raise_version("features")
     study.run("snakemake", "--until", "features")
     study.set({"pin": ["att2in"]})
     assert "was made from an earlier results/features" in study.run("snakemake", fails=True)
@@ -226,7 +222,13 @@ def test_a_pin_from_before_a_key_existed_holds_only_its_default(inside):
         record["job"]["lineage"].pop("vocabulary.tokenizer", None)
         path.write_text(json.dumps(record))
     inside.set({"pin": ["att2in"]})
-    assert "corpus" in Plan(load_params()).kept
+    assert "corpus" in read_plan().pinned
     inside.set({"vocabulary.tokenizer": "characters"})
     with pytest.raises(CapswitchError, match="tokenizer from words to characters"):
-        Plan(load_params())
+        read_plan()
+
+
+def test_an_edit_to_capswitch_is_mentioned_once(study):
+    study.edit_source("core/files.py", "Check the path.", "Check its path.")
+    assert study.run("snakemake").count("code differs from what made these results") == 1
+    assert "code differs" not in study.run("snakemake")

@@ -9,11 +9,11 @@ import time
 
 import pytest
 
-from capswitch.errors import CapswitchError
-from capswitch.pipeline import locks, worker
-from capswitch.pipeline.orders import Order
-from capswitch.pipeline.params import load_params
-from capswitch.pipeline.plan import Plan
+from capswitch.core import locks
+from capswitch.core.errors import CapswitchError
+from capswitch.pipeline.launcher import read_plan
+from capswitch.provenance import worker
+from capswitch.provenance.job_spec import JobSpec
 
 from studies import STAGES, differing, wait_for
 
@@ -52,7 +52,7 @@ def stop_midway(study, stage, how, delay=0.0):
 
 
 @pytest.mark.trials(2, 5)
-def test_w9_after_a_kill_the_same_command_reaches_the_same_weights(finished, study, trial):
+def test_after_a_kill_the_same_command_reaches_the_same_weights(finished, study, trial):
     stage = KILLED[trial]
     seconds = study.record(min((study.results / stage).rglob("record.json")).parent)["notes"][
         "seconds"
@@ -69,14 +69,16 @@ def test_w9_after_a_kill_the_same_command_reaches_the_same_weights(finished, stu
     assert differing(study.outputs(), finished.outputs()) == []
 
 
-def test_w2_after_sigterm_dvc_repro_resumes_too(finished, study):
+def test_after_sigterm_dvc_repro_resumes_too(finished, study):
     output = stop_midway(study, "ce", signal.SIGTERM)
     assert "The same command continues" in output
     assert "resuming at step" in study.run("dvc", "repro")
     assert differing(study.outputs(), finished.outputs()) == []
 
 
-def test_a_damaged_checkpoint_is_an_error_and_another_fingerprints_is_left_alone(finished, study):
+def test_a_damaged_checkpoint_is_an_error_and_that_of_other_parameters_is_left_alone(
+    finished, study
+):
     stop_midway(study, "rl", signal.SIGTERM)
     (checkpoint,) = unfinished(study, "rl", SAVED_STATE["rl"])
     checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
@@ -92,7 +94,7 @@ def test_truncated_weights_are_an_error_and_never_silently_retrained(inside):
     weights = inside.results / RL / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1])
     with pytest.raises(CapswitchError, match=r"weights\.safetensors is damaged.*Restore"):
-        Plan(load_params())
+        read_plan()
 
 
 @pytest.mark.parametrize("stage", [pytest.param("features", marks=pytest.mark.full), "ce"])
@@ -111,18 +113,18 @@ def test_a_full_disk_is_a_clear_error_and_keeps_the_finished_work(finished, stud
     assert differing(study.outputs(), finished.outputs()) == []
 
 
-def test_t11_out_of_memory_and_a_missing_start_are_failures(inside, monkeypatch, capsys):
+def test_out_of_memory_and_a_missing_start_are_failures(inside, monkeypatch, capsys):
     import torch
 
-    plan = Plan(load_params())
-    order = Order(plan.jobs[RL], plan.context, forced=True)
+    plan = read_plan()
+    spec = JobSpec(plan.jobs[RL], plan.context, forced=True)
     before = inside.record(RL)
     with monkeypatch.context() as patch:
         patch.setattr(torch.autograd, "grad", lambda *_, **__: torch.empty(2**58))
-        assert worker.run(order) == 1
+        assert worker.run(spec) == 1
     assert "out of memory. Lower this stage's batch_size" in capsys.readouterr().err
     (inside.results / "ce" / "att2in-seed0" / "weights.safetensors").unlink()
-    assert worker.run(order) == 1
+    assert worker.run(spec) == 1
     assert "weights.safetensors does not exist" in capsys.readouterr().err
     assert inside.record(RL) == before
 

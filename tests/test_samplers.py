@@ -4,10 +4,8 @@ import pytest
 import torch
 
 from capswitch.decoding.beam import beam_search
-from capswitch.decoding.distinct import distinct_captions
-from capswitch.decoding.diverse_beam import diverse_beam
-from capswitch.decoding.sampling import greedy
-from capswitch.decoding.truncated import top_k, top_p
+from capswitch.decoding.diverse_beam import distinct_captions, diverse_beam
+from capswitch.decoding.sampling import greedy, top_k, top_p
 
 from helpers import next_log_probs, talkative, tiny_model
 

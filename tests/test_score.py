@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import capswitch
-from capswitch.data.source import FLICKR8K_CAPTIONS
+from capswitch.data.readers.source import FLICKR8K_CAPTIONS
 from capswitch.metrics import availability
 from capswitch.metrics.columns import FORMULAS
 from capswitch.metrics.evaluation import Evaluation, System
@@ -81,7 +81,7 @@ def test_our_tokens_are_those_of_the_java_tokenizer(real_data, tmp_path):
 
 
 @needs_java
-def test_s1_s4_s5_captions_stay_with_their_images_in_one_meteor_process(monkeypatch, tmp_path):
+def test_captions_stay_with_their_images_in_one_meteor_process(monkeypatch, tmp_path):
     # Its folder has a space in its path, and must not be written to.
     site = tmp_path / "site packages"
     shutil.copytree(availability.scorer_folder("meteor"), site, copy_function=os.symlink)
@@ -108,7 +108,7 @@ def test_s1_s4_s5_captions_stay_with_their_images_in_one_meteor_process(monkeypa
     assert not {"pycocoevalcap.eval", "pycocoevalcap.spice.spice"} & sys.modules.keys()
 
 
-def test_s2_one_image_has_no_cider():
+def test_one_image_has_no_cider():
     with pytest.warns(UserWarning, match="cider is not computed: it needs a corpus"):
         scores = capswitch.score({"1": "a dog"}, {"1": ["a dog"]}, metrics=QUICK)
     assert (scores["cider"], scores["rouge_l"]) == (None, 100)
@@ -118,7 +118,7 @@ def test_s2_one_image_has_no_cider():
     ("version", "reason"),
     [(None, "it needs Java"), ("17.0.2", "Java 8 to 13"), ("1.8.0", "corenlp-3.6.0.jar")],
 )
-def test_s3_a_metric_that_cannot_run_is_empty_and_the_others_finish(path_has, version, reason):
+def test_a_metric_that_cannot_run_is_empty_and_the_others_finish(path_has, version, reason):
     path_has(version)
     with pytest.warns(UserWarning, match=reason):
         scores = capswitch.score(CAPTIONS, REFERENCES, metrics=["spice", "cider"])
@@ -141,7 +141,7 @@ def test_spice_is_asked_and_read_in_its_scorers_format(path_has, tmp_path):
 
 @pytest.mark.parametrize("name", ["birds", "my_coco"])
 @pytest.mark.parametrize("ids", [[391895, 522418, 184613], ["007", "7", "a b"]])
-def test_s7_any_data_set_is_scored_against_its_own_references(tmp_path, name, ids):
+def test_any_data_set_is_scored_against_its_own_references(tmp_path, name, ids):
     records = [{"image_id": n, "caption": c} for n, c in zip(ids, CAPTIONS.values(), strict=True)]
     (tmp_path / f"{name}.json").write_text(json.dumps({"annotations": records}))
     assert (
@@ -149,7 +149,7 @@ def test_s7_any_data_set_is_scored_against_its_own_references(tmp_path, name, id
     )
 
 
-def test_s8_what_cannot_be_scored_is_counted_and_named():
+def test_what_cannot_be_scored_is_counted_and_named():
     with pytest.warns(UserWarning) as said:
         scores = capswitch.score({"1": "a dog", "2": "", "9": "a yak"}, REFERENCES, metrics=QUICK)
     assert scores["images"] == 2
@@ -158,7 +158,7 @@ def test_s8_what_cannot_be_scored_is_counted_and_named():
         capswitch.score([{"image_id": n, "caption": "a cat"} for n in (1, 2, 2)], REFERENCES)
 
 
-def test_s9_identical_systems_have_p_1():
+def test_identical_systems_have_p_1():
     second = capswitch.score({"a": CAPTIONS, "b": CAPTIONS}, REFERENCES, metrics=QUICK)["b"]
     assert {second[key] for key in second if key.endswith("_p")} == {1}
 
@@ -188,7 +188,7 @@ def test_each_format_of_captions_gives_the_same_scores(tmp_path, capsys, name, t
     assert f"{expected['cider']:.1f} (" in command(capsys, *asked).out
 
 
-def test_s7_file_names_are_not_mistaken_for_ids_that_are_one_off(tmp_path):
+def test_file_names_are_not_mistaken_for_ids_that_are_one_off(tmp_path):
     images = [
         {"imgid": int(n) - 1, "filename": f"{n}.jpg", "sentences": [CAPTIONS[n]]} for n in CAPTIONS
     ]

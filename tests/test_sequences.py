@@ -17,13 +17,14 @@ PARAMETERS = [
     ("vocabulary.min_count", [1, 4]),
     ("seed", [1, 2]),
 ]
-SOURCE_EDITS = [
-    ("report/tables.py", "fromkeys(scores, ", "fromkeys(scores, -1 + "),
-    ("metrics/surface.py", "times=1", "times=1 + 1"),
-    ("switch/weighted.py", "tuned.plus(frozen, ", "tuned.plus(frozen, 0.5 * "),
-    ("metrics/cider_d.py", "similarity = 10 * ", "similarity = 10 * 1.5 * "),
-    ("models/att2in.py", "hidden = emit * ", "hidden = emit * 0.9 * "),
-    ("data/pixel_backbone.py", "[contrast, ", "[contrast, 2 * "),
+# An edit, and whose version it raises.
+UPGRADES = [
+    ("report/summary.py", "fromkeys(scores, ", "fromkeys(scores, -1 + ", None),
+    ("metrics/surface.py", "times=1", "times=1 + 1", "surface"),
+    ("switch/losses.py", "tuned.plus(frozen, ", "tuned.plus(frozen, 0.5 * ", "wft"),
+    ("training/rewards/cider.py", "return pairs.sum(-1)", "return pairs.sum(-1) ** 2", "rl"),
+    ("models/architectures/att2in.py", "hidden = emit * ", "hidden = emit * 0.9 * ", "att2in"),
+    ("data/features/backbone.py", "[contrast, ", "[contrast, 2 * ", "features"),
 ]
 
 
@@ -40,13 +41,20 @@ class Steps:
     def edit_the_data(self):
         self.study.edit_caption(self.chance.randrange(56), "a red dog near a blue ball at night")
 
-    def edit_the_source(self):
-        edit = self.chance.choice(SOURCE_EDITS)
+    def upgrade(self):
+        *edit, name = self.chance.choice(UPGRADES)
         self.study.edit_source(*edit)
+        if name:
+            self.study.raise_version(name)
         return edit[0]
 
     def snakemake(self):
         self.study.run("snakemake")
+
+    def run_part_of_it(self):
+        rule = self.chance.choice(STAGES)
+        self.study.run("snakemake", "--until", rule)
+        return rule
 
     def force_a_rule(self):
         rule = self.chance.choice(STAGES)

@@ -13,7 +13,7 @@ from scipy.stats import pearsonr
 import capswitch
 from capswitch.metrics.columns import Column
 from capswitch.metrics.evaluation import Evaluation
-from capswitch.metrics.likeness import correlation, human_distance
+from capswitch.metrics.human_distance import correlation, human_distance
 from capswitch.metrics.set_diversity import self_cider
 from capswitch.metrics.sets import score_sets
 from capswitch.report.claims import claims

@@ -3,20 +3,16 @@ import math
 import pytest
 import torch
 
+from capswitch.core.registry import ARCHITECTURES
 from capswitch.decoding.beam import beam_search
-from capswitch.models import ARCHITECTURES
 from capswitch.models.classifier import Classifier
 from capswitch.switch.finetune import Grid
-from capswitch.switch.focal import AntiFocal, Focal
+from capswitch.switch.losses import AntiFocal, Focal, Simple, TauNorm, Weighted, grid_cells
 from capswitch.switch.selection import choose_cell
-from capswitch.switch.simple import Simple
-from capswitch.switch.tau_norm import TauNorm
-from capswitch.switch.tuning import grid_cells
-from capswitch.switch.weighted import Weighted
 
 from helpers import batches_of, copy_weights, same_weights, tiny_model
 
-every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+every_architecture = pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.1, 0.01], "beta_prime": [0.0, 1.0]})
 
 

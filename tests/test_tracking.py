@@ -11,20 +11,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from studies import wait_for
-
-
-def client_of(study, uri=None):
-    from mlflow import MlflowClient
-
-    return MlflowClient(uri or f"sqlite:///{study.folder / 'mlflow.db'}")
-
-
-def runs_of(client):
-    experiment = client.get_experiment_by_name("smoke")
-    runs = client.search_runs([experiment.experiment_id]) if experiment else []
-    parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    return parents, [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+from studies import client_of, runs_of, wait_for
 
 
 def free_port():
@@ -57,7 +44,7 @@ def tracked(study):
     return study
 
 
-def test_w6_every_combination_has_one_run_however_often_it_is_made(tracked):
+def test_every_combination_has_one_run_however_often_it_is_made(tracked):
     tracked.run("capswitch", "track")
     client = client_of(tracked)
     (parent,), children = runs_of(client)
@@ -114,7 +101,7 @@ def test_curves_arrive_live_and_a_killed_run_ends_and_is_continued(tracked):
     assert len(steps) == len(set(steps))
 
 
-def test_w5_eight_parallel_jobs_on_a_new_database_all_log(tracked):
+def test_eight_parallel_jobs_on_a_new_database_all_log(tracked):
     tracked.set({"seed": list(range(1, 9)), "ce.epochs": 1})
     tracked.run("snakemake", "--cores", "8", "--resources", "local_cpus=8", "--until", "ce")
     parents, _ = runs_of(client_of(tracked))
@@ -137,7 +124,7 @@ def test_a_server_that_is_down_stops_nothing_and_catches_up_later(tracked):
     assert len(runs_of(client_of(tracked))[1]) == 5
 
 
-def test_w8_an_experiment_in_dvcs_own_copy_logs_to_the_studys_database(tracked):
+def test_an_experiment_in_dvcs_own_copy_logs_to_the_studys_database(tracked):
     tracked.commit()
     with tracked.watching() as worked:
         output = tracked.run("dvc", "exp", "run", "--temp", "-S", "select.min_cider_share=0.1")
@@ -147,10 +134,10 @@ def test_w8_an_experiment_in_dvcs_own_copy_logs_to_the_studys_database(tracked):
     assert len(runs_of(client_of(tracked))[1]) == 5
 
 
-def test_w7_mlflow_sends_no_telemetry(tracked):
+def test_mlflow_sends_no_telemetry(tracked):
     del tracked.environment["MLFLOW_DISABLE_TELEMETRY"]
     script = (
-        "from capswitch.pipeline.mlflow_mirror import Mirror; Mirror('smoke');"
+        "from capswitch.tracking.mirror import Mirror; Mirror('smoke');"
         "import json, os; print(json.dumps(dict(os.environ)))"
     )
     environment = json.loads(tracked.run(sys.executable, "-c", script).splitlines()[-1])

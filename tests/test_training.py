@@ -6,18 +6,22 @@ import numpy as np
 import pytest
 import torch
 
+from capswitch.core.errors import CapswitchError
+from capswitch.core.interrupts import Interrupted
+from capswitch.core.registry import ARCHITECTURES
+from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Batch, Sentences
-from capswitch.errors import CapswitchError
-from capswitch.interrupts import Interrupted
-from capswitch.models import ARCHITECTURES
-from capswitch.tensor_files import read_tensors
-from capswitch.training.cross_entropy import CrossEntropy, smoothed_loss, with_own_words
-from capswitch.training.initialisation import set_frequency_bias
 from capswitch.training.objective import Objective
-from capswitch.training.optimiser import Adam
-from capswitch.training.rewards import CiderReward, Reward
-from capswitch.training.schedule import Schedule
-from capswitch.training.self_critical import Rollout, SelfCritical
+from capswitch.training.objectives.cross_entropy import (
+    CrossEntropy,
+    set_frequency_bias,
+    smoothed_loss,
+    with_own_words,
+)
+from capswitch.training.objectives.self_critical import Rollout, SelfCritical
+from capswitch.training.optimiser import Adam, Schedule
+from capswitch.training.rewards.cider import CiderReward
+from capswitch.training.rewards.reward import Reward
 
 from helpers import (
     batches_of,
@@ -57,7 +61,7 @@ def pretrained(split, folder, epochs=15):
     return model
 
 
-def test_t1_the_end_token_makes_a_fragment_lose(tmp_path):
+def test_the_end_token_makes_a_fragment_lose(tmp_path):
     examples = [
         example(0, *["a dog on a bed"] * 2, *["a dog on a bed with a red toy"] * 3),
         example(1, "the cat sleeps"),
@@ -77,7 +81,7 @@ def test_t1_the_end_token_makes_a_fragment_lose(tmp_path):
     assert reward(Sentences.pad([[[0]]]), Batch(0, [0], [], None, None)).item() == pytest.approx(0)
 
 
-def test_t2_rl_starts_at_its_own_rate(split, tmp_path):
+def test_rl_starts_at_its_own_rate(split, tmp_path):
     model = tiny_model(split)
     trainer(model, CrossEntropy(), split, tmp_path / "ce", lr=5e-4).run()
     before = copy_weights(model)
@@ -89,19 +93,19 @@ def test_t2_rl_starts_at_its_own_rate(split, tmp_path):
     assert moved == pytest.approx(5e-5, rel=0.01)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_t5_the_greedy_baseline_has_no_dropout(split, architecture):
+@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+def test_the_greedy_baseline_has_no_dropout(split, architecture):
     model = tiny_model(split, architecture, dropout=0.5).train()
     first, second = (SelfCritical().greedy_captions(model, split.regions(range(16))) for _ in "12")
     assert torch.equal(first.tokens, second.tokens)
     assert model.training
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
 @pytest.mark.parametrize(
     "objective", [SelfCritical, lambda: CrossEntropy(sampling_increase=0.2, sampling_every=1)]
 )
-def test_t6_a_repeat_and_an_interrupted_run_give_equal_weights(
+def test_a_repeat_and_an_interrupted_run_give_equal_weights(
     split, tmp_path, architecture, objective
 ):
     def run(name, objective):
@@ -122,7 +126,7 @@ def test_t6_a_repeat_and_an_interrupted_run_give_equal_weights(
     assert resumed_progress == progress
 
 
-def test_t8_a_collapse_is_flagged_and_the_best_weights_are_kept(split, tmp_path, capsys):
+def test_a_collapse_is_flagged_and_the_best_weights_are_kept(split, tmp_path, capsys):
     model = pretrained(split, tmp_path, epochs=40)
     before = copy_weights(model)
     progress = trainer(model, SelfCritical(), split, tmp_path / "rl", lr=100 * 0.01).run()
@@ -136,7 +140,7 @@ def test_t8_a_collapse_is_flagged_and_the_best_weights_are_kept(split, tmp_path,
 
 
 @pytest.mark.parametrize("baseline", ["greedy", "leave_one_out"])
-def test_t9_rl_logs_three_values_and_raises_the_reward(split, tmp_path, baseline):
+def test_rl_logs_three_values_and_raises_the_reward(split, tmp_path, baseline):
     model = pretrained(split, tmp_path, epochs=15)
     objective = SelfCritical(baseline=baseline, samples=10, max_steps=10)
     points = trainer(model, objective, split, tmp_path / "rl", lr=0.003, epochs=20).run().curve[1:]
@@ -147,7 +151,7 @@ def test_t9_rl_logs_three_values_and_raises_the_reward(split, tmp_path, baseline
     assert sum(rewards[-8:]) > 1.05 * sum(rewards[:8])
 
 
-def test_t10_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(split, tmp_path):
+def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(split, tmp_path):
     poisoned = Meddler(CrossEntropy(), 6, lambda it: it._replace(loss=it.loss * torch.nan))
     run = trainer(tiny_model(split), poisoned, split, tmp_path, log_every=50)
     run.save_every_seconds = 0

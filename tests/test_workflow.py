@@ -3,18 +3,15 @@
 import json
 import os
 import re
-import shutil
 import sys
 
 import pandas as pd
 import pytest
-from hatchling.builders.wheel import WheelBuilder
 from pycocotools.coco import COCO
 
-from capswitch.pipeline.machine import cpu_count
-from capswitch.pipeline.steps.hardware import free_gpu
+from capswitch.core.machine import cpu_count
+from capswitch.stages.shared.inputs import free_gpu
 
-from helpers import CHECKOUT
 from studies import STAGES, differing
 
 
@@ -50,11 +47,11 @@ def test_after_snakemake_dvc_repro_does_no_work_and_git_is_clean(finished, compl
     assert not list(finished.results.rglob("*.p[kt]*"))
 
 
-def test_w10_a_dry_run_imports_neither_torch_nor_mlflow(study):
+def test_a_dry_run_imports_neither_torch_nor_mlflow(study):
     study.set({"rl.lr": 0.5})
     output = study.run(sys.executable, "-X", "importtime", "-m", "snakemake", "--dry-run")
     imported = set(re.findall(r"\| +(\S+)$", output, re.MULTILINE))
-    assert "capswitch.pipeline.bridge" in imported
+    assert "capswitch.pipeline.launcher" in imported
     assert not {"torch", "mlflow"} & imported
     assert re.search(r"^finetune +1$", output, re.MULTILINE)
 
@@ -65,7 +62,7 @@ def test_a_bad_parameter_stops_the_run_before_any_job(study):
     assert (study.results / "summary.csv").exists()
 
 
-def test_w8_without_git_on_one_core_the_weights_are_those_of_eight(finished, tmp_path):
+def test_without_git_on_one_core_the_weights_are_those_of_eight(finished, tmp_path):
     def weights(cores):
         study = finished.copy(tmp_path / cores)
         for name in (".git", ".dvc"):
@@ -80,10 +77,11 @@ def test_w8_without_git_on_one_core_the_weights_are_those_of_eight(finished, tmp
 
 
 @pytest.mark.parametrize("gpus", [0, 1])
-def test_w9_eight_cores_never_crowd_the_cpus_or_a_gpu(study, gpus):
-    (study.site / "capswitch" / "pipeline" / "steps" / "train.py").write_text(
+def test_eight_cores_never_crowd_the_cpus_or_a_gpu(study, gpus):
+    (study.site / "capswitch" / "stages" / "ce.py").write_text(
         "import time\n"
-        "def train(task):\n"
+        "def run(task):\n"
+        "    (task.out / 'weights.safetensors').touch()\n"
         "    task.notes['span'] = [time.time(), time.sleep(0.5) or time.time()]\n"
     )
     tool = study.root / "nvidia-smi"
@@ -104,7 +102,9 @@ def test_jobs_take_different_gpus(tmp_path, monkeypatch):
 
 
 def test_dvc_shows_the_pipeline_and_compares_an_experiment(study):
-    assert set(STAGES) <= set(re.findall(r"\w+", study.run("dvc", "dag", "--dot")))
+    assert {"plan", "features", "rl", "report"} <= set(
+        re.findall(r"\w+", study.run("dvc", "dag", "--dot"))
+    )
     with study.watching() as worked:
         study.run("dvc", "exp", "run", "-S", "decode.max_steps=2")
     assert "decode_val" in worked
@@ -147,17 +147,3 @@ def test_a_rule_of_the_users_own_gets_the_current_table(study):
         study.set({"decode.decoder": decoder})
         study.run("snakemake", "mine")
         assert set(pd.read_csv(study.folder / "mine.csv")["decoder"]) == {decoder}
-
-
-def test_the_wheel_alone_makes_a_study(study, tmp_path):
-    (wheel,) = WheelBuilder(str(CHECKOUT)).build(directory=str(tmp_path), versions=["standard"])
-    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
-    study.environment["PYTHONPATH"] = str(tmp_path / "site")
-    study.run("capswitch", "init", "new", "--preset", "coco")
-    study.folder /= "new"
-    study.environment["HF_HUB_OFFLINE"] = "1"
-    planned = study.run("snakemake", "--dry-run")
-    assert re.search(r"^rl +3$", planned, re.MULTILINE)
-    assert "not comparable with the paper's" in planned
-    assert "The metric spice will stay empty" in planned  # S3
-    assert (tmp_path / "site" / "capswitch" / "report" / "templates" / "report.html").exists()

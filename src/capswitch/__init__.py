@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from capswitch.errors import CapswitchError
-from capswitch.tables import load_entry
+from capswitch.core.errors import CapswitchError
+from capswitch.core.registry import load_entry
 
 if TYPE_CHECKING:
     from capswitch.api.captioning import load

@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from capswitch import commands
-from capswitch.errors import CapswitchError, explain_os_error
-from capswitch.metrics import DEFAULT_SETTINGS, METRICS
+from capswitch.api import commands
+from capswitch.core.errors import CapswitchError, explain_os_error
+from capswitch.core.plugins import plugin_fault
+from capswitch.core.registry import METRICS
+from capswitch.metrics import DEFAULT_SETTINGS
 
 Add = Callable[..., Any]
 
@@ -30,6 +32,10 @@ def _command(among: Any, name: str, run: Callable[..., int | None], summary: str
 
 def _add_json(add: Add) -> None:
     add("--json", action="store_true", help="print JSON, and nothing else")
+
+
+def _add_plugins(add: Add, meaning: str) -> None:
+    add("--plugin", dest="plugins", action="append", default=[], metavar="FILE", help=meaning)
 
 
 def _add_settings(add: Add, preset: str | None, presets: str) -> None:
@@ -73,6 +79,7 @@ def _model_commands(among: Any) -> None:
     add("--temperature", type=float, metavar="T", help="sample, in place of a beam search")
     add("--seed", type=int, default=0, help="of the samples")
     add("--device", default="auto", help="auto (default), cpu, cuda or mps")
+    _add_plugins(add, "your file that declares the model's architecture or decoder")
     _add_json(add)
 
 
@@ -88,6 +95,7 @@ def _evaluation_commands(among: Any) -> None:
     for key, default in DEFAULT_SETTINGS.items():
         add(f"--{key.replace('_', '-')}", metavar="TEXT", help=f"default: '{default}'")
     add("--corenlp", metavar="DIR", help="has the jars of CoreNLP 3.6.0, for SPICE")
+    _add_plugins(add, "your file that declares metrics")
     _add_json(add)
 
     ratings = among.add_parser("ratings", help="let people rate captions, as the first paper did")
@@ -130,4 +138,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"Error: {explain_os_error(error)}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        if (fault := plugin_fault(error)) is None:
+            raise
+        print(f"Error: {fault}", file=sys.stderr)
     return 1

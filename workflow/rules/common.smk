@@ -1,34 +1,70 @@
-# What all rules share. Each job's one output is a stamp, named for its fingerprint.
+# What all rules share.
+#
+# A job leaves a record.json of its parameters, versions, inputs and outputs. `if_stale` holds that
+# record against the rule, so a job reruns for exactly what its `input:` and `params:` name.
+# Outputs are marked update(): a job replaces them whole, or leaves them as they are.
+# Memory, in GB, and hours are our estimates for COCO on one GPU. `sized` scales them to the study.
 
-import shlex
-import sys
+import re
 
-from capswitch.pipeline.bridge import Bridge
+from capswitch.pipeline.launcher import WORKER, Launcher
 
-# Checks the parameters and the data's place before any job starts.
-study = Bridge(workflow, config)
+# Checks the parameters, the plug-ins and the data's place before any job starts.
+launcher = Launcher(workflow, config)
+study, if_stale, sized = launcher.study, launcher.if_stale, launcher.resources
+P = study.params
 
-# With exec, a signal for the job reaches Python, which then saves its state.
-WORK = (
-    f"exec {shlex.quote(sys.executable)} -m capswitch.pipeline.worker "
-    ".capswitch/orders/{wildcards.fingerprint}.json {log:q}"
-)
-HOUR = 60
+CORPUS = "results/corpus/corpus.json"
+VOCABULARY = "results/corpus/vocabulary.json"
+IMAGES = "results/corpus/images.json"
+FEATURES = "results/features/features.h5"
+LISTENER = "results/listener/weights.safetensors"
+RETRIEVER = [] if P.evaluate.retriever else "results/retriever/weights.safetensors"
+
+TRAINS = P.base is None  # a study with a base has no CE stage
+MAX_WORDS = study.only("vocabulary", "max_words")
+THREADS = launcher.context.threads
+TRAINERS = P.processes if TRAINS else 1
+EXTRACTORS = 1 if P.features.path else P.processes
+
+
+def when(condition, value):
+    """The input or parameter, or else nothing. The condition may be a function of the wildcards."""
+    if callable(condition):
+        return lambda job: value if condition(job) else []
+    return value if condition else []
+
+
+def one_of(names):
+    return "(?:" + "|".join(map(re.escape, names)) + ")" if names else "(?!)"
+
+
+def is_model(job):
+    return job.run != "human"
+
+
+def for_runs(pattern, *others):
+    return expand(pattern, run=[*study.runs, *others])
+
+
+def retrained_weights(run, method):
+    return [f"results/retrain/{run}-{cell}/weights.safetensors" for cell in study.retrained(method)]
+
+
+RUN = one_of(study.sources.models) + r"-seed(?:0|[1-9]\d*)"
 
 
 wildcard_constraints:
-    fingerprint="[0-9a-f]{16}",
-    run=r"\w+-seed\d+[\w.+-]*|human",
-    aid=r"\w+",
+    run=RUN,
 
 
 onstart:
-    study.start()
+    launcher.start()
 
 
 onsuccess:
-    study.finish()
+    launcher.finish()
 
 
 onerror:
-    study.finish()
+    launcher.finish()

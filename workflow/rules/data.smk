@@ -4,50 +4,65 @@
 rule data:
     """Generate or download the data set, or note the digest of the user's own."""
     input:
-        study.inputs,
+        stale=if_stale("data"),
     output:
-        "results/data/{fingerprint}.stamp",
+        record=update("results/data/record.json"),
     log:
-        "logs/data/{fingerprint}.log",
+        "logs/data.log",
+    benchmark:
+        "logs/data.tsv"
     localrule: True  # compute nodes often have no network
     resources:
-        mem_mb=2000,
-        runtime=6 * HOUR,
-        local_cpus=study.one_cpu_claim,
+        **sized(2, hours=6, computes=False),
+    params:
+        data=study.data,
     shell:
-        WORK
+        "{WORKER} data {log:q}"
 
 
 rule corpus:
     """Read and check the captions, and build the vocabulary."""
     input:
-        study.inputs,
+        data="results/data/record.json",
+        stale=if_stale("corpus"),
     output:
-        "results/corpus/{fingerprint}.stamp",
+        corpus=update("results/corpus/corpus.json"),
+        vocabulary=update("results/corpus/vocabulary.json"),
+        images=update("results/corpus/images.json"),
+        names=update("results/corpus/names.json"),
+        record=update("results/corpus/record.json"),
     log:
-        "logs/corpus/{fingerprint}.log",
+        "logs/corpus.log",
+    benchmark:
+        "logs/corpus.tsv"
     resources:
-        mem_mb=8000,
-        runtime=1 * HOUR,
-        local_cpus=study.one_cpu_claim,
+        **sized(8, hours=1, computes=False),
+    params:
+        data=study.without("data", "name", "path", "images", "scenes")
+        | {"needs_images": not P.features.path},
+        vocabulary=study.without("vocabulary", "max_words"),
     shell:
-        WORK
+        "{WORKER} corpus {log:q}"
 
 
 rule features:
-    """Run the backbone over every image."""
+    """Run the backbone over every image, or copy the user's own features."""
     input:
-        study.inputs,
+        images=IMAGES,
+        names=when(P.features.path, "results/corpus/names.json"),
+        stale=if_stale("features"),
     output:
-        "results/features/{fingerprint}.stamp",
+        features=update("results/features/features.h5"),
+        record=update("results/features/record.json"),
     log:
-        "logs/features/{fingerprint}.log",
-    threads: study.threads
+        "logs/features.log",
+    benchmark:
+        "logs/features.tsv"
+    threads: THREADS * EXTRACTORS
     resources:
-        mem_mb=16000,
-        runtime=12 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=12, processes=EXTRACTORS),
+    params:
+        precision=when("grid" in study.features, P.precision),
+        features=study.features,
     shell:
-        WORK
+        "{WORKER} features {log:q}"

@@ -4,93 +4,171 @@
 rule decode_val:
     """Caption the validation images with every system."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        ce=when(TRAINS, "results/ce/{run}/weights.safetensors"),
+        rl="results/rl/{run}/weights.safetensors",
+        classifiers="results/finetune/{run}/grid.json",
+        stale=if_stale("decode_val"),
     output:
-        "results/decode_val/{run}/{fingerprint}.stamp",
+        systems=update("results/decode_val/{run}/systems.json"),
+        rl=update("results/decode_val/{run}/rl.json"),
+        record=update("results/decode_val/{run}/record.json"),
     log:
-        "logs/decode_val/{run}/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/decode_val/{run}.log",
+    benchmark:
+        "logs/decode_val/{run}.tsv"
+    threads: THREADS
     resources:
-        mem_mb=8000,
-        runtime=4 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(8, hours=4),
+    params:
+        model=study.model,
+        seed=study.seed,
+        decode=study.decode,
+        diversity=study.diversity,
     shell:
-        WORK
+        "{WORKER} decode_val/{wildcards.run} {log:q}"
 
 
 rule score_val:
     """Score those captions."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        retriever=RETRIEVER,
+        images=when(study.looks_at_images("val"), IMAGES),
+        captions="results/decode_val/{run}/systems.json",
+        stale=if_stale("score_val"),
     output:
-        "results/score_val/{run}/{fingerprint}.stamp",
+        scores=update("results/score_val/{run}/scores.json"),
+        record=update("results/score_val/{run}/record.json"),
     log:
-        "logs/score_val/{run}/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/score_val/{run}.log",
+    benchmark:
+        "logs/score_val/{run}.tsv"
+    threads: THREADS
     resources:
-        mem_mb=8000,
-        runtime=2 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(8, hours=2),
+    params:
+        model=study.model,
+        seed=study.seed,
+        evaluate=study.evaluate("val"),
+        curve_metrics=study.curve_metrics("val"),
+        precision=when(study.looks_at_images("val"), P.precision),
     shell:
-        WORK
+        "{WORKER} score_val/{wildcards.run} {log:q}"
 
 
 rule dial:
     """Sweep the dial, and the settings of reranked."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        retriever=RETRIEVER,
+        images=when(study.looks_at_images("val"), IMAGES),
+        ce=when(TRAINS, "results/ce/{run}/weights.safetensors"),
+        rl="results/rl/{run}/weights.safetensors",
+        classifiers="results/finetune/{run}/grid.json",
+        listener=when(P.rerank.enabled, LISTENER),
+        captions="results/decode_val/{run}/systems.json",
+        scores="results/score_val/{run}/scores.json",
+        stale=if_stale("dial"),
     output:
-        "results/dial/{run}/{fingerprint}.stamp",
+        scores=update("results/dial/{run}/scores.json"),
+        record=update("results/dial/{run}/record.json"),
     log:
-        "logs/dial/{run}/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/dial/{run}.log",
+    benchmark:
+        "logs/dial/{run}.tsv"
+    threads: THREADS
     resources:
-        mem_mb=16000,
-        runtime=8 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=8),
+    params:
+        model=study.model,
+        seed=study.seed,
+        decode=study.decode,
+        diversity=study.diversity,
+        select=study.only("select", "min_cider_share"),
+        evaluate=study.evaluate("val"),
+        curve_metrics=study.curve_metrics("val"),
+        precision=when(study.looks_at_images("val"), P.precision),
+        rerank=study.rerank,
+        dial=P.dial,
     shell:
-        WORK
+        "{WORKER} dial/{wildcards.run} {log:q}"
 
 
 rule decode_test:
-    """Choose each method's cell, and caption the test images with it."""
+    """Choose each method's cell on validation, and caption the test images with it."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        ce=when(TRAINS, "results/ce/{run}/weights.safetensors"),
+        rl="results/rl/{run}/weights.safetensors",
+        classifiers="results/finetune/{run}/grid.json",
+        listener=when(P.rerank.enabled, LISTENER),
+        dial=when(P.rerank.enabled, "results/dial/{run}/scores.json"),
+        scores="results/score_val/{run}/scores.json",
+        compared=lambda job: expand(
+            "results/compare/{run}-{method}/scores.json",
+            run=job.run,
+            method=study.compared(job.run),
+        ),
+        stale=if_stale("decode_test"),
     output:
-        "results/decode_test/{run}/{fingerprint}.stamp",
+        systems=update("results/decode_test/{run}/systems.json"),
+        selection=update("results/decode_test/{run}/selection.json"),
+        record=update("results/decode_test/{run}/record.json"),
     log:
-        "logs/decode_test/{run}/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/decode_test/{run}.log",
+    benchmark:
+        "logs/decode_test/{run}.tsv"
+    threads: THREADS
     resources:
-        mem_mb=8000,
-        runtime=2 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(8, hours=2),
+    params:
+        model=study.model,
+        seed=study.seed,
+        decode=study.decode,
+        diversity=study.diversity,
+        select=P.select if P.rerank.enabled else study.only("select", "min_cider_share"),
+        rerank=study.rerank,
     shell:
-        WORK
+        "{WORKER} decode_test/{wildcards.run} {log:q}"
 
 
 rule score_test:
-    """Score those captions."""
+    """Score those captions. The run 'human' has one reference of each image in their place."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        retriever=RETRIEVER,
+        images=when(study.looks_at_images("test"), IMAGES),
+        matcher=when("tiger" in P.evaluate.metrics, "results/matcher/weights.safetensors"),
+        captions=when(is_model, "results/decode_test/{run}/systems.json"),
+        stale=if_stale("score_test"),
     output:
-        "results/score_test/{run}/{fingerprint}.stamp",
+        scores=update("results/score_test/{run}/scores.json"),
+        record=update("results/score_test/{run}/record.json"),
     log:
-        "logs/score_test/{run}/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/score_test/{run}.log",
+    benchmark:
+        "logs/score_test/{run}.tsv"
+    wildcard_constraints:
+        run=f"{RUN}|human",
+    threads: THREADS
     resources:
-        mem_mb=16000,
-        runtime=4 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=4),
+    params:
+        model=when(is_model, study.model),
+        seed=when(is_model, study.seed),
+        evaluate=study.evaluate("test"),
+        curve_metrics=study.curve_metrics("test"),
+        precision=when(study.looks_at_images("test"), P.precision),
     shell:
-        WORK
+        "{WORKER} score_test/{wildcards.run} {log:q}"

@@ -1,115 +1,163 @@
-# Everything that learns. Memory and time are sized for COCO on one GPU.
+# Everything that learns.
 
 
 rule retriever:
     """Train the model that measures R@K."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        stale=if_stale("retriever"),
     output:
-        "results/retriever/{fingerprint}.stamp",
+        weights=update("results/retriever/weights.safetensors"),
+        record=update("results/retriever/record.json"),
     log:
-        "logs/retriever/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/retriever.log",
+    benchmark:
+        "logs/retriever.tsv"
+    threads: THREADS
     resources:
-        mem_mb=16000,
-        runtime=6 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=6, times=P.retriever.epochs / 30),
+    params:
+        vocabulary=MAX_WORDS,
+        retriever=P.retriever,
     shell:
-        WORK
+        "{WORKER} retriever {log:q}"
 
 
 rule matcher:
     """Train the model behind our stand-in for TIGEr."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        stale=if_stale("matcher"),
     output:
-        "results/matcher/{fingerprint}.stamp",
+        weights=update("results/matcher/weights.safetensors"),
+        record=update("results/matcher/record.json"),
     log:
-        "logs/matcher/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/matcher.log",
+    benchmark:
+        "logs/matcher.tsv"
+    threads: THREADS
     resources:
-        mem_mb=16000,
-        runtime=12 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=12, times=P.retriever.epochs / 30),
+    params:
+        vocabulary=MAX_WORDS,
+        matcher=P.retriever,
     shell:
-        WORK
+        "{WORKER} matcher {log:q}"
 
 
 rule listener:
     """Train the model that helps reranked to choose."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        stale=if_stale("listener"),
     output:
-        "results/listener/{fingerprint}.stamp",
+        weights=update("results/listener/weights.safetensors"),
+        record=update("results/listener/record.json"),
     log:
-        "logs/listener/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/listener.log",
+    benchmark:
+        "logs/listener.tsv"
+    threads: THREADS
     resources:
-        mem_mb=16000,
-        runtime=12 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=12, times=P.listener.epochs / 30),
+    params:
+        vocabulary=MAX_WORDS,
+        listener=P.listener,
     shell:
-        WORK
+        "{WORKER} listener {log:q}"
 
 
 rule ce:
     """Train a captioner with cross-entropy."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        stale=if_stale("ce"),
     output:
-        "results/ce/{run}/{fingerprint}.stamp",
+        weights=update("results/ce/{run}/weights.safetensors"),
+        record=update("results/ce/{run}/record.json"),
     log:
-        "logs/ce/{run}/{fingerprint}.log",
-    threads: study.threads
+        "logs/ce/{run}.log",
+    benchmark:
+        "logs/ce/{run}.tsv"
+    threads: THREADS * TRAINERS
     resources:
-        mem_mb=16000,
-        runtime=48 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=48, times=lambda job: study.ce(job)["epochs"] / 30, processes=TRAINERS),
+    params:
+        model=study.model,
+        seed=study.seed,
+        precision=P.precision,
+        vocabulary=MAX_WORDS,
+        architectures=study.sizes,
+        ce=study.ce,
     shell:
-        WORK
+        "{WORKER} ce/{wildcards.run} {log:q}"
 
 
 rule rl:
-    """Go on with self-critical training on CIDEr-D."""
+    """Self-critical training from the best CE weights, or else a copy of `base`."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        start=when(TRAINS, "results/ce/{run}/weights.safetensors"),
+        stale=if_stale("rl"),
     output:
-        "results/rl/{run}/{fingerprint}.stamp",
+        weights=update("results/rl/{run}/weights.safetensors"),
+        record=update("results/rl/{run}/record.json"),
     log:
-        "logs/rl/{run}/{fingerprint}.log",
-    threads: study.threads
+        "logs/rl/{run}.log",
+    benchmark:
+        "logs/rl/{run}.tsv"
+    threads: THREADS * TRAINERS
     resources:
-        mem_mb=16000,
-        runtime=96 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(
+            16,
+            hours=96,
+            times=lambda job: TRAINS * study.rl(job)["epochs"] / 20,
+            processes=TRAINERS,
+        ),
+    params:
+        model=study.model,
+        seed=study.seed,
+        precision=when(TRAINS, P.precision),
+        vocabulary=when(TRAINS, MAX_WORDS),
+        rl=when(TRAINS, study.rl),
+        base=study.by_content(P.base),
     shell:
-        WORK
+        "{WORKER} rl/{wildcards.run} {log:q}"
 
 
 rule finetune:
-    """Fine-tune the classifier alone, once for each cell of the grid."""
+    """The switch: fine-tune the classifier alone, once for each cell of the grid."""
     input:
-        study.inputs,
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        rl="results/rl/{run}/weights.safetensors",
+        stale=if_stale("finetune"),
     output:
-        "results/finetune/{run}/{fingerprint}.stamp",
+        classifiers=update("results/finetune/{run}/grid.json"),
+        record=update("results/finetune/{run}/record.json"),
     log:
-        "logs/finetune/{run}/{fingerprint}.log",
-    threads: study.context.threads
+        "logs/finetune/{run}.log",
+    benchmark:
+        "logs/finetune/{run}.tsv"
+    threads: THREADS
     resources:
-        mem_mb=16000,
-        runtime=6 * HOUR,
-        gpu=study.gpu_request,
-        local_gpus=study.gpu_claim,
-        local_cpus=study.cpu_claim,
+        **sized(16, hours=6, times=P.finetune.epochs),
+    params:
+        model=study.model,
+        seed=study.seed,
+        precision=P.precision,
+        vocabulary=MAX_WORDS,
+        finetune=study.finetune,
     shell:
-        WORK
+        "{WORKER} finetune/{wildcards.run} {log:q}"

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from capswitch.core.errors import CapswitchError, some
 from capswitch.data.assembly import examples_of, merged, with_words
-from capswitch.data.caption_files import json_entries, read_file
 from capswitch.data.corpus import Example
 from capswitch.data.limits import MAX_CAPTION_CHARACTERS
 from capswitch.data.names import Names
-from capswitch.data.reading import Entry, Reading
-from capswitch.data.source import Source
-from capswitch.errors import CapswitchError, some
+from capswitch.data.readers.caption_files import json_entries, read_file
+from capswitch.data.readers.reading import Entry, Reading
+from capswitch.data.readers.source import Source
 
 Warn = Callable[[str], None]
 Find = Callable[[str], list[str]]  # the ids that a name could mean

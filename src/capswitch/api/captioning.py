@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -10,20 +10,20 @@ from typing import Any
 import torch
 
 from capswitch.api.inputs import FeatureMaker, expanded
+from capswitch.core.devices import choose_device
+from capswitch.core.errors import CapswitchError, some, suggest
+from capswitch.core.files import read_document
+from capswitch.core.plugins import load_plugins
+from capswitch.core.registry import DECODERS
 from capswitch.data.batches import Regions
-from capswitch.decoding import DECODERS
 from capswitch.decoding.beam import beam_search
-from capswitch.decoding.distinct import distinct_captions
+from capswitch.decoding.diverse_beam import distinct_captions
 from capswitch.decoding.rerank import propose
-from capswitch.devices import choose_device
-from capswitch.errors import CapswitchError, some, suggest
-from capswitch.files import read_document
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.models.listener import Listener
+from capswitch.models.matching.retriever import Listener
 from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
 from capswitch.switch.selection import RERANKED
-from capswitch.tables import resolve
 from capswitch.training.seeding import seed_step
 
 Writer = Callable[[Regions], list[list[str]]]
@@ -33,8 +33,15 @@ _COLDEST = 0.01
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
-def load(folder: str | os.PathLike[str], *, device: str = "auto") -> "Model":
-    """Open a folder from a study's results/export, or from `capswitch import`."""
+def load(
+    folder: str | os.PathLike[str], *, device: str = "auto", plugins: Iterable[str | Path] = ()
+) -> "Model":
+    """Open a folder from a study's results/export, or from `capswitch import`.
+
+    A folder never runs code by itself. If it has a plug-in's architecture or decoder, name that
+    file in `plugins`.
+    """
+    load_plugins([plugins] if isinstance(plugins, str | Path) else plugins)
     return Model(Path(folder), device)
 
 
@@ -150,7 +157,7 @@ class Model:
 
     def _plain(self, classifier: Classifier, width: dict[str, Any]) -> Writer:
         model = self._captioner
-        search, options = resolve(DECODERS, self._manifest.decoder), self._manifest.decode | width
+        search, options = DECODERS.load(self._manifest.decoder), self._manifest.decode | width
         if width and search is not beam_search:
             search, options = beam_search, {"max_steps": options["max_steps"], **width}
 

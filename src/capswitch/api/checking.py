@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from capswitch.api.workspace import parse_settings, preset_params
+from capswitch.config.job_params import Data
+from capswitch.config.loading import PARAMS, load_params, parse_yaml, validate
+from capswitch.config.locations import find_source, user_path
+from capswitch.config.schema import Params
+from capswitch.core.digests import file_digest
+from capswitch.core.errors import CapswitchError, some
 from capswitch.data.corpus import SPLITS
-from capswitch.data.disk import readable_size
-from capswitch.data.feature_import import matched, store_bytes
-from capswitch.errors import CapswitchError, some
-from capswitch.pipeline.data_jobs import corpus_params
-from capswitch.pipeline.digests import file_digest
-from capswitch.pipeline.inspection import Inspection, inspect
-from capswitch.pipeline.locations import find_source, user_path
-from capswitch.pipeline.params import PARAMS, load_params, parse_yaml, validate
-from capswitch.pipeline.schema import Params
-from capswitch.pipeline.workspace import parse_settings, preset_params
+from capswitch.data.features.disk import readable_size
+from capswitch.data.features.importing import matched, store_bytes
+from capswitch.stages.corpus import Inspection, inspect
 
 _BACKBONE_VALUES = {"facebook/dinov2-small": 384}
 _MOST_VALUES = 2048  # a ResNet's, and assumed for a backbone that is not at hand
@@ -41,7 +41,8 @@ def check(params: Params) -> dict[str, Any]:
     report: dict[str, Any] = {"images": 0, "captions": 0, "faults": [], "warnings": []}
     try:
         source = find_source(str(user_path(params.data.path)), user_path(params.data.images))
-        found = inspect(source, corpus_params(params), file_digest)
+        data = Data(**dict(params.data), needs_images=params.features.path is None)
+        found = inspect(source, data, params.vocabulary, file_digest)
         report |= {"format": found.reading.format, "files": list(map(str, source.annotations))}
         report |= {"faults": found.reading.faults, "warnings": found.reading.warnings}
         report |= _counts(found)

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from capswitch.errors import CapswitchError, some
+from capswitch.core.errors import CapswitchError, some
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.models.pickles import read_pickle, read_weights
-from capswitch.models.toolkit import from_toolkit
+from capswitch.models.foreign.pickles import read_pickle, read_weights
+from capswitch.models.foreign.toolkit import from_toolkit
 from capswitch.switch.bundle import Manifest
 
 _FROZEN = "base_model."

@@ -11,24 +11,22 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from capswitch.data import BACKBONES, OWN_BACKBONES
-from capswitch.data.backbone import Backbone
+from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import Regions
-from capswitch.data.feature_files import (
+from capswitch.data.features.backbone import Backbone, backbone_class
+from capswitch.data.features.files import (
     ARRAY_SUFFIXES,
     Stored,
     as_regions,
     channels_last,
     read_array,
 )
-from capswitch.data.feature_import import box_shares, with_size
-from capswitch.data.feature_store import check_features
+from capswitch.data.features.importing import box_shares, with_size
+from capswitch.data.features.store import check_features
 from capswitch.data.images import as_rgb, open_image
 from capswitch.data.names import is_image_name
-from capswitch.data.source import files_below
-from capswitch.errors import CapswitchError
+from capswitch.data.readers.source import files_below
 from capswitch.switch.bundle import BACKBONE
-from capswitch.tables import resolve
 
 Features = NDArray[np.float32]
 
@@ -127,8 +125,7 @@ class FeatureMaker:
         place = str(self.folder / BACKBONE) if name.startswith("folder:") else name
         if place != name and not Path(place).is_dir():
             raise CapswitchError(f"{place} is missing. Use the model's folder in results/export.")
-        usual = name if name in BACKBONES else "huggingface"
-        kind = resolve(BACKBONES | OWN_BACKBONES, self.origin.get("kind", usual))
+        kind = backbone_class(name, self.origin.get("kind") == "captioner")
         pinned = {"revision": self.origin["revision"]} if self.origin.get("revision") else {}
         sizes = (self.origin["image_size"], self.origin["grid"])
         backbone: Backbone = kind(place, *sizes, self.device, self.precision, **pinned)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from capswitch.api.alignment import Warn, read_system
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import write_document, write_text
 from capswitch.data.names import Names, is_image_name
-from capswitch.data.source import files_below
-from capswitch.errors import CapswitchError
-from capswitch.files import write_document, write_text
+from capswitch.data.readers.source import files_below
 from capswitch.report.markup import render, thumbnail
 
 _PICTURE_PIXELS = 640

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import stats
 
 from capswitch.api.alignment import Warn
-from capswitch.data.text_files import read_json
-from capswitch.errors import CapswitchError
-from capswitch.files import check_header, read_document
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import check_header, read_document
+from capswitch.data.readers.text_files import read_json
 from capswitch.report.formats import Cell, Table
 
 CRITERIA = ("discriminativeness", "correctness", "fluency")

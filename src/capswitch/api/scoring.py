@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from capswitch.api.alignment import Warn, align, named_systems, read_references
+from capswitch.core.digests import Digests
+from capswitch.core.errors import CapswitchError, some, suggest
+from capswitch.core.registry import METRICS
 from capswitch.data.corpus import Example
 from capswitch.data.names import Names, is_image_name
-from capswitch.data.reading import Reading
-from capswitch.data.source import files_below
+from capswitch.data.readers.reading import Reading
+from capswitch.data.readers.source import files_below
 from capswitch.data.tokens import TOKENIZERS
-from capswitch.errors import CapswitchError, some, suggest
-from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, METRICS, SET_ACCURACY
+from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, SET_ACCURACY
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.uncertainty import comparable, compare, interval
-from capswitch.pipeline.digests import Digests
 from capswitch.report.formats import Cell, Table
-from capswitch.report.names import SCORES, SET_SCORES, number
+from capswitch.report.names import number, score_labels
 
 DEFAULT_METRICS = ("surface", "cider", "bleu_4", "rouge_l", "meteor", "oor", "coverage")
 # The columns that are there, and empty, if their metric cannot run.
@@ -155,7 +156,7 @@ def _flat(columns: Columns, base: Columns) -> Scores:
 
 def scores_table(scored: Mapping[str, Scores]) -> Table:
     rows, signatures = [], defaultdict(list)
-    known = [*SCORES, *SET_SCORES, *(f"{n}_{key}" for n in HUMAN_POINTS for key in _HUMAN_CURVE)]
+    known = [*score_labels(), *(f"{n}_{key}" for n in HUMAN_POINTS for key in _HUMAN_CURVE)]
     for name in (name for name in known if any(name in each for each in scored.values())):
         rows.append([Cell(name), *(_cell(name, scores) for scores in scored.values())])
         if signature := list(scored.values())[-1].get(f"{name}_signature"):

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from capswitch.core.errors import CapswitchError, some
 from capswitch.data.corpus import SPLITS, Corpus, Example
 from capswitch.data.images import image_fault
 from capswitch.data.limits import MAX_CAPTION_CHARACTERS
 from capswitch.data.names import Names, parent, stem, without_suffix
-from capswitch.data.reading import SPLIT_WORDS, Entry, Reading
-from capswitch.data.source import Source
+from capswitch.data.readers.reading import SPLIT_WORDS, Entry, Reading
+from capswitch.data.readers.source import Source
 from capswitch.data.splitting import Shares, complete_splits
 from capswitch.data.tokens import TOKENIZERS
-from capswitch.errors import CapswitchError, some
 
 _NAMED = 20
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capswitch.core.devices import send
 from capswitch.data.corpus import Example
-from capswitch.data.feature_store import FeatureStore
+from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.devices import send
 
 
 def _stacked(images: Sequence[np.ndarray], device: torch.device) -> Tensor:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from capswitch.errors import CapswitchError, some
-from capswitch.files import read_document, write_document
+from capswitch.core.errors import CapswitchError, some
+from capswitch.core.files import read_document, write_document
 
 SPLITS = ("train", "val", "test")
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
+from capswitch.core.errors import CapswitchError
+from capswitch.core.progress import progress_bar
 from capswitch.data.limits import check_expansion
-from capswitch.errors import CapswitchError
-from capswitch.progress import progress_bar
 
 _ATTEMPTS = 3
 

@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 from transformers.utils import logging
 
-from capswitch.errors import CapswitchError, some
+from capswitch.core.errors import CapswitchError, some
 
 
 @dataclass(frozen=True)

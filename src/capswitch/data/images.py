@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from capswitch.core.errors import CapswitchError
 from capswitch.data.limits import MAX_PIXELS
-from capswitch.errors import CapswitchError
 
 # Some of Pillow's other readers start programs, such as Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")

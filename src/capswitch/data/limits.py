@@ -3,7 +3,7 @@
 import zipfile
 from pathlib import Path
 
-from capswitch.errors import CapswitchError
+from capswitch.core.errors import CapswitchError
 
 MAX_PIXELS = 250_000_000  # the largest phone cameras have 200 million
 MAX_CAPTION_CHARACTERS = 20_000

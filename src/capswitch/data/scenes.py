@@ -11,9 +11,80 @@ from typing import NamedTuple, TypeVar
 
 from PIL import Image, ImageDraw
 
+from capswitch.core.files import write_json
 from capswitch.data.corpus import SPLITS
-from capswitch.data.scene_parts import COLOURS, PLACES, THINGS
-from capswitch.files import write_json
+
+# Name, the vaguer word for it, and a 5 by 5 sprite.
+THINGS = [
+    ("square", "shape", "##### ##### ##### ##### #####"),
+    ("dog", "animal", "...## #..## ####. ####. #..#."),
+    ("ball", "toy", ".###. ##### ##### ##### .###."),
+    ("cross", "shape", "..#.. ..#.. ##### ..#.. ..#.."),
+    ("bird", "animal", "#...# ##.## .###. ..#.. ....."),
+    ("boat", "toy", "..#.. ..##. ..#.. ##### .###."),
+    ("triangle", "shape", "..... ..#.. .###. ##### #####"),
+    ("cat", "animal", "#.#.. ###.# ###.# .#### .###."),
+    ("car", "toy", "..... .###. ##### ##### .#.#."),
+    ("ring", "shape", ".###. #...# #...# #...# .###."),
+    ("fish", "animal", "..... #.##. ##### #.##. ....."),
+    ("rocket", "toy", "..#.. .###. .###. .###. #.#.#"),
+    ("diamond", "shape", "..#.. .###. ##### .###. ..#.."),
+    ("snake", "animal", ".#### #.... .###. ....# ####."),
+    ("robot", "toy", ".###. .###. ##### .###. .#.#."),
+    ("heart", "shape", "##.## ##### ##### .###. ..#.."),
+    ("spider", "animal", "#.#.# .###. ##### .###. #...#"),
+    ("flag", "toy", "##### ##### #.... #.... #...."),
+    ("arrow", "shape", "..#.. ...#. ##### ...#. ..#.."),
+    ("rabbit", "animal", ".#.#. .#.#. .###. ##### #####"),
+    ("ladder", "toy", "#...# ##### #...# ##### #...#"),
+    ("crescent", "shape", ".###. ##... ##... ##... .###."),
+    ("giraffe", "animal", "...## ...#. ...#. ####. #..#."),
+    ("crown", "toy", "..... #.#.# #.#.# ##### #####"),
+    ("frame", "shape", "##### #...# #...# #...# #####"),
+    ("crab", "animal", "##.## #...# .###. ##### #...#"),
+    ("hammer", "toy", "##### ##### ..#.. ..#.. ..#.."),
+    ("hourglass", "shape", "##### .###. ..#.. .###. #####"),
+    ("butterfly", "animal", "##.## ##### ..#.. ##### ##.##"),
+    ("key", "toy", "###.. #.#.. ###.. ...#. ...##"),
+    ("staircase", "shape", "....# ...## ..### .#### #####"),
+    ("jellyfish", "animal", ".###. ##### #.#.# #.#.# #.#.#"),
+    ("anchor", "toy", "..#.. .###. ..#.. #.#.# .###."),
+    ("chevron", "shape", "##... .##.. ..##. .##.. ##..."),
+    ("snail", "animal", "..... ###.# #.#.# ###.# #####"),
+    ("trophy", "toy", "##### ##### .###. ..#.. .###."),
+]
+
+# Shade, the vaguer word for it, and its red, green and blue.
+COLOURS = [
+    ("scarlet", "red", (255, 40, 20)),
+    ("azure", "blue", (20, 140, 255)),
+    ("lime", "green", (110, 255, 20)),
+    ("lemon", "yellow", (255, 250, 40)),
+    ("crimson", "red", (190, 10, 60)),
+    ("cobalt", "blue", (40, 60, 230)),
+    ("emerald", "green", (10, 190, 90)),
+    ("amber", "yellow", (255, 180, 0)),
+    ("coral", "red", (255, 120, 100)),
+    ("cyan", "blue", (30, 230, 250)),
+    ("mint", "green", (150, 255, 190)),
+    ("cream", "yellow", (255, 245, 180)),
+    ("rose", "red", (255, 80, 170)),
+    ("lavender", "blue", (170, 160, 255)),
+    ("olive", "green", (130, 150, 30)),
+    ("ochre", "yellow", (195, 145, 70)),
+    ("rust", "red", (180, 70, 20)),
+    ("steel", "blue", (90, 130, 170)),
+    ("teal", "green", (0, 150, 150)),
+    ("sand", "yellow", (215, 200, 130)),
+]
+
+# Phrase, and the colour of the background.
+PLACES = [
+    ("at night", (5, 5, 15)),
+    ("on the grass", (10, 55, 10)),
+    ("in the sea", (5, 20, 75)),
+]
+
 
 _CELL = 48  # a picture is 2 by 2 cells
 _DOT = 8  # one dot of a sprite

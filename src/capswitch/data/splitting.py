@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from capswitch.data.names import stem
-from capswitch.data.reading import Entry, Reading
+from capswitch.data.readers.reading import Entry, Reading
 
 _FEWEST = 2
 

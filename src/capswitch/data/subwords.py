@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from transformers import AutoTokenizer
 
+from capswitch.core.files import write_document
 from capswitch.data.hub import Hub
 from capswitch.data.tokens import tokenize
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.files import write_document
 
 _FOLDER = "tokenizer"
 

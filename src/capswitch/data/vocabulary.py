@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from capswitch.data import SUBWORDS
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import read_document, write_document
 from capswitch.data.corpus import SPLITS, Corpus
-from capswitch.errors import CapswitchError
-from capswitch.files import read_document, write_document
-from capswitch.tables import load_entry
 
 # Corpus words are lower case, so this never collides with one.
 UNKNOWN = "UNK"
@@ -69,8 +67,7 @@ class Vocabulary:
     def load(cls, path: Path) -> "Vocabulary":
         stored = read_document(path, "vocabulary")
         if "subwords" in stored:
-            pieces: Vocabulary = load_entry(SUBWORDS["vocabulary"]).beside(
-                path, **stored["subwords"]
-            )
-            return pieces
+            from capswitch.data.subwords import Subwords  # brings transformers
+
+            return Subwords.beside(path, **stored["subwords"])
         return cls(stored["words"])

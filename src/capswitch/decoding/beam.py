@@ -1,21 +1,25 @@
 """Batched beam search, with the conventions of the first paper's code."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from capswitch.core.devices import send
+from capswitch.core.param_types import Count, Weight
+from capswitch.core.registry import decoder
 from capswitch.data.batches import Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.decoding.cursor import Cursor, Decoded
+from capswitch.decoding.decoder_state import Decoded, DecoderState
 from capswitch.decoding.endings import BAD_ENDINGS
-from capswitch.devices import send
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 
 _SUPPRESSION = 1000.0
 
 
+@decoder("beam", version=1)
 @torch.no_grad()
 def beam_search(
     model: Captioner,
@@ -24,9 +28,9 @@ def beam_search(
     *,
     classifier: Classifier | None = None,
     max_steps: int = 20,
-    beam_size: int = 5,
-    length_penalty: str = "none",
-    length_alpha: float = 1.0,
+    beam_size: Count = 5,
+    length_penalty: Literal["none", "average", "wu"] = "none",
+    length_alpha: Weight = 1.0,
     suppress_unknown: bool = True,
     ban_bad_endings: bool = False,
 ) -> Decoded:
@@ -35,29 +39,29 @@ def beam_search(
     A caption that ends leaves the beam, and the live ones refill it.
     """
     vocabulary = model.vocabulary
-    cursor = Cursor(model, regions, classifier, width=1)
+    state = DecoderState(model, regions, classifier, width=1)
     divisor = _length_divisor(length_penalty, length_alpha)
-    best = Best(cursor, count, vocabulary.end, max_steps)
-    cannot_end = _bad_ending_mask(vocabulary, cursor.device) if ban_bad_endings else None
-    sums = torch.zeros_like(cursor.tokens, dtype=torch.float32)  # [images, beams]
-    history = cursor.tokens[..., None][..., :0]  # [images, beams, steps so far]
+    best = Best(state, count, vocabulary.end, max_steps)
+    cannot_end = _bad_ending_mask(vocabulary, state.device) if ban_bad_endings else None
+    sums = torch.zeros_like(state.tokens, dtype=torch.float32)  # [images, beams]
+    history = state.tokens[..., None][..., :0]  # [images, beams, steps so far]
     for length in range(1, max_steps + 1):
-        log_probs = cursor.advance().log_softmax(-1)
+        log_probs = state.advance().log_softmax(-1)
         if suppress_unknown:
             suppress(log_probs, vocabulary.unknown)
         if cannot_end is not None:
-            log_probs[..., vocabulary.end].masked_fill_(cannot_end[cursor.tokens], -torch.inf)
+            log_probs[..., vocabulary.end].masked_fill_(cannot_end[state.tokens], -torch.inf)
         extended = log_probs.add_(sums[..., None]).flatten(1)
         sums, choices = extended.topk(min(beam_size, extended.shape[1]))
         parents, tokens = choices // len(vocabulary), choices % len(vocabulary)
         history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
-        cursor.follow(parents)
-        cursor.tokens = tokens
+        state.follow(parents)
+        state.tokens = tokens
         ended = (tokens == vocabulary.end) | (length == max_steps)
         to_beat = best.offer(history, sums.masked_fill(~ended, -torch.inf), divisor(length))
         sums = sums.masked_fill(ended, -torch.inf)
         # A sum only falls, so this is the most that any live caption can still score.
-        sums, history = cursor.drop(sums.amax(1) / divisor(max_steps) <= to_beat, sums, history)
+        sums, history = state.drop(sums.amax(1) / divisor(max_steps) <= to_beat, sums, history)
         if len(sums) == 0:
             break
     return Decoded(Sentences(best.tokens, best.lengths), best.sums)
@@ -72,16 +76,16 @@ def suppress(log_probs: Tensor, word: int | None) -> Tensor:
 class Best:
     """The best finished captions of each image so far."""
 
-    def __init__(self, cursor: Cursor, count: int, end: int, max_steps: int) -> None:
-        self.cursor, self.end = cursor, end
-        self.tokens = cursor.images.new_full((len(cursor.images), count, max_steps), end)
+    def __init__(self, state: DecoderState, count: int, end: int, max_steps: int) -> None:
+        self.state, self.end = state, end
+        self.tokens = state.images.new_full((len(state.images), count, max_steps), end)
         self.lengths = torch.zeros_like(self.tokens[..., 0])
         self.sums = torch.full_like(self.lengths, -torch.inf, dtype=torch.float32)
         self.scores = self.sums.clone()
 
     def offer(self, history: Tensor, sums: Tensor, divisor: float) -> Tensor:
         """Keep the captions that beat a kept one, and return the scores to beat now."""
-        images, length = self.cursor.images, history.shape[-1]
+        images, length = self.state.images, history.shape[-1]
         _, count, steps = self.tokens.shape
         scores = torch.cat([self.scores[images], sums / divisor], 1)
         order = scores.argsort(dim=1, descending=True, stable=True)[:, :count]

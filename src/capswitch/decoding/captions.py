@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from capswitch.data.batches import Regions, Split
-from capswitch.decoding.cursor import Decoded
+from capswitch.decoding.decoder_state import Decoded
 from capswitch.models.captioner import Captioner
 
 Decode = Callable[[Captioner, Regions], Decoded]

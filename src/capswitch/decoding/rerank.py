@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from capswitch.core.devices import send
 from capswitch.data.batches import Regions
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.captions import texts
-from capswitch.devices import send
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.models.listener import Listener
+from capswitch.models.matching.retriever import Listener
 
 _NEVER = 1e9  # finite, so that an empty caption still beats a place that holds none
 

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from capswitch.metrics import SLOW_METRICS
+from capswitch.core.registry import METRICS
 
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _SPICE_JAVA = range(8, 14)
@@ -41,7 +41,7 @@ def obstacle(metric: str, places: Mapping[str, str], has_images: bool) -> str | 
         return _spice_obstacle(corenlp_folder(places))
     if metric in _LOOK_AT_IMAGES and not has_images:
         return "it needs the image files. Say where they are, with data.images or --images."
-    for key in SLOW_METRICS.get(metric, ()):
+    for key in METRICS[metric].reads:
         if key.endswith("_model") and (cause := _model_obstacle(places[key])):
             return (
                 f"'{places[key]}' cannot be had ({cause}). Download it and give its folder as "

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from transformers import AutoTokenizer
 
-from capswitch.devices import choose_device
+from capswitch.core.devices import choose_device
+from capswitch.core.progress import progress_bar
+from capswitch.core.registry import metric
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.pretrained import Pretrained
-from capswitch.metrics.ranking import Vectors, unit
-from capswitch.progress import progress_bar
+from capswitch.metrics.retrieval import Vectors, unit
 
 _PUBLISHED_MODELS = ("google-bert/bert-base-uncased", "bert-base-uncased")
 _LAYER = 8
@@ -95,6 +96,14 @@ class _Encoder(Pretrained):
         return encoded
 
 
+@metric(
+    "berts_plus",
+    version=1,
+    slow=True,
+    reads=("bert_model",),
+    table="quality",
+    gives={"berts_plus": "BERTS+", "berts_like": "BERTS-like"},
+)
 def berts_plus(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     encoder = _Encoder(evaluation)
     groups = [example.tokenized for example in evaluation.examples]

@@ -1,14 +1,18 @@
-"""CLIPScore and RefCLIPScore (Hessel et al. 2021). With another model they have other names."""
+"""Scores by a pretrained image-text model: the judge, and CLIPScore (Hessel et al. 2021).
+
+With another model than the published one, the CLIP scores have other names.
+"""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from capswitch.core.registry import metric
 from capswitch.metrics import DEFAULT_SETTINGS
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.image_text import PretrainedImageText
-from capswitch.metrics.ranking import Vectors
+from capswitch.metrics.retrieval import Vectors, recalls
 
 _STRETCH = 2.5
 
@@ -31,6 +35,14 @@ class _Scorer:
         return scores
 
 
+@metric(
+    "clip_score",
+    version=1,
+    slow=True,
+    reads=("clip_model", "clip_prefix"),
+    table="quality",
+    gives={"clip_score": "CLIPScore", "clip_like_score": "CLIP-like"},
+)
 def clip_score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     scorer = _Scorer(evaluation)
     for system in systems:
@@ -38,6 +50,14 @@ def clip_score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Co
         yield {scorer.name: Column.mean(scores, scorer.signature)}
 
 
+@metric(
+    "ref_clip_score",
+    version=1,
+    slow=True,
+    reads=("clip_model", "clip_prefix"),
+    table="quality",
+    gives={"ref_clip_score": "RefCLIPScore", "ref_clip_like_score": "RefCLIP-like"},
+)
 def ref_clip_score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     scorer = _Scorer(evaluation)
     counts = np.array([len(example.captions) for example in evaluation.examples])
@@ -49,3 +69,18 @@ def ref_clip_score(evaluation: Evaluation, systems: Sequence[System]) -> Iterato
         seen = scorer.scores(captions)
         harmonic = 2 * seen * nearest / (seen + nearest).clip(min=1e-12)
         yield {f"ref_{scorer.name}": Column.mean(harmonic, scorer.signature)}
+
+
+@metric(
+    "judge",
+    version=1,
+    slow=True,
+    reads=("judge_model",),
+    table="retrieval",
+    gives={"judge_r_at_1": "Judge R@1", "judge_r_at_5": "Judge R@5", "judge_r_at_10": "Judge R@10"},
+)
+def judge(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    """R@K by a model that has no part in training, reranking or selection."""
+    model = PretrainedImageText(evaluation, "judge_model")
+    for columns in recalls(evaluation, systems, model, evaluation.signature(model=model.label)):
+        yield {f"judge_{name}": column for name, column in columns.items()}

@@ -9,6 +9,7 @@ from pycocoevalcap.bleu import bleu_scorer
 from pycocoevalcap.cider import cider_scorer
 from pycocoevalcap.rouge.rouge import Rouge
 
+from capswitch.core.registry import metric
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 
@@ -19,6 +20,7 @@ def coco_signature(evaluation: Evaluation, **parts: str) -> str:
     )
 
 
+@metric("cider", label="CIDEr", version=1, table="quality")
 def cider(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     if len(evaluation.examples) < 2:
         raise Unavailable(
@@ -41,6 +43,7 @@ def bleu_counts(cooked: Mapping[str, Any]) -> list[int]:
     return [length, nearest, *cooked["guess"], *cooked["correct"]]
 
 
+@metric("bleu_4", label="BLEU-4", version=1, table="quality")
 def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = coco_signature(evaluation)
     references = [bleu_scorer.cook_refs(group) for group in evaluation.references]
@@ -53,6 +56,7 @@ def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]
         yield {"bleu_4": replace(Column.of("bleu", rows, signature), value=value)}
 
 
+@metric("rouge_l", label="ROUGE-L", version=1, table="quality")
 def rouge(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature, scorer = coco_signature(evaluation), Rouge()
     for system in systems:

@@ -9,9 +9,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from capswitch.errors import CapswitchError
-from capswitch.progress import progress_bar
-from capswitch.tensor_files import read_tensors, write_tensors
+from capswitch.core.errors import CapswitchError
+from capswitch.core.progress import progress_bar
+from capswitch.core.tensor_files import read_tensors, write_tensors
 
 Item = TypeVar("Item")
 _BATCH_SIZE = 32

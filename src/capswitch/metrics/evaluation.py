@@ -13,9 +13,9 @@ from typing import Any, Protocol
 
 from numpy.typing import ArrayLike
 
+from capswitch.core.errors import CapswitchError
 from capswitch.data.corpus import Example
 from capswitch.data.tokens import TOKENIZERS
-from capswitch.errors import CapswitchError
 from capswitch.metrics import DEFAULT_SETTINGS
 from capswitch.metrics.ptb import ptb_tokenize
 

@@ -10,12 +10,12 @@ from torch import Tensor
 from transformers import AutoTokenizer
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
+from capswitch.core.devices import choose_device, mixed_precision
 from capswitch.data.images import open_image
-from capswitch.devices import choose_device, mixed_precision
 from capswitch.metrics.embedding_cache import EmbeddingCache, key_of
 from capswitch.metrics.evaluation import Evaluation
 from capswitch.metrics.pretrained import Pretrained
-from capswitch.metrics.ranking import Vectors, unit
+from capswitch.metrics.retrieval import Vectors, unit
 
 
 class PretrainedImageText(Pretrained):

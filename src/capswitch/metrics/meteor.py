@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from capswitch.core.registry import metric
 from capswitch.metrics.availability import scorer_folder
 from capswitch.metrics.coco import coco_signature
 from capswitch.metrics.columns import Column, Columns
@@ -46,6 +47,7 @@ def _score(
     return replace(Column.of("meteor", rows, signature), value=100 * value)
 
 
+@metric("meteor", label="METEOR", version=1, slow=True, table="quality")
 def meteor(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = coco_signature(evaluation, meteor="1.5")
     options = ("-", "-", "-stdio", "-l", "en", "-norm")

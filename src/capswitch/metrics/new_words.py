@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from capswitch.core.registry import metric
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
 
@@ -18,6 +19,7 @@ def _ranking(counts: Counter[str]) -> Callable[[str], int]:
     return lambda word: rank(counts[word]) if counts[word] else rank(ascending[0]) + 1
 
 
+@metric("oor", version=1, table="words", gives={"oor_number": "OOR number", "oor_rank": "OOR rank"})
 def out_of_references(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = evaluation.signature(tok=evaluation.tokenizer)
     known = [set(" ".join(example.tokenized).split()) for example in evaluation.examples]
@@ -40,6 +42,16 @@ def recovered_words(captions: Sequence[str], base: Sequence[str]) -> list[set[st
     return [set(caption.split()) - said for caption in captions]
 
 
+@metric(
+    "coverage",
+    version=1,
+    table="new_words",
+    gives={
+        "recovered": "With a recovered word %",
+        "recovered_supported": "Recovered words supported %",
+        "reference_coverage": "Reference coverage %",
+    },
+)
 def coverage(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = evaluation.signature(tok=evaluation.tokenizer)
     references = [[set(each.split()) for each in one.tokenized] for one in evaluation.examples]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from capswitch.errors import CapswitchError
-from capswitch.metrics.ranking import Vectors
+from capswitch.core.errors import CapswitchError
+from capswitch.metrics.retrieval import Vectors
 
 _CLASS = "Retriever"
 

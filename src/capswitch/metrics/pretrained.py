@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModel
 from transformers.utils import logging
 
-from capswitch.errors import some
+from capswitch.core.errors import some
 from capswitch.metrics.evaluation import Evaluation, Unavailable
 
 

@@ -1,13 +1,16 @@
 """Run chosen metrics over several systems."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from capswitch.metrics import METRICS, SET_ACCURACY
+import numpy as np
+
+from capswitch.core.errors import CapswitchError
+from capswitch.core.registry import METRICS, Component
+from capswitch.metrics import SET_ACCURACY
 from capswitch.metrics.availability import obstacle
-from capswitch.metrics.columns import Columns
+from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System, Unavailable
-from capswitch.tables import resolve
 
 
 class Scored(NamedTuple):
@@ -35,7 +38,7 @@ def score_systems(
     single = {name: system for name, system in systems.items() if system.captions}
     for metric in filter(can_run, metrics if single else ()):
         try:
-            results = list(resolve(METRICS, metric)(evaluation, list(single.values())))
+            results = list(METRICS.load(metric)(evaluation, list(single.values())))
         except Unavailable as error:
             scored.unavailable[metric] = str(error)
         else:
@@ -52,3 +55,27 @@ def score_systems(
         scored.unavailable.update(found.unavailable)
         scored.human.update(found.human)
     return scored
+
+
+def from_function(function: Callable[..., Any], component: Component) -> Callable[..., Any]:
+    """A plug-in's metric gives a number for each image, and its one column is their mean."""
+
+    def score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+        own = {key: evaluation.settings.get(key, n.default) for key, n in component.keys.items()}
+        plugin = METRICS[component.name].version
+        signature = evaluation.signature(tok=evaluation.tokenizer, **own, plugin=plugin)
+        for system in systems:
+            references = [list(example.tokenized) for example in evaluation.examples]
+            given = function(list(system.words), references, **own)
+            try:
+                values = np.array([float(each) for each in given])
+            except (TypeError, ValueError):
+                values = np.zeros(0)
+            if len(values) != len(references) or not np.isfinite(values).all():
+                raise CapswitchError(
+                    f"{component.declared_at}: {component.name} gave {given!r:.80}. Return a list "
+                    f"with a finite number for each of the {len(references)} captions."
+                )
+            yield {component.name: Column.mean(values, signature, times=1)}
+
+    return score

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from pycocoevalcap.bleu import bleu_scorer
 
+from capswitch.core.registry import METRICS
 from capswitch.data.batches import Sentences
 from capswitch.data.corpus import Example
-from capswitch.metrics import METRICS
 from capswitch.metrics.cider_d import CiderD
 from capswitch.metrics.coco import bleu_counts
 from capswitch.metrics.columns import FORMULAS, Values
 from capswitch.metrics.evaluation import Evaluation, System
-from capswitch.tables import resolve
 
 Sets = Sequence[Sequence[str]]  # captions, by image
 Pair = tuple[str, tuple[str, ...]]  # a caption and its references
@@ -68,6 +67,6 @@ def _by_java(evaluation: Evaluation, metric: str, pairs: Sequence[Pair]) -> Valu
     examples = [Example("", "", "", [*truths], [*truths]) for _, truths in pairs]
     captions = [caption for caption, _ in pairs]
     alone = replace(evaluation, examples=examples, tokenized=True)
-    (columns,) = resolve(METRICS, metric)(alone, [System(captions, captions)])
+    (columns,) = METRICS.load(metric)(alone, [System(captions, captions)])
     scores: Values = columns[metric].per_image()
     return scores

@@ -9,7 +9,7 @@ import numpy as np
 from capswitch.metrics import HUMAN_POINTS
 from capswitch.metrics.columns import Column, Columns, Values
 from capswitch.metrics.evaluation import Evaluation, Unavailable
-from capswitch.metrics.likeness import correlation, human_distance
+from capswitch.metrics.human_distance import correlation, human_distance
 from capswitch.metrics.set_accuracy import Pair, Sets, TextCider, pair_scores
 from capswitch.metrics.set_diversity import distinct_share, mutual_bleu_counts, self_cider
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from capswitch.core.registry import metric
 from capswitch.metrics.availability import CORENLP_JARS, corenlp_folder, scorer_folder
 from capswitch.metrics.coco import coco_signature
 from capswitch.metrics.columns import Column, Columns
@@ -14,6 +15,7 @@ from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 from capswitch.metrics.meteor import JAVA
 
 
+@metric("spice", label="SPICE", version=1, slow=True, reads=("corenlp",), table="quality")
 def spice(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = coco_signature(evaluation, spice="1.0", corenlp="3.6.0")
     given = {"corenlp": evaluation.place("corenlp")} if evaluation.settings.get("corenlp") else {}

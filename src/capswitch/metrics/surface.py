@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from capswitch.core.registry import metric
 from capswitch.decoding.endings import BAD_ENDINGS
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
@@ -18,6 +19,18 @@ def repetition(words: Sequence[str]) -> float:
     return total / len(_ORDERS)
 
 
+@metric(
+    "surface",
+    version=1,
+    table="words",
+    gives={
+        "unique_1": "Unique-1",
+        "unique_s": "Unique-S",
+        "length": "Length",
+        "rep": "Rep %",
+        "bad_endings": "Bad endings %",
+    },
+)
 def surface(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = evaluation.signature(tok=evaluation.tokenizer)
     for system in systems:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from capswitch.core.registry import metric
 from capswitch.metrics.columns import Column, Columns, Values
 from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 
@@ -24,6 +25,7 @@ def grounding_similarity(candidate: Values, references: Values) -> float:
     return float(order + 1 / (1 + np.exp(_SHARPNESS * distance))) / 2
 
 
+@metric("tiger", version=1, slow=True, table="quality", gives={"tiger_like": "TIGEr-like"})
 def tiger(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     if evaluation.matcher is None:
         raise Unavailable("it needs the matcher that a study trains. Run it in a study.")

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from capswitch.data.batches import Regions
-from capswitch.data.feature_store import FeatureStore
-from capswitch.models.matcher import Matcher
-from capswitch.models.retriever import Retriever
+from capswitch.data.features.store import FeatureStore
+from capswitch.models.matching.matcher import Matcher
+from capswitch.models.matching.retriever import Retriever
 
 _BATCH_SIZE = 256
 

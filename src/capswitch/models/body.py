@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from capswitch.core.devices import send
 from capswitch.data.batches import Forced, Regions
-from capswitch.devices import send
 
 # What is computed once for an image. Every tensor is [images, ...].
 Memory = tuple[Tensor, ...]

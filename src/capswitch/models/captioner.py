@@ -2,12 +2,11 @@
 
 from typing import Any
 
+from capswitch.core.registry import bodies_of
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.models import ARCHITECTURES, PRETRAINED
 from capswitch.models.body import Body
 from capswitch.models.classifier import Classifier
 from capswitch.models.stored import StoredModel
-from capswitch.tables import resolve
 
 
 class Captioner(StoredModel):
@@ -19,7 +18,7 @@ class Captioner(StoredModel):
         super().__init__(
             vocabulary, architecture=architecture, feature_size=feature_size, sizes=sizes
         )
-        build = resolve(ARCHITECTURES | PRETRAINED, architecture)
+        build = bodies_of(architecture).load(architecture)
         self.body: Body = build(len(vocabulary), feature_size, **sizes)
         self.output = self.body.new_classifier(len(vocabulary))
 

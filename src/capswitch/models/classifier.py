@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from capswitch.tensor_files import read_tensors, write_tensors
+from capswitch.core.tensor_files import read_tensors, write_tensors
 
 
 class Classifier(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import nn
 
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import read_document, write_document
+from capswitch.core.tensor_files import read_tensors, write_tensors
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.errors import CapswitchError
-from capswitch.files import read_document, write_document
-from capswitch.tensor_files import read_tensors, write_tensors
 
 
 class StoredModel(nn.Module):

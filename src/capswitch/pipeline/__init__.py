@@ -1,1 +1,1 @@
-"""Parameters, the graph of jobs, their files under results/, and MLflow."""
+"""What the Snakefile imports. The graph itself is in workflow/rules, and nowhere else."""

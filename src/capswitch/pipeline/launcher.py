@@ -1,77 +1,195 @@
-"""Run a job's step in several processes, under torchrun."""
+"""All that the Snakefile asks of capswitch, from reading params.yaml to the closing table."""
 
+import json
 import os
-import signal
-import subprocess
+import shlex
+import shutil
 import sys
-import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
-from capswitch.errors import CapswitchError
-from capswitch.files import read_document
-from capswitch.interrupts import STOP_SIGNALS, Interrupted
-from capswitch.pipeline import locks
-from capswitch.pipeline.job import SCRATCH, Task
-from capswitch.pipeline.machine import gpu_count
-from capswitch.pipeline.orders import ORDERS
+from capswitch.config.loading import PARAMS, load_params, validate
+from capswitch.core import locks
+from capswitch.core.errors import CapswitchError, explain_os_error
+from capswitch.core.files import read_document, write_document
+from capswitch.core.machine import output_of
+from capswitch.pipeline.plan import NOTES, Plan
+from capswitch.pipeline.resources import Resources
+from capswitch.pipeline.sources import Sources, survey
+from capswitch.pipeline.study import Study
+from capswitch.pipeline.template import TEMPLATE
+from capswitch.provenance.job_spec import SPECS, JobSpec
+from capswitch.stages import CONCLUSIONS
+from capswitch.stages.shared.outputs import REPORT, TABLE
+from capswitch.stages.shared.task import RESULTS, SCRATCH, Context
+from capswitch.tracking.tracker import Tracker
 
-NOTES, FAULT = "notes.json", "fault.txt"  # what the members leave for us
-
-
-def run_members(task: Task, count: int) -> None:
-    with ExitStack() as stack:
-        mailbox = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        environment = os.environ | _claim_gpus(task, count, stack)
-        command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-        command += ["--local-addr=127.0.0.1", f"--nproc-per-node={count}"]
-        command += ["-m", "capswitch.pipeline.member", str(ORDERS / f"{task.job.fingerprint}.json")]
-        command += [str(task.out), str(mailbox), str(os.getpid())]
-        # The members speak on standard output. torchrun's own words are for faults unexplained.
-        complaints = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
-        process = stack.enter_context(
-            subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=complaints)
-        )
-        stops: list[int] = []
-
-        def pass_on(number: int, _frame: object) -> None:
-            stops.append(number)
-            process.terminate()
-
-        for stop in STOP_SIGNALS:
-            stack.callback(signal.signal, stop, signal.signal(stop, pass_on))
-        assert process.stdout
-        while said := os.read(process.stdout.fileno(), 1 << 16):
-            sys.stderr.write(said.decode(errors="replace"))
-            sys.stderr.flush()
-        failed = process.wait()
-        if stops:
-            raise Interrupted
-        if (mailbox / FAULT).exists():
-            raise CapswitchError((mailbox / FAULT).read_text())
-        if failed:
-            complaints.seek(0)
-            raise CapswitchError(f"torchrun failed. Try processes: 1.\n{complaints.read()}")
-        task.notes.update(read_document(mailbox / NOTES, "notes"), processes=count)
+# With exec, a signal for the job reaches Python, which then saves its state.
+WORKER = f"exec {shlex.quote(sys.executable)} -m capswitch.provenance.worker"
+_LOCK = SCRATCH / "locks" / "workflow"
+_SNAPSHOT = SPECS / "study"  # for a cluster's nodes, each of which reads the Snakefile again
+_TRACKED_STAGES = {"ce", "rl", "score_val", "dial", "compare", "summary", "report"}
 
 
-def _claim_gpus(task: Task, count: int, stack: ExitStack) -> dict[str, str]:
-    """Those that no other job of this study holds, if there are enough of them."""
-    present = gpu_count(task.context.device)
-    if not present:
-        return {}
-    if present < count:
-        raise CapswitchError(
-            f"processes is {count}, and each needs a GPU, but there are {present}. Lower "
-            "processes, or set device to cpu."
-        )
-    free: list[int] = []
-    for index in range(present):
-        path = SCRATCH / "locks" / f"gpu{index}"
-        if len(free) < count and (lock := locks.acquire(path, wait=False)):
-            stack.enter_context(lock)
-            free.append(index)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = visible.split(",") if visible else [str(index) for index in range(present)]
-    chosen = free if len(free) == count else range(count)
-    return {"CUDA_VISIBLE_DEVICES": ",".join(names[index] for index in chosen)}
+@contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except CapswitchError as error:
+        raise SystemExit(f"Error: {error}") from error
+    except OSError as error:
+        raise SystemExit(f"Error: {explain_os_error(error)}") from error
+
+
+class Launcher:
+    """`workflow` is Snakemake's own object."""
+
+    @_without_traceback()
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self.workflow, self.working = workflow, set[str]()
+        self.ours: set[str] = set()  # the names of our rules
+        self.tracker: Tracker | None = None
+        if not workflow.is_main_process and _SNAPSHOT.exists():
+            stored = read_document(_SNAPSHOT, "study")
+            params = validate(stored["params"], PARAMS)
+            sources, self.context = Sources(**stored["sources"]), Context(**stored["context"])
+        else:
+            params = load_params(overrides=config)
+            sources, self.context = survey(params)
+        self.study = Study(params, sources)
+        self.resources = Resources(workflow, self.study, self.context)
+        self.plan: Plan | None = None
+
+    @_without_traceback()
+    def read_rules(self, targets: Iterable[str]) -> None:
+        """Find every fault that can be known before a job starts, and say what will be replaced."""
+        if self.workflow.is_main_process:
+            if not locks.is_held(_LOCK):
+                for folder in (SPECS, NOTES):
+                    shutil.rmtree(folder, ignore_errors=True)
+            self.plan = Plan(self.study, self.context, self.workflow.get_rule)
+            self.plan.add_makers(targets)
+            self.plan.digests.save()
+            for notice in self.plan.notices(all_reasons=self.workflow.output_settings.dryrun):
+                print(notice, file=sys.stderr)
+
+    def if_stale(self, stage: str) -> Callable[[Any], list[str]]:
+        """An input function: nothing for a current folder, and a new note for any other."""
+
+        self.ours.add(stage)
+
+        def note(wildcards: Any) -> list[str]:
+            if self.plan and self.plan.is_reading:
+                return []
+            self._skip_backups()
+            with _without_traceback():
+                return (
+                    self.plan.tell_snakemake(self.plan.job(stage, dict(wildcards)))
+                    if self.plan
+                    else []
+                )
+
+        return note
+
+    def pinned_runs(self, _wildcards: Any) -> list[str]:
+        return self.plan.pinned_runs() if self.plan else []
+
+    def record_beside(self, wildcards: Any) -> str:
+        """For the rule `result_file`, which gives way to any rule that names the same file."""
+        for rule in self.workflow.rules:
+            self.workflow.ruleorder(rule.name, "result_file")
+        return f"{RESULTS}/{wildcards.job}/record.json"
+
+    def _skip_backups(self) -> None:
+        """Snakemake copies each update() output aside, and back after a failure.
+
+        Ours are replaced whole or not at all, and a copy of COCO's features would take 35 GB.
+        """
+        store = self.workflow.persistence
+        if "backup_output" in vars(store):
+            return
+
+        def is_ours(path: Path) -> bool:
+            jobs = self.workflow.dag.jobs
+            return any(job.name in self.ours and str(path) in job.output for job in jobs)
+
+        with suppress(AttributeError):
+            back_up, restore = store.backup_output, store.restore_output
+            store.backup_output = lambda path: is_ours(path) or back_up(path)
+            store.restore_output = lambda path: path.exists() if is_ours(path) else restore(path)
+
+    @_without_traceback()
+    def start(self) -> None:
+        """Snakemake calls this only when there is work to do."""
+        plan, dag = self.plan, self.workflow.dag
+        assert plan
+        self.lock = locks.acquire(_LOCK, wait=False)
+        if self.lock is None:
+            raise CapswitchError("another run is working in this folder. Wait for it, or stop it.")
+        ours = (job for job in dag.needrun_jobs() if job.name in self.ours)
+        due = {plan.job(job.name, job.wildcards_dict).id: dag.reason(job).forced for job in ours}
+        context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
+        for job in plan.jobs.values():
+            JobSpec(job, context, job.id in plan.pinned, due.get(job.id, False)).write()
+        snapshot = {"sources": asdict(self.study.sources), "context": asdict(context)}
+        write_document(_SNAPSHOT, "study", snapshot | {"params": self.study.params.model_dump()})
+        working = due.keys() - plan.pinned
+        self.working = {plan.jobs[job].stage for job in working}
+        if not self.workflow.touch:
+            _withdraw_conclusions(plan, working)
+        if self.study.params.tracking.enabled and self.working & _TRACKED_STAGES:
+            self.tracker = Tracker(self.study.params.tracking.experiment)
+
+    def finish(self) -> None:
+        if self.tracker:
+            self.tracker.stop()
+        if self.working.intersection(CONCLUSIONS) and (RESULTS / "summary.csv").exists():
+            print(closing_words(self.study.params.tracking.enabled))
+
+
+def _withdraw_conclusions(plan: Plan, working: set[str]) -> None:
+    """If this run fails, no old table or report may pass for its own."""
+    affected = set(working)
+    for job in plan.jobs.values():
+        affected |= {job.id} if affected.intersection(job.needs) else set()
+    for stage in CONCLUSIONS:
+        if (stage if stage in plan.jobs else "summary") in affected:
+            shutil.rmtree(RESULTS / stage, ignore_errors=True)
+            (RESULTS / stage).mkdir(parents=True)  # DVC expects every output
+            (RESULTS / f"{stage}.csv").unlink(missing_ok=True)
+
+
+def read_plan(overrides: Mapping[str, Any] | None = None) -> Plan:
+    """Of the study in this folder, without running anything."""
+    from snakemake.api import SnakemakeApi
+    from snakemake.settings.types import ConfigSettings, OutputSettings, ResourceSettings
+
+    with SnakemakeApi(OutputSettings(dryrun=True)) as api:
+        settings = ResourceSettings(cores=1), ConfigSettings(config=dict(overrides or {}))
+        try:
+            workflow = api.workflow(*settings, snakefile=TEMPLATE / "Snakefile")._workflow
+        except SystemExit as leaving:
+            raise leaving.__cause__ or leaving from None
+    plan: Plan = workflow.globals["launcher"].plan
+    return plan
+
+
+def closing_words(tracked: bool) -> str:
+    table = (RESULTS / "summary" / TABLE).read_text()
+    runs = json.loads((RESULTS / "summary" / "metrics.json").read_bytes())
+    exported = [folder for run in runs if (folder := RESULTS / "export" / run).is_dir()]
+    lines = [
+        f"\nTest split, each method's cell chosen on validation:\n\n{table}",
+        f"Every combination: {RESULTS / 'summary.csv'}",
+        f"Test captions:     {RESULTS / 'decode_test'}",
+        *(f"Caption a picture: capswitch caption {model} FILE" for model in exported[:1]),
+    ]
+    if REPORT.exists():
+        lines.insert(1, f"The report:        {REPORT}")
+    if tracked:
+        server = "MLFLOW_TRACKING_URI" in os.environ
+        lines.append(f"Compare runs:      {'on your MLflow server' if server else 'mlflow ui'}")
+    return "\n".join(lines)

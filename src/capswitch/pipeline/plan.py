@@ -1,197 +1,228 @@
-"""The jobs that params.yaml asks for, held against what results/ has."""
+"""The jobs that the rules describe, held against what results/ has."""
 
+import json
+import os
+import re
+import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from capswitch.errors import CapswitchError, some
-from capswitch.files import damaged, write_document
-from capswitch.pipeline.digests import Digests
-from capswitch.pipeline.gaps import can_be_filled, obstacles
-from capswitch.pipeline.graph import Graph
-from capswitch.pipeline.job import COSTLY_STAGES, RESULTS, Context, Job, flatten
-from capswitch.pipeline.locations import find_source, user_path
-from capswitch.pipeline.machine import cpu_count
-from capswitch.pipeline.records import Record, all_records, backdate
-from capswitch.pipeline.schema import Params
-from capswitch.pipeline.study_jobs import OPTIONAL_STAGES, add_study
+from capswitch.config.loading import flatten
+from capswitch.core.digests import Digests, digest_of
+from capswitch.core.errors import CapswitchError, some
+from capswitch.core.files import damaged, write_document, write_text
+from capswitch.core.plugins import plugged
+from capswitch.pipeline.study import Study
+from capswitch.provenance import staleness
+from capswitch.provenance.records import all_records, input_digests
+from capswitch.stages import CONCLUSIONS, COSTLY_STAGES, VERSIONS
+from capswitch.stages.shared.task import RESULTS, SCRATCH, Context, Job
 
-_MOST_THREADS = 8
-# A job has one key of each of these sets, or none.
-_ALTERNATIVES = {
-    "the data set": {"data.content", "data.name", "data.scenes.seed"},
-    "the source of the features": {"features.backbone", "features.path"},
-    "base": {"base"},
-}
+NOTES = SCRATCH / "stale"
 _INPUT_JOBS = ("data", "corpus", "features")
 
 
 class Plan:
-    """Reads the workspace, and changes nothing in results/ until `sync_stamps`."""
+    """Reads the graph from Snakemake's rules. Of results/, it changes nothing but file times."""
 
-    def __init__(self, params: Params) -> None:
-        self.params = params
-        self.context = _context(params)
-        self.digests = Digests()
-        self.records = all_records()
+    def __init__(self, study: Study, context: Context, rule_named: Callable[[str], Any]) -> None:
+        self.study, self.context, self._rule_named = study, context, rule_named
+        self.digests, self.records = Digests(), all_records()
+        self.jobs: dict[str, Job] = {}  # each after all that it needs
+        self.reasons: dict[str, str] = {}  # why a job's own folder is stale
+        self.due: list[str] = []  # those jobs, and all that follow them
         self.pinned = self._pinned_jobs()
-        self.kept: set[str] = set()  # pinned, and there to keep
-        self.outdated: set[str] = set()  # kept, although their code has changed
-        graph = Graph(params, self.context, self.digests, self._settle)
-        add_study(graph, self._rests_on_pin)
-        self.jobs = graph.jobs
-        self.current: dict[str, Record] = {}
-        self.fillable: dict[str, list[str]] = {}  # scored without metrics that can run now
-        for job in self.jobs.values():
-            if (record := self._whole_record(job.id)) and self._is_current(job, record):
-                if metrics := can_be_filled(record, self.context):
-                    self.fillable[job.id] = metrics
-                else:
-                    self.current[job.id] = record
-        self.digests.save()
+        self.outdated: set[str] = set()  # pinned, although their version has changed
+        self.is_reading = False
+        self._products: dict[str, list[str]] = {}
+        self._settled: set[str] = set()
 
-    def sync_stamps(self) -> None:
-        """Leave a stamp only where the work is current, which is all that Snakemake looks at."""
-        depths: dict[str, int] = {}
-        for job in self.jobs.values():
-            depths[job.id] = 1 + max((depths[need.job] for need in job.needs.values()), default=0)
-            if job.id not in self.current:
-                job.stamp.unlink(missing_ok=True)
-            elif job.stamp.exists():
-                backdate(job.stamp, depths[job.id])
+    def add_makers(self, files: Iterable[str]) -> None:
+        for file in files:
+            job_id = Path(file).parent.relative_to(RESULTS).as_posix()
+            if job_id not in self.jobs:
+                stage = job_id.partition("/")[0]
+                self.job(stage, self._rule_named(stage).get_wildcards(file))
 
-    def write_fingerprints(self) -> None:
-        """A file for each stage. Through these, DVC sees changes in the code and in users' data."""
-        stages: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        for stage in OPTIONAL_STAGES:
-            stages[stage] = {}
-            (RESULTS / stage).mkdir(parents=True, exist_ok=True)  # DVC expects every output
-        for job in self.jobs.values():
-            stages[job.stage][job.id] = " ".join([job.fingerprint, *self.fillable.get(job.id, ())])
-        for stage, fingerprints in stages.items():
-            write_document(RESULTS / "plan" / f"{stage}.json", "plan", {"jobs": fingerprints})
+    def job(self, stage: str, wildcards: Mapping[str, str]) -> Job:
+        rule = self._rule_named(stage)
+        outputs, _ = rule.expand_output(wildcards)
+        job_id = Path(outputs.record).parent.relative_to(RESULTS).as_posix()
+        if job_id in self.jobs:
+            return self.jobs[job_id]
+        self.is_reading = True  # so that the rule's own `if_stale` gives nothing
+        inputs = rule.expand_input(wildcards)[0]
+        self.is_reading = False
+        self.add_makers(map(str, inputs))
+        params = rule.expand_params(wildcards, inputs, outputs, None)[0]
+        files = {role: [n] if isinstance(n, str) else n for role, n in inputs.items()}
+        job = Job(
+            stage,
+            job_id.partition("/")[2],
+            params=_plain({key: value for key, value in params.items() if value not in (None, [])}),
+            inputs={role: list(map(str, listed)) for role, listed in files.items() if listed},
+            versions={},
+            lineage={},
+            fingerprint="",
+            copies=[Path(file).name for file in outputs if Path(file).parent == RESULTS],
+        )
+        self._products[job_id] = [*outputs, *filter(None, [rule.expand_benchmark(wildcards)])]
+        self._add(self._completed(job))
+        return self.jobs[job_id]
 
-    def notices(self) -> Iterator[str]:
-        """What is about to be discarded and why, what a pin keeps, and what cannot be scored."""
-        scoring = [job for job in self.jobs.values() if job.stage == "score_test"]
-        if any(job.id not in self.current for job in scoring):
-            for metric, reason in obstacles(scoring[0], self.context).items():
-                yield f"The metric {metric} will stay empty: {reason}"
-        if "features" not in self.current or "summary" not in self.records:
-            yield from self.jobs["summary"].params["remarks"]
-        if self.outdated:
-            yield f"Pinned, so kept although their code has changed: {some(sorted(self.outdated))}."
-        for job in self.jobs.values():
-            before = self.records.get(job.id)
-            if job.stage in COSTLY_STAGES and before and job.id not in self.current:
-                certain = before.job.recipe != job.recipe or before.missing()
-                fate = "will be replaced" if certain else "will be replaced if its inputs differ"
-                yield f"{job.folder} {fate}. {self._changes(job, before)}"
-
-    def _changes(self, job: Job, before: Record) -> str:
-        modules: set[str] = set()
-        for each in self.with_ancestors(job).values():
-            if each.id in self.records:
-                modules |= {
-                    m for m, _ in each.code.items() - self.records[each.id].job.code.items()
-                }
-        if values := _changed_values(before.job, job):
-            return f"Changed: {some([*values, *sorted(modules)])}."
-        if missing := before.missing():
-            return f"Missing: {some(missing)}."
-        if modules:
-            name = job.params.get("model", "features")
-            return (
-                f"Changed: the code in {some(sorted(modules))}. To keep it, stop now and put "
-                f"'{name}' under pin in params.yaml."
+    def _completed(self, job: Job) -> Job:
+        before = [self.jobs[need] for need in job.needs]
+        lineage = {key: value for each in before for key, value in each.lineage.items()}
+        job = replace(job, lineage=lineage | flatten(job.params))
+        versions, earlier = staleness.versions_of(job), [each.fingerprint for each in before]
+        if job.stage in CONCLUSIONS:
+            # They show labels and parameters too, which can change while no result does.
+            versions["a parameter or plug-in"] = digest_of(
+                [earlier, [each.version for each in plugged()]]
             )
-        return "What it was made from has been, or will be, made again."
+        job = replace(job, versions=versions)
+        if job.id in self.pinned:
+            kept = self.records[job.id].job
+            if changed := staleness.changed_values(kept.lineage, job.lineage):
+                raise CapswitchError(
+                    f"{job.folder} is held by pin in params.yaml, but was made with other "
+                    f"parameters or data: {some(changed)}. Put those back, or remove the pin to "
+                    "make it again."
+                )
+            self.outdated |= {job.id} if staleness.changed_versions(kept, job) else set()
+            job = replace(job, versions=kept.versions)
+        return replace(job, fingerprint=digest_of([job.id, job.params, job.versions, earlier]))
 
-    def with_ancestors(self, job: Job) -> dict[str, Job]:
-        found = {job.id: job}
-        for each in reversed(self.jobs.values()):
-            if each.id in found:
-                found |= {need.job: self.jobs[need.job] for need in each.needs.values()}
-        return found
+    def _add(self, job: Job) -> None:
+        record, read = self.records.get(job.id), input_digests(job, self.records.get)
+        if job.stage in COSTLY_STAGES:
+            self._is_whole(job.id)
+        if reason := staleness.why_stale(record, job, read, self.context, self.digests):
+            self.reasons[job.id] = reason
+        if reason or not set(self.due).isdisjoint(job.needs):
+            self.due.append(job.id)
+        self.jobs[job.id] = job
 
-    def _pinned_jobs(self) -> set[str]:
-        """A pin holds all that its finished model was made from, too."""
-        pinned = set()
-        for pin in self.params.pin:
-            model, _, stage = pin.partition("/")
-            stages = [stage] if stage else ["ce", "rl"]
-            runs = [f"{each}/{model}-seed{seed}" for each in stages for seed in self.params.seed]
-            pinned |= {"features"} if pin == "features" else set(runs)
-            if not stage:
-                pinned |= {job for job in self.records if job.startswith(f"retrain/{model}-seed")}
-        finished = {job for job in pinned if self._whole_record(job)}
-        return finished | set(_INPUT_JOBS) if finished else set()
-
-    def _settle(self, job: Job) -> Job:
-        record = self._whole_record(job.id) if job.id in self.pinned else None
-        if record is None:
-            return job
-        if changed := _changed_values(record.job, job):
-            raise CapswitchError(
-                f"{job.folder} is held by pin in params.yaml, but was made with other parameters "
-                f"or data: {some(changed)}. Put those back, or remove the pin to make it again."
-            )
-        self.kept.add(job.id)
-        if record.job.recipe != job.recipe:
-            self.outdated.add(job.id)
-        return record.job
-
-    def _rests_on_pin(self, run: str) -> bool:
-        trained = self.kept & {f"ce/{run}", f"rl/{run}"}
-        retrained = any(job.startswith(f"retrain/{run}-") for job in self.kept)
-        return bool(trained or retrained or self.outdated & set(_INPUT_JOBS))
-
-    def _whole_record(self, job_id: str) -> Record | None:
+    def _is_whole(self, job_id: str) -> bool:
         record = self.records.get(job_id)
         if record is None or record.missing():
-            return None
+            return False
         altered = record.altered(self.digests)
         if altered and record.job.stage in COSTLY_STAGES:
             raise damaged(altered[0], "it is not what the job wrote")
-        return None if altered else record
+        return not altered
 
-    def _is_current(self, job: Job, record: Record) -> bool:
-        same = record.job.fingerprint == job.fingerprint
-        return job.id in self.kept or (same and record.follows_from(self.current))
+    def _pinned_jobs(self) -> set[str]:
+        """A pin holds the corpus and features that its finished model was made from, too."""
+        patterns = {"features": "features"}
+        for model in self.study.sources.models:
+            patterns[model] = rf"(ce|rl|retrain)/{model}-seed.*"
+            patterns[f"{model}/ce"] = rf"ce/{model}-seed.*"
+        wanted = "|".join(patterns[pin] for pin in self.study.params.pin)
+        held = {job for job in self.records if re.fullmatch(wanted, job) and self._is_whole(job)}
+        return held | set(filter(self._is_whole, _INPUT_JOBS)) if held else set()
+
+    def pinned_runs(self) -> list[str]:
+        """Those whose rows rest on a pin."""
+        names = [f"{job.partition('/')[2]}-" for job in self.pinned]
+        all_rest = self.outdated.intersection(_INPUT_JOBS)
+        runs = self.study.runs
+        return [run for run in runs if all_rest or any(n.startswith(f"{run}-") for n in names)]
+
+    def tell_snakemake(self, job: Job) -> list[str]:
+        """Snakemake goes by file times. For a stale folder, give it an input that is newer."""
+        products = [path for path in self._products[job.id] if os.path.lexists(path)]
+        if job.id not in self.reasons:
+            self._settle(job)
+            return []
+        # It is named for the reason, which `snakemake -n` then shows.
+        name = re.sub(r"[^\w.]+", "_", self.reasons[job.id], flags=re.ASCII)[:100].strip("_")
+        note = NOTES / job.id.replace("/", "-") / name
+        if job.id not in self._settled:
+            self._settled.add(job.id)
+            # Snakemake overlooks a small input whose content it has seen before.
+            write_text(note, f"{self.reasons[job.id]}.\n{time.time_ns()}\n")
+            written = note.stat().st_mtime_ns
+            if products and min(map(_time_of, products)) >= written - 10**9:
+                _set_time(min(products, key=os.path.getsize), written - 2 * 10**9)
+        return [str(note)]
+
+    def _settle(self, job: Job) -> None:
+        """Move a current folder's times forward where they contradict its record."""
+        if job.id in self._settled or job.id in self.due:
+            return
+        self._settled.add(job.id)
+        for need in job.needs:
+            self._settle(self.jobs[need])
+        inputs = [file for listed in job.inputs.values() for file in listed]
+        newest = max(map(_time_of, inputs), default=0)
+        for path in filter(os.path.lexists, self._products[job.id]):
+            if _time_of(path) < newest:
+                _set_time(path, newest)
+
+    def write_fingerprints(self) -> None:
+        """A file for each stage. Through these, DVC sees new versions and users' edits."""
+        stages: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for job in self.jobs.values():
+            record = self.records.get(job.id)
+            more = staleness.newly_computable(record, self.context) if record else ()
+            stages[job.stage][job.id] = " ".join([job.fingerprint, *more])
+        for stage in (*VERSIONS, *CONCLUSIONS):
+            write_document(RESULTS / "plan" / f"{stage}.json", "plan", {"jobs": stages[stage]})
+            if not stages[stage]:
+                (RESULTS / stage).mkdir(exist_ok=True)  # DVC expects every output
+
+    def notices(self, *, all_reasons: bool = False) -> Iterator[str]:
+        """What is about to be discarded and why, what a pin keeps, and what cannot be scored."""
+        if scoring := [self.jobs[job] for job in self.due if job.startswith("score_test/")]:
+            for metric, reason in self.context.missing_metrics(scoring[0]).items():
+                yield f"The metric {metric} will stay empty: {reason}"
+        if "features" in self.due or "summary" not in self.records:
+            yield from self.study.remarks
+        if self.outdated:
+            yield f"Pinned, so kept despite a new version: {some(sorted(self.outdated))}."
+        makers = {record.notes.get("code") for record in self.records.values()}
+        if makers and staleness.code_digest() not in makers:
+            yield (
+                "capswitch's code differs from what made these results. They stay, unless a "
+                "version has risen; `snakemake --forcerun STAGE` makes a stage's again."
+            )
+        for job in (self.jobs[n] for n in self.due if n in self.records.keys() - self.pinned):
+            reason = self.reasons.get(job.id, "")
+            if job.stage in COSTLY_STAGES:
+                yield _replacement(job, reason)
+            elif reason and all_reasons:
+                yield f"{job.folder} is stale. {reason}."
 
 
-def _changed_values(before: Job, after: Job) -> list[str]:
-    """A key that an earlier capswitch lacked had its default then. Other data is a change too."""
-    old, new = before.lineage, after.lineage
-    was = flatten(Params().model_dump()) | old
-    changes = [f"{k} from {was[k]} to {new[k]}" for k in new if was.get(k, new[k]) != new[k]]
-    for what, keys in _ALTERNATIVES.items():
-        if (keys & old.keys()) != (keys & new.keys()):
-            changes.insert(0, what)
-    return changes
+def _replacement(job: Job, reason: str) -> str:
+    if not reason:
+        return f"{job.folder} will be replaced if its inputs come out differently."
+    name = job.params.get("model", "features")
+    remedy = f" To keep it, stop now and put '{name}' under pin in params.yaml."
+    return f"{job.folder} will be replaced. {reason}." + remedy * ("the version of" in reason)
 
 
-def _context(params: Params) -> Context:
-    # Not from --cores: sums over another number of threads round differently.
-    each = max(1, cpu_count() // params.processes)
-    threads = min(each, _MOST_THREADS) if params.threads == "auto" else params.threads
-    backbone = params.features.backbone
-    folder = str(user_path(backbone))
-    local = backbone != "pixels" and Path(folder).is_dir()
-    if not local and backbone.startswith(("/", ".", "~")):
-        raise CapswitchError(f"{folder} is not a folder. Correct features.backbone.")
-    data_path, image_root, has_images = user_path(params.data.path), None, True
-    if data_path:
-        source = find_source(data_path, user_path(params.data.images))
-        image_root = str(source.image_root)
-        has_images = not params.features.path or bool(source.image_files())
-    return Context(
-        device=params.device,
-        threads=threads,
-        processes=params.processes,
-        save_every_seconds=params.save_every_seconds,
-        data_path=data_path,
-        image_root=image_root,
-        has_images=has_images,
-        backbone=folder if local else backbone,
-    )
+def _plain(params: Mapping[str, Any]) -> dict[str, Any]:
+    """As a record will give them back."""
+    plain: dict[str, Any] = json.loads(json.dumps(params, default=lambda each: each.model_dump()))
+    return plain
+
+
+def _carrier(path: str) -> str:
+    """The file by which Snakemake knows the time of a file or folder."""
+    mark = f"{path}/.snakemake_timestamp"
+    return mark if os.path.exists(mark) else path
+
+
+def _time_of(path: str) -> int:
+    return os.lstat(_carrier(path)).st_mtime_ns
+
+
+def _set_time(path: str, time_ns: int) -> None:
+    with suppress(OSError):  # the job is then scheduled, and keeps its outputs
+        os.utime(_carrier(path), ns=(time_ns, time_ns), follow_symlinks=False)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from capswitch.metrics import HUMAN_POINTS, SET_ACCURACY
 from capswitch.metrics.columns import Column, Columns, Values
-from capswitch.metrics.likeness import correlation
+from capswitch.metrics.human_distance import correlation
 from capswitch.metrics.uncertainty import compare, interval, middle, resampled
 from capswitch.report.curves import PARTIAL_OFF_POLICY, Curve, Point, curves_of, mean_score
 from capswitch.report.estimates import Row

@@ -4,8 +4,8 @@ import json
 from datetime import timedelta
 
 from capswitch.report.formats import Cell, Table
-from capswitch.report.material import Material
-from capswitch.report.names import SCORES, method_name, model_name, number
+from capswitch.report.names import method_name, model_name, number, score_labels
+from capswitch.report.report_data import ReportData
 
 _COLUMNS = (
     *("unique_1", "unique_s", "length", "cider", "spice", "berts_plus", "berts_like", "tiger_like"),
@@ -14,13 +14,13 @@ _COLUMNS = (
 )
 
 
-def comparison_table(material: Material) -> Table:
-    shown, rows, used = [score for score in _COLUMNS if material.has(score)], [], {}
-    tested = material.summary[material.summary["split"] == "test"].dropna(subset="cider")
+def comparison_table(data: ReportData) -> Table:
+    shown, rows, used = [score for score in _COLUMNS if data.has(score)], [], {}
+    tested = data.summary[data.summary["split"] == "test"].dropna(subset="cider")
     bases = set(tested["base"]) - {"ce"}
-    for (model, method), seeds in material.by_method(tested):
+    for (model, method), seeds in data.by_method(tested):
         name = method_name(method.rpartition("+")[2] if method[:3] != "ce+" else method)
-        seconds = material.costs.get((model, method))
+        seconds = data.costs.get((model, method))
         cost = "" if seconds is None else str(timedelta(seconds=round(seconds)))
         scores = (Cell(number(score, seeds[score].mean())) for score in shown)
         rows.append(
@@ -35,5 +35,5 @@ def comparison_table(material: Material) -> Table:
         "was prepared for it. Classifiers train as one grid, and share its time evenly."
     )
     note += "".join(f" {method_name(method)} used {name}." for method, name in used.items())
-    headings = ["Model", "Method", *(SCORES[score] for score in shown), "Training"]
+    headings = ["Model", "Method", *(score_labels()[score] for score in shown), "Training"]
     return Table("comparisons", note, headings, rows, labels=2)

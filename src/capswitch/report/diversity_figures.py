@@ -8,18 +8,18 @@ from matplotlib.figure import Figure
 
 from capswitch.metrics import HUMAN_POINTS, SET_ACCURACY
 from capswitch.report.curves import PARTIAL_OFF_POLICY, Curve, curves_of, mean_score
-from capswitch.report.material import Material
 from capswitch.report.names import SET_SCORES, model_name, plain_method_name
+from capswitch.report.report_data import ReportData
 from capswitch.report.styles import canvas, legend, style
 
 _SCATTERED = 100
 _LEAST_ON_LOG_AXIS = 0.1
 
 
-def diagrams(material: Material, model: str) -> Iterator[tuple[str, Figure]]:
+def diagrams(data: ReportData, model: str) -> Iterator[tuple[str, Figure]]:
     """One for each pair of metrics. A metric that validation lacks has the test rows alone."""
-    curves = [c for c in curves_of(material.points, model) if _is_shown(material, c.method)]
-    for accuracy in filter(material.has, SET_ACCURACY):
+    curves = [c for c in curves_of(data.points, model) if _is_shown(data, c.method)]
+    for accuracy in filter(data.has, SET_ACCURACY):
         measured = all(accuracy in p.scores for c in curves for knot in c.knots for p in knot)
         for diversity in ("self_cider", "mbleu_4"):
             title = f"{model_name(model)}, {'validation' if measured else 'test'}"
@@ -28,7 +28,7 @@ def diagrams(material: Material, model: str) -> Iterator[tuple[str, Figure]]:
             lines = (
                 _swept(curves, accuracy, diversity)
                 if measured
-                else _tested(material, model, accuracy, diversity)
+                else _tested(data, model, accuracy, diversity)
             )
             for method, label, xs, ys in lines:
                 if diversity == "mbleu_4":
@@ -45,9 +45,9 @@ def diagrams(material: Material, model: str) -> Iterator[tuple[str, Figure]]:
 Line = tuple[str, str, list[float], list[float]]  # method, label, diversities, accuracies
 
 
-def _is_shown(material: Material, method: str) -> bool:
-    curved = {point.method for point in material.points if point.axis}
-    switches = (material.featured, f"{PARTIAL_OFF_POLICY}+{material.featured}")
+def _is_shown(data: ReportData, method: str) -> bool:
+    curved = {point.method for point in data.points if point.axis}
+    switches = (data.featured, f"{PARTIAL_OFF_POLICY}+{data.featured}")
     return method in {"ce", "rl", "reranked", *switches, *curved}
 
 
@@ -61,10 +61,10 @@ def _swept(curves: list[Curve], accuracy: str, diversity: str) -> Iterator[Line]
         yield curve.method + "?" * passed_over, label, xs, ys
 
 
-def _tested(material: Material, model: str, accuracy: str, diversity: str) -> Iterator[Line]:
-    shown = [(model, n, [n]) for n in material.methods if _is_shown(material, n)]
+def _tested(data: ReportData, model: str, accuracy: str, diversity: str) -> Iterator[Line]:
+    shown = [(model, n, [n]) for n in data.methods if _is_shown(data, n)]
     for owner, method, parts in (*shown, ("human", "human", list(HUMAN_POINTS))):
-        xs, ys = ([material.estimate(owner, p, n) for p in parts] for n in (diversity, accuracy))
+        xs, ys = ([data.estimate(owner, p, n) for p in parts] for n in (diversity, accuracy))
         if all(each is not None for each in (*xs, *ys)):
             label = plain_method_name(method)
             yield method, label, [x["mean"] for x in xs], [y["mean"] for y in ys]
@@ -87,12 +87,12 @@ def _fill(method: str) -> str:
     return "left" if method.startswith("ce+") else "full"
 
 
-def scatter(material: Material, model: str) -> Figure:
+def scatter(data: ReportData, model: str) -> Figure:
     figure, axes = canvas(model_name(model), "self-CIDEr", SET_SCORES["set_cider"])
-    count = len(material.test)
+    count = len(data.test)
     images = random.Random(0).sample(range(count), min(count, _SCATTERED))
     drawn = set()
-    for row in material.rows:
+    for row in data.rows:
         wanted = row.method in ("human", "rl", PARTIAL_OFF_POLICY) and row.method not in drawn
         if wanted and row.model in (model, "human") and "set_cider" in row.columns:
             drawn.add(row.method)

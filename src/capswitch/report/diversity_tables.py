@@ -8,8 +8,8 @@ import pandas as pd
 
 from capswitch.report.curves import PARTIAL_OFF_POLICY
 from capswitch.report.formats import Cell, Table
-from capswitch.report.material import Material
 from capswitch.report.names import method_name, model_name, plain_method_name
+from capswitch.report.report_data import ReportData
 
 _EXAMPLES = 3
 _LETTERS = {
@@ -30,7 +30,7 @@ _CLAIMS = {
 }
 
 
-def claims_table(material: Material) -> Table:
+def claims_table(data: ReportData) -> Table:
     def cell(line: Any) -> Cell:
         if pd.isna(line["difference"]):
             return Cell("no overlap")
@@ -40,7 +40,7 @@ def claims_table(material: Material) -> Table:
         return Cell(f"{line['difference']:+.1f}", detail, strong=line["low"] * line["high"] > 0)
 
     rows = []
-    for (model, rival), group in material.claims.groupby(["model", "rival"], sort=False):
+    for (model, rival), group in data.claims.groupby(["model", "rival"], sort=False):
         cells = {line["measure"]: cell(line) for line in group.to_dict("records")}
         labels = [Cell(model_name(model)), Cell(plain_method_name(rival))]
         rows.append([*labels, *(cells.get(measure, Cell("")) for measure in _CLAIMS)])
@@ -53,9 +53,9 @@ def claims_table(material: Material) -> Table:
     return Table("claims", note, ["Model", "Rival", *_CLAIMS.values()], rows, labels=2)
 
 
-def rho_table(material: Material) -> Table:
+def rho_table(data: ReportData) -> Table:
     headings, rows = [], []
-    for (model, method), group in material.by_method(material.correlations):
+    for (model, method), group in data.by_method(data.correlations):
         lines = group.to_dict("records")
         headings = [
             "+".join(_LETTERS[n] for n in (line["accuracy"], line["diversity"]) if n in _LETTERS)
@@ -72,11 +72,11 @@ def rho_table(material: Material) -> Table:
     return Table("rho", note, ["Model", "Method", *headings], rows, labels=2)
 
 
-def example_sets(material: Material) -> Iterator[tuple[str, dict[str, list[str]]]]:
+def example_sets(data: ReportData) -> Iterator[tuple[str, dict[str, list[str]]]]:
     """Random test images, each with some systems' sets and its references."""
-    count, featured = len(material.test), material.featured
+    count, featured = len(data.test), data.featured
     wanted = ("ce", "rl", featured, PARTIAL_OFF_POLICY, f"{PARTIAL_OFF_POLICY}+{featured}")
-    sets = max(material.sets.values(), key=len)
+    sets = max(data.sets.values(), key=len)
     for image in random.Random(1).sample(range(count), min(count, _EXAMPLES)) if sets else ():
         said = {plain_method_name(n): list(sets[n][image]) for n in wanted if n in sets}
-        yield material.test[image].id, said | {"References": material.test[image].captions}
+        yield data.test[image].id, said | {"References": data.test[image].captions}

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 from numpy.typing import ArrayLike, NDArray
 
-from capswitch.report.material import Material
 from capswitch.report.names import model_name
+from capswitch.report.report_data import ReportData
 from capswitch.report.styles import canvas, legend, style
 
 _BINS, _BINS_SHOWN = 200, 10
@@ -23,8 +23,8 @@ def frequency_shares(counts: Sequence[int]) -> NDArray[np.float64]:
     return 100 * shown / max(1.0, float(shown.sum()))
 
 
-def word_frequencies(material: Material, model: str) -> Figure:
-    runs = [material.word_counts[run] for run in material.runs_of(model)]
+def word_frequencies(data: ReportData, model: str) -> Figure:
+    runs = [data.word_counts[run] for run in data.runs_of(model)]
     each = max(1, round(len(runs[0]["words"]) / _BINS))
     across = f"Words by frequency, {each} to a bin"
     figure, axes = canvas(model_name(model), across, "Share of tokens, %")
@@ -62,15 +62,15 @@ def losses() -> Figure:
     return figure
 
 
-def trade_off(material: Material, model: str) -> Figure:
-    summary = material.summary
+def trade_off(data: ReportData, model: str) -> Figure:
+    summary = data.summary
     cells = summary[(summary["split"] == "val") & (summary["model"] == model)]
     cells = cells[~cells["method"].str.contains("+", regex=False)]
     wide = cells["method"].nunique() > _METHODS_IN_A_LEGEND
     figure, axes = canvas(model_name(model), "Validation CIDEr", "Validation R@1", wide=wide)
     # A cell that babbles would squeeze all others into a corner.
     cells = cells[cells["selected"] | (cells["cider"] >= 0.5 * cells["cider"].max())]
-    turned = material.dial[material.dial["run"].isin(material.runs_of(model))]
+    turned = data.dial[data.dial["run"].isin(data.runs_of(model))]
     if len(turned):
         curve = turned.groupby("detail")[["cider", "r_at_1"]].mean()
         axes.plot(*curve.T.values, ".-", color="#222222", linewidth=1, label="The dial (ours)")
@@ -86,11 +86,11 @@ def trade_off(material: Material, model: str) -> Figure:
     return figure
 
 
-def training(material: Material, model: str) -> Figure:
+def training(data: ReportData, model: str) -> Figure:
     figure, axes = canvas(model_name(model), "Step", "Validation CIDEr, greedy")
-    for number, run in enumerate(material.runs_of(model)):
+    for number, run in enumerate(data.runs_of(model)):
         before = 0
-        for stage, curves in material.curves.items():
+        for stage, curves in data.curves.items():
             curve = curves[curves["run"] == run]
             look = style(stage) | {"markersize": 3} | ({"label": None} if number else {})
             axes.plot(before + curve["step"], curve["val_cider"], **look)

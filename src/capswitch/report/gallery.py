@@ -10,8 +10,8 @@ import numpy as np
 from capswitch.metrics.columns import Values
 from capswitch.metrics.new_words import recovered_words
 from capswitch.report.formats import Cell, Table
-from capswitch.report.material import Material
 from capswitch.report.names import model_name, plain_method_name
+from capswitch.report.report_data import ReportData
 
 _EXAMPLES = 4
 _SIMILARITIES = {
@@ -41,20 +41,20 @@ class Room(NamedTuple):
 
 
 class Gallery:
-    def __init__(self, material: Material) -> None:
-        self.material = material
-        first = material.rows[0]
+    def __init__(self, data: ReportData) -> None:
+        self.data = data
+        first = data.rows[0]
         self.source = f"{model_name(first.model)}, seed {first.seed}"
-        said = material.captions[f"{first.model}-seed{first.seed}"]
-        self.captions = {n: said[n] for n in said if n not in material.compared}
-        self.columns = {row.method: row.columns for row in material.rows if row[:2] == first[:2]}
+        said = data.captions[f"{first.model}-seed{first.seed}"]
+        self.captions = {n: said[n] for n in said if n not in data.compared}
+        self.columns = {row.method: row.columns for row in data.rows if row[:2] == first[:2]}
         self.recovered = {
             method: recovered_words(captions, captions if method == "ce" else self.captions["rl"])
             for method, captions in self.captions.items()
         }
 
     def rooms(self) -> Iterator[Room]:
-        name, count = plain_method_name(self.material.featured), len(self.material.test)
+        name, count = plain_method_name(self.data.featured), len(self.data.test)
         measure = next(score for score in _SIMILARITIES if score in self.columns["rl"])
         fit, cider, similarity = self._gain(measure), self._gain("cider"), _SIMILARITIES[measure]
         best_first = np.argsort(-fit, kind="stable").tolist()
@@ -89,7 +89,7 @@ class Gallery:
                 yield Room(title, rule, [self._exhibit(image) for image in images[:_EXAMPLES]])
 
     def _gain(self, score: str) -> Values:
-        ours, base = (self.columns[each][score] for each in (self.material.featured, "rl"))
+        ours, base = (self.columns[each][score] for each in (self.data.featured, "rl"))
         return ours.per_image() - base.per_image()
 
     def _exhibit(self, image: int) -> Exhibit:
@@ -101,7 +101,7 @@ class Gallery:
             )
             for method, captions in self.captions.items()
         ]
-        example = self.material.test[image]
+        example = self.data.test[image]
         return Exhibit(example.id, example.captions[0], lines)
 
 

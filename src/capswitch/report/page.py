@@ -7,18 +7,18 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from capswitch.files import write_bytes, write_text
+from capswitch.core.files import write_bytes, write_text
 from capswitch.report import figures
 from capswitch.report.comparison_table import comparison_table
 from capswitch.report.diversity_figures import diagrams, scatter
 from capswitch.report.diversity_tables import claims_table, example_sets, rho_table
-from capswitch.report.finding import cautions, finding, our_finding, too_little_data
 from capswitch.report.formats import latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
+from capswitch.report.headline import cautions, headline, reranked_headline, too_little_data
 from capswitch.report.markup import data_address, render, thumbnail
-from capswitch.report.material import Material
 from capswitch.report.names import model_name
 from capswitch.report.published import published_table
+from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import cost_table, grid_table, provenance_tables, score_tables
 
 _THUMBNAIL_PIXELS = 320
@@ -27,48 +27,48 @@ _OPTIONAL = ("sets", "claims", "rho")
 _SAVING = {"pdf.fonttype": 42, "svg.hashsalt": "capswitch"}
 
 
-def write_report(material: Material, folder: Path) -> None:
-    gallery = Gallery(material)
+def write_report(data: ReportData, folder: Path) -> None:
+    gallery = Gallery(data)
     rooms = list(gallery.rooms())
-    tables = [*score_tables(material), grid_table(material), cost_table(material.work)]
-    tables += [published_table(), examples_table(rooms), *provenance_tables(material)]
-    tables += [comparison_table(material), claims_table(material), rho_table(material)]
+    tables = [*score_tables(data), grid_table(data), cost_table(data.work)]
+    tables += [published_table(), examples_table(rooms), *provenance_tables(data)]
+    tables += [comparison_table(data), claims_table(data), rho_table(data)]
     tables = [table for table in tables if table.rows or table.name not in _OPTIONAL]
     for table in tables:
         write_text(folder / "tables" / f"{table.name}.md", markdown(table))
         write_text(folder / "tables" / f"{table.name}.tex", latex(table))
-    write_text(folder / "captions.csv", spreadsheet(_all_captions(material)))
+    write_text(folder / "captions.csv", spreadsheet(_all_captions(data)))
 
     drawn = {"losses": {"any model": _save(figures.losses(), folder, "losses")}}
     for draw in (figures.word_frequencies, figures.trade_off, figures.training):
-        trained = draw is not figures.training or len(material.curves["rl"])
+        trained = draw is not figures.training or len(data.curves["rl"])
         drawn[draw.__name__] = {
-            model_name(model): _save(draw(material, model), folder, f"{draw.__name__}-{model}")
-            for model in (material.models if trained else ())
+            model_name(model): _save(draw(data, model), folder, f"{draw.__name__}-{model}")
+            for model in (data.models if trained else ())
         }
-    with_sets = material.models if material.has("set_cider") else []
+    with_sets = data.models if data.has("set_cider") else []
     drawn |= {"scatter": {}, "diagram": {}, "other_diagrams": {}}
     for model in with_sets:
-        drawn["scatter"][model] = _save(scatter(material, model), folder, f"scatter-{model}")
-        for pair, figure in diagrams(material, model):
+        drawn["scatter"][model] = _save(scatter(data, model), folder, f"scatter-{model}")
+        for pair, figure in diagrams(data, model):
             kind = "diagram" if pair == "set_cider-self_cider" else "other_diagrams"
             drawn[kind][f"{model}, {pair}"] = _save(figure, folder, f"diversity-{model}-{pair}")
-    sets = dict(example_sets(material))
+    sets = dict(example_sets(data))
     shown = {exhibit.id for room in rooms for exhibit in room.exhibits} | sets.keys()
-    shown &= material.pictures.keys()
+    shown &= data.pictures.keys()
     page = render(
         "report.html",
-        findings=[say(material) for say in (too_little_data, finding, our_finding)],
-        cautions=list(cautions(material)),
-        has_dial=bool(len(material.dial)),
-        sizes=material.sizes,
-        sampled=next(iter(material.word_counts.values()))["images"],
+        findings=[say(data) for say in (too_little_data, headline, reranked_headline)],
+        cautions=list(cautions(data)),
+        has_dial=bool(len(data.dial)),
+        sizes=data.sizes,
+        sampled=next(iter(data.word_counts.values()))["images"],
         tables={table.name: table for table in tables},
         figures=drawn,
         rooms=rooms,
         sets=sets,
         gallery_source=gallery.source,
-        pictures={image: thumbnail(material.pictures[image], _THUMBNAIL_PIXELS) for image in shown},
+        pictures={image: thumbnail(data.pictures[image], _THUMBNAIL_PIXELS) for image in shown},
     )
     write_text(folder / "report.html", page)
 
@@ -83,9 +83,9 @@ def _save(figure: Figure, folder: Path, name: str) -> str:
     return data_address("image/svg+xml", svg.getvalue())
 
 
-def _all_captions(material: Material) -> Iterator[list[str]]:
-    runs = material.captions
+def _all_captions(data: ReportData) -> Iterator[list[str]]:
+    runs = data.captions
     systems = {f"{run} {method}": runs[run][method] for run in runs for method in runs[run]}
     yield ["image", "reference", *systems]
-    for image, example in enumerate(material.test):
+    for image, example in enumerate(data.test):
         yield [example.id, example.captions[0], *(each[image] for each in systems.values())]

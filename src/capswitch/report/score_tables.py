@@ -10,15 +10,16 @@ import pandas as pd
 
 from capswitch.metrics.uncertainty import RESAMPLES
 from capswitch.report.formats import Cell, Table
-from capswitch.report.material import Material, Work
-from capswitch.report.names import SCORES, SET_SCORES, method_name, model_name, number
+from capswitch.report.names import (
+    SET_SCORES,
+    decimals,
+    method_name,
+    model_name,
+    number,
+    score_labels,
+)
+from capswitch.report.report_data import ReportData, Work
 from capswitch.switch.selection import RERANKED
-
-_ALL = list(SCORES)
-_QUALITY = _ALL[_ALL.index("bleu_4") : _ALL.index("rep")]
-_WORDS = _ALL[_ALL.index("rep") : _ALL.index("recovered")]
-_NEW_WORDS = _ALL[_ALL.index("recovered") :]
-_RECALLS = [score for score in _ALL if "r_at_" in score]
 
 
 def _with_interval(line: Any) -> Cell:
@@ -32,36 +33,37 @@ def _against_base(line: Any) -> Cell:
     if pd.isna(line["p"]):
         return Cell("")
     p = "p < 0.001" if line["p"] < 0.001 else f"p = {line['p']:.3f}"
-    span = f"{line['difference_low']:+.1f} to {line['difference_high']:+.1f}"
-    return Cell(f"{line['difference']:+.1f}", f"{span}, {p}", strong=line["p"] < 0.05)
+    keys, places = ("difference", "difference_low", "difference_high"), decimals(line["score"])
+    difference, low, high = (f"{line[key]:+.{places}f}" for key in keys)
+    return Cell(difference, f"{low} to {high}, {p}", strong=line["p"] < 0.05)
 
 
 def _table(
-    material: Material,
+    data: ReportData,
     name: str,
     scores: Sequence[str],
     note: str,
     cell: Callable[[Any], Cell] = _with_interval,
 ) -> Table:
-    shown, rows = [score for score in scores if material.has(score)], []
-    for (model, method), group in material.by_method(material.estimates):
+    shown, rows = [score for score in scores if data.has(score)], []
+    for (model, method), group in data.by_method(data.estimates):
         lines = {line["score"]: line for line in group.to_dict("records")}
         cells = [cell(lines[score]) if score in lines else Cell("") for score in shown]
         if any(each.text for each in cells):
-            label = Cell(method_name(method), strong=method == material.featured)
+            label = Cell(method_name(method), strong=method == data.featured)
             rows.append([Cell(model_name(model)), label, *cells])
     return Table(
-        name, note, ["Model", "Method", *((SCORES | SET_SCORES)[n] for n in shown)], rows, labels=2
+        name, note, ["Model", "Method", *(score_labels()[n] for n in shown)], rows, labels=2
     )
 
 
-def score_tables(material: Material) -> list[Table]:
-    seeds = int(material.estimates["seeds"].max())
+def score_tables(data: ReportData) -> list[Table]:
+    seeds = int(data.estimates["seeds"].max())
     over = f"Mean ± standard deviation of {seeds} seeds" if seeds > 1 else "One seed"
     main = (
         f"Test split, each method's setting chosen on validation. {over}, with the 95% bootstrap "
         "interval over images, which leaves out the luck of training. R@K is the percentage of "
-        f"captions that rank their own image that high among {material.sizes['test']:,}. Human is "
+        f"captions that rank their own image that high among {data.sizes['test']:,}. Human is "
         "one reference of each image, scored against the others."
     )
     paired = (
@@ -90,29 +92,30 @@ def score_tables(material: Material) -> list[Table]:
         "Lower mBLEU-4 is more diverse. People's references are scored against each other. The "
         "distance is to the human curve, in set CIDEr and self-CIDEr."
     )
-    leading = ["cider", "judge_r_at_1", "r_at_1"]
+    leading, counts = ["cider", "judge_r_at_1", "r_at_1"], ["unique_1", "unique_s", "length"]
+    own, tested = list(score_labels("main")), ["bleu_4", "meteor", "spice"]
     return [
-        _table(material, "main", [*leading, "unique_1", "unique_s", "length"], main),
-        _table(material, "paired", [*leading, "bleu_4", "meteor", "spice"], paired, _against_base),
-        _table(material, "retrieval", _RECALLS, recalls),
-        _table(material, "quality", ["cider", *_QUALITY], quality),
-        _table(material, "words", _WORDS, words),
-        _table(material, "new_words", _NEW_WORDS, new_words),
-        _table(material, "sets", list(SET_SCORES), sets),
+        _table(data, "main", [*leading, *counts, *own], main),
+        _table(data, "paired", [*leading, *tested, *own], paired, _against_base),
+        _table(data, "retrieval", sorted(score_labels("retrieval"), key=lambda n: n[0]), recalls),
+        _table(data, "quality", list(score_labels("quality")), quality),
+        _table(data, "words", [n for n in score_labels("words") if n not in counts], words),
+        _table(data, "new_words", list(score_labels("new_words")), new_words),
+        _table(data, "sets", list(SET_SCORES), sets),
     ]
 
 
-def grid_table(material: Material) -> Table:
-    cells = material.summary[material.summary["split"] == "val"].copy()
+def grid_table(data: ReportData) -> Table:
+    cells = data.summary[data.summary["split"] == "val"].copy()
     cells.loc[cells["method"] == RERANKED, ["lr", "beta_prime"]] = (
         None  # those of the chosen switch
     )
-    cells = pd.concat(rows for _, rows in material.by_method(cells))
+    cells = pd.concat(rows for _, rows in data.by_method(cells))
     keys, scores = (
         ["model", "method", "lr", "beta_prime", "settings"],
         ["cider", "r_at_1", "unique_1"],
     )
-    scores += filter(material.has, ("set_cider", "self_cider", "human_distance"))
+    scores += filter(data.has, ("set_cider", "self_cider", "human_distance"))
     rows = []
     for (model, method, *setting), seeds in cells.groupby(keys, sort=False, dropna=False):
         lr, beta_prime, others = (None if pd.isna(value) else value for value in setting)
@@ -132,7 +135,7 @@ def grid_table(material: Material) -> Table:
         "that keep enough of the RL model's CIDEr. For reranked, that share has a key of its own. "
         "A method for diversity takes the cell that is nearest to the human curve."
     )
-    headings = ["Model", "Method", "Setting", "Chosen", *((SCORES | SET_SCORES)[n] for n in scores)]
+    headings = ["Model", "Method", "Setting", "Chosen", *(score_labels()[n] for n in scores)]
     return Table("grid", note, headings, rows, labels=4)
 
 
@@ -150,8 +153,8 @@ def cost_table(work: Sequence[Work]) -> Table:
     return Table("costs", note, ["Stage", "Device", "Jobs", "Time"], rows, labels=2)
 
 
-def provenance_tables(material: Material) -> list[Table]:
-    signatures = material.estimates.drop_duplicates(["score", "signature"])
+def provenance_tables(data: ReportData) -> list[Table]:
+    signatures = data.estimates.drop_duplicates(["score", "signature"])
     scores = [
         [
             Cell(line.score + (f", {method_name(line.method)}" if line.model == "human" else "")),
@@ -161,10 +164,10 @@ def provenance_tables(material: Material) -> list[Table]:
     ]
     packages = ("capswitch", "torch", "transformers")
     jobs = []
-    for _, job, fingerprint, notes in material.work:
+    for _, job, fingerprint, notes in data.work:
         versions = ", ".join(f"{name} {notes[name]}" for name in packages if name in notes)
         jobs.append([Cell(t) for t in (job, fingerprint, (notes["commit"] or "")[:8], versions)])
-    params = [[Cell(key), Cell(str(material.params[key]))] for key in sorted(material.params)]
+    params = [[Cell(key), Cell(str(data.params[key]))] for key in sorted(data.params)]
     comparable = "Two scores of one name are comparable if their signatures are equal."
     last = "Where models differ in a key, this is the last model's value."
     return [

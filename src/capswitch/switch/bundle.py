@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from capswitch.errors import CapswitchError
-from capswitch.files import read_document, write_document
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import read_document, write_document
 from capswitch.models.classifier import Classifier
 
 MANIFEST = "switch.json"

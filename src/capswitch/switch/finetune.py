@@ -6,13 +6,13 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from capswitch.core.devices import mixed_precision
+from capswitch.core.errors import CapswitchError, some
+from capswitch.core.progress import progress_bar
 from capswitch.data.batches import Batch, Batches
-from capswitch.devices import mixed_precision
-from capswitch.errors import CapswitchError, some
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.progress import progress_bar
-from capswitch.switch.tuning import Trained, Tuning
+from capswitch.switch.losses import Plugged, Trained, Tuning
 from capswitch.training.optimiser import Adam
 from capswitch.training.seeding import seed_step
 
@@ -79,12 +79,16 @@ class Grid:
             logits.addmm_(hidden, weight.T)
         else:
             torch.addmm(bias, hidden, weight.T, out=logits)
-        errors = torch.softmax(logits, -1, out=logits)
-        true_words = targets[:, None]
-        right = errors.gather(1, true_words)
-        errors.scatter_(1, true_words, right - 1)
-        # Every loss here has the gradient of cross-entropy, times a factor for each target.
-        factors = cell.factors(right) / len(hidden)
+        if isinstance(cell, Plugged):
+            errors = cell.gradient(logits, targets, frozen_logits())
+            factors = torch.ones_like(errors[:, :1])
+        else:
+            errors = torch.softmax(logits, -1, out=logits)
+            true_words = targets[:, None]
+            right = errors.gather(1, true_words)
+            errors.scatter_(1, true_words, right - 1)
+            # Each of our losses has the gradient of cross-entropy, times a factor for each target.
+            factors = cell.factors(right) / len(hidden)
         gradients = [torch.mm(errors.T, hidden * factors, out=self.gradient)]
         if self.has_bias:
             gradients.append(factors[:, 0] @ errors)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from capswitch.tensor_files import read_tensors, write_tensors
+from capswitch.core.tensor_files import read_tensors, write_tensors
 from capswitch.training.optimiser import Adam
 
 

@@ -7,19 +7,18 @@ from typing import Generic
 
 import torch
 
+from capswitch.core.devices import mixed_precision
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import write_document
+from capswitch.core.interrupts import SavePoints
+from capswitch.core.progress import progress_bar, say
 from capswitch.data.batches import Batches
-from capswitch.devices import mixed_precision
-from capswitch.errors import CapswitchError
-from capswitch.files import write_document
-from capswitch.interrupts import SavePoints
-from capswitch.progress import progress_bar, say
 from capswitch.training.checkpoint import Progress, TrainingState
 from capswitch.training.files import CHECKPOINT, CURVE
 from capswitch.training.objective import Model, Objective
-from capswitch.training.optimiser import Adam
-from capswitch.training.schedule import Schedule
+from capswitch.training.optimiser import Adam, Schedule
+from capswitch.training.process_group import ProcessGroup, Step
 from capswitch.training.seeding import seed_step
-from capswitch.training.team import Step, Team
 
 # A validation score below this share of the starting one is flagged, unless the start was noise.
 _FALL = 0.75
@@ -50,7 +49,7 @@ class Trainer(Generic[Model]):
     folder: Path
     label: str = "training"
     save_every_seconds: float = 300
-    team: Team = field(default_factory=Team)
+    group: ProcessGroup = field(default_factory=ProcessGroup)
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -63,7 +62,7 @@ class Trainer(Generic[Model]):
         self.state = TrainingState(self.model, optimiser)
         self.steps = settings.epochs * self.batches.per_epoch
         self.device = self.batches.split.device
-        self.forward = self.team.wrap(Step(self.model, self.objective))
+        self.forward = self.group.wrap(Step(self.model, self.objective))
 
     def run(self) -> Progress:
         seed_step(self.device, self.batches.seed, 0)
@@ -76,7 +75,7 @@ class Trainer(Generic[Model]):
             self._add_point(self._validate())
         progress = self.state.progress
         with (
-            SavePoints(self.save_every_seconds, self.team.any) as save_points,
+            SavePoints(self.save_every_seconds, self.group.any) as save_points,
             progress_bar(self.label, self.steps, progress.step) as bar,
         ):
             while progress.step < self.steps:
@@ -95,14 +94,14 @@ class Trainer(Generic[Model]):
     def take_step(self) -> float:
         """Update the weights once, and return the rate. Nothing here reads a loss back."""
         state, step = self.state, self.state.progress.step
-        seed_step(self.device, self.batches.seed + self.team.rank, step + 1)
-        batch = self.batches.share(step, self.team.rank, self.team.size)
+        seed_step(self.device, self.batches.seed + self.group.rank, step + 1)
+        batch = self.batches.share(step, self.group.rank, self.group.size)
         rate = self.schedule.rate(step, batch.epoch, state.progress.scores)
         if not self.model.training:
             self.model.train()
         with mixed_precision(self.device, self.settings.precision):
             outcome = self.forward(batch)
-        state.optimiser.apply(self.team.gradients(outcome, batch, state.optimiser.weights), rate)
+        state.optimiser.apply(self.group.gradients(outcome, batch, state.optimiser.weights), rate)
         for name, value in {"loss": outcome.loss, **outcome.logged}.items():
             state.sums[name] = state.sums.get(name, 0.0) + value.detach().float()
         state.progress.step += 1
@@ -125,7 +124,7 @@ class Trainer(Generic[Model]):
 
     def _validate(self) -> dict[str, float]:
         progress = self.state.progress
-        values = self.team.leaders(self.validate(self.model.eval()))
+        values = self.group.leaders(self.validate(self.model.eval()))
         name, score = next(iter(values.items()))
         if not progress.scores or score > max(progress.scores):
             weights = self.model.state_dict()
@@ -152,7 +151,7 @@ class Trainer(Generic[Model]):
         self._write_curve()
 
     def _write_curve(self) -> None:
-        if self.team.rank:
+        if self.group.rank:
             return
         progress = self.state.progress
         curve = {"best_step": progress.best_step, "warnings": progress.warnings}
@@ -160,7 +159,7 @@ class Trainer(Generic[Model]):
 
     def _save(self) -> None:
         self._require_finite()
-        if self.team.rank == 0:
+        if self.group.rank == 0:
             self.state.save(self.folder / CHECKPOINT)
 
     def _require_finite(self) -> None:

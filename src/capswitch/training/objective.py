@@ -1,7 +1,10 @@
-"""What the training loop asks of an objective."""
+"""What the training loop asks of an objective, and what an objective is built from."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, NamedTuple, TypedDict, TypeVar
 
 from torch import Tensor, nn
 
@@ -26,3 +29,27 @@ class Objective(ABC, Generic[Model]):
 
     @abstractmethod
     def __call__(self, model: Model, batch: Batch) -> Outcome: ...
+
+
+class RlOptions(TypedDict, total=False):
+    """The arguments of SelfCritical."""
+
+    baseline: str
+    samples: int
+    max_steps: int
+
+
+class CeOptions(TypedDict, total=False):
+    """The arguments of CrossEntropy."""
+
+    label_smoothing: float
+    sampling_increase: float
+    sampling_every: int
+    sampling_max: float
+
+
+@dataclass(frozen=True)
+class Setup:
+    rl: RlOptions = field(default_factory=lambda: RlOptions())
+    ce: CeOptions = field(default_factory=lambda: CeOptions())
+    aids: Mapping[str, Path] = field(default_factory=dict)  # a folder for each thing that it needs

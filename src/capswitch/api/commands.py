@@ -1,0 +1,153 @@
+"""What each command does. Each imports what it needs, so that --help is quick."""
+
+import gc
+import json
+import sys
+from argparse import Namespace
+from contextlib import redirect_stderr
+from typing import Any
+
+from capswitch.core.errors import CapswitchError, some
+
+# These lie beside a study's captions, where *.json finds them too.
+_BOOKKEEPING = ("record.json", "selection.json", "systems.json", "scores.json")
+
+
+def _warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1))
+
+
+def init(arguments: Namespace) -> None:
+    from capswitch.api.workspace import init_study
+
+    remarks = init_study(arguments.folder, arguments.preset, arguments.settings)
+    print(f"Made a study in {arguments.folder}. Go there, and run: snakemake --cores 8")
+    for remark in remarks:
+        print(remark)
+
+
+def plan(arguments: Namespace) -> None:
+    from capswitch.pipeline.launcher import read_plan
+
+    with redirect_stderr(sys.stdout):  # the notices are this command's answer
+        planned = read_plan()
+    if arguments.write:
+        planned.write_fingerprints()
+    print(f"To do: {', '.join(planned.due)}." if planned.due else "All results are current.")
+
+
+def track(_: Namespace) -> None:
+    from capswitch.config.loading import load_params
+    from capswitch.tracking.tracker import track_results
+
+    experiment = load_params().tracking.experiment
+    print(f"MLflow's experiment '{experiment}' is up to date. Models: {track_results(experiment)}.")
+
+
+def check(arguments: Namespace) -> int:
+    from capswitch.api import checking
+
+    report = checking.check(
+        checking.params_for(arguments.data, arguments.preset, arguments.settings)
+    )
+    if arguments.json:
+        _print_json(report)
+        for fault in report["faults"]:
+            print(f"Error: {fault}", file=sys.stderr)
+    else:
+        print(checking.describe(report))
+    return int(bool(report["faults"]))
+
+
+def score(arguments: Namespace) -> None:
+    from capswitch.api.alignment import named_systems
+    from capswitch.api.scoring import score_all, scores_table
+    from capswitch.core.plugins import load_plugins
+    from capswitch.report.formats import terminal
+
+    load_plugins(arguments.plugins)
+    gc.set_threshold(1_000_000)  # the scorers make millions of n-grams, and no cycles
+    keys = ("judge_model", "clip_model", "clip_prefix", "bert_model", "corenlp")
+    files = [
+        file
+        for file in arguments.captions
+        if file.name not in _BOOKKEEPING or not file.with_name("record.json").exists()
+    ]
+    scored = score_all(
+        named_systems(files or arguments.captions) or {},
+        arguments.references,
+        arguments.metrics and arguments.metrics.replace(",", " ").split(),
+        arguments.images,
+        arguments.tokenizer,
+        {key: value for key in keys if (value := getattr(arguments, key)) is not None},
+        _warn,
+    )
+    if arguments.json:
+        _print_json(scored if len(scored) > 1 else next(iter(scored.values())))
+    else:
+        print(terminal(scores_table(scored)))
+
+
+def import_run(arguments: Namespace) -> None:
+    from capswitch.api import importing
+
+    print(f"{arguments.out} now has {importing.import_run(arguments.run, arguments.out)}.")
+
+
+def caption(arguments: Namespace) -> None:
+    from capswitch.api.captioning import load
+    from capswitch.api.inputs import expanded
+
+    files, model = (
+        list(expanded(arguments.inputs)),
+        load(arguments.model, device=arguments.device, plugins=arguments.plugins),
+    )
+    if arguments.detail and not model.methods:
+        _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
+    detail, method, count = arguments.detail, arguments.method, arguments.count or 1
+    if count == 1 and arguments.temperature is None:
+        captions = model.caption(files, detail, method=method, beam_size=arguments.beam_size)
+        sets = [[text] for text in captions]
+    elif arguments.beam_size:
+        raise CapswitchError("--beam-size is for one caption from a beam search. Leave it out.")
+    else:
+        sampling = {"temperature": arguments.temperature, "seed": arguments.seed}
+        sets = model.caption_sets(files, count, detail, method=method, **sampling)
+    pairs = [(file, text) for file, own in zip(files, sets, strict=True) for text in own or [""]]
+    if short := [file for file, own in zip(files, sets, strict=True) if 0 < len(own) < count]:
+        _warn(f"The model has fewer than {count} different captions for {some(short)}.")
+    if empty := [file for file, text in pairs if not text]:
+        _warn(
+            f"The caption of {some(empty)} is empty. The model needs more training, or more data."
+        )
+    if arguments.json:
+        _print_json([{"image_id": file.stem, "caption": text} for file, text in pairs])
+    else:
+        for file, text in pairs:
+            print(f"{file}\t{text}")
+
+
+def export_ratings(arguments: Namespace) -> None:
+    from capswitch.api import rating_page
+    from capswitch.api.alignment import named_systems
+
+    systems, out = named_systems(arguments.captions) or {}, arguments.out
+    screens = rating_page.export_ratings(
+        systems, arguments.images, out, arguments.count, arguments.seed, _warn
+    )
+    print(f"Send {out / 'rate.html'} ({screens} screens) to each rater. Keep {out / 'key.json'}.")
+
+
+def read_ratings(arguments: Namespace) -> None:
+    from capswitch.api import rating_results
+    from capswitch.report.formats import terminal
+
+    results = rating_results.read_ratings(arguments.key, arguments.files, arguments.unit, _warn)
+    if arguments.json:
+        _print_json(results)
+    else:
+        print(terminal(rating_results.ratings_table(results, arguments.unit)))

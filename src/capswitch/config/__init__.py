@@ -1,0 +1,1 @@
+"""The typed parameters, and their one loader."""

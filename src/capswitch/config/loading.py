@@ -1,0 +1,161 @@
+"""The one loader of params.yaml. It reads YAML 1.2, as DVC does, so 5e-5 is a number."""
+
+import copy
+from collections.abc import Iterator, Mapping, MutableMapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from capswitch.config.component_keys import params_class, rival_defaults
+from capswitch.config.locations import plugin_files
+from capswitch.config.schema import Params
+from capswitch.core.errors import CapswitchError, suggest
+from capswitch.core.plugins import load_plugins
+from capswitch.data.readers.text_files import read_text
+
+PARAMS = Path("params.yaml")
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{source}, line {mark.line + 1}" if mark else source
+        problem = getattr(error, "problem", None) or error
+        raise CapswitchError(f"{where}: {problem}. Correct the YAML there.") from None
+
+
+def load_params(
+    path: Path = PARAMS, overrides: Mapping[str, Any] | None = None, *, as_text: bool = True
+) -> Params:
+    """Snakemake's --config leaves some numbers in `overrides` as text."""
+    if not path.is_file():
+        raise CapswitchError(
+            f"There is no {path} here. Go to a study's folder, or make one with `capswitch init`."
+        )
+    values = parse_yaml(read_text(path), path)
+    if not isinstance(values, dict):
+        raise CapswitchError(f"{path} must hold keys and values. `capswitch init` writes one.")
+    for key, value in flatten(overrides or {}).items():
+        assign(values, key, _reparsed(value) if as_text else value)
+    return validate(values, path)
+
+
+def _reparsed(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_reparsed(item) for item in value]
+    return parse_yaml(value, "--config") if isinstance(value, str) else value
+
+
+def assign(values: MutableMapping[str, Any], dotted_key: str, value: Any) -> None:
+    *sections, key = dotted_key.split(".")
+    for depth, section in enumerate(sections, start=1):
+        grids = values.get(section)
+        if isinstance(grids, list) and grids and all(isinstance(n, MutableMapping) for n in grids):
+            for grid in grids:
+                assign(grid, ".".join([*sections[depth:], key]), copy.copy(value))
+            return
+        if not isinstance(values.get(section), MutableMapping):
+            values[section] = {}
+        values = values[section]
+    values[key] = value
+
+
+def validate(values: Mapping[str, Any], source: object) -> Params:
+    """Load the plug-ins, whose keys count too, and name all the faults at once."""
+    try:
+        listed = Params.model_validate({"plugins": values.get("plugins", [])}).plugins
+        load_plugins(plugin_files(listed))
+        params = params_class(values).model_validate(values)
+        faults = [*_conflicts(params), *rival_defaults(params)]
+    except ValidationError as error:
+        faults = list(_describe(error))
+    if faults:
+        raise CapswitchError("\n".join(f"{source}: {fault}" for fault in dict.fromkeys(faults)))
+    return params
+
+
+def default_values() -> dict[str, Any]:
+    return params_class({})().model_dump()
+
+
+def _conflicts(params: Params) -> Iterator[str]:
+    for name, stage in (("ce", params.ce), ("rl", params.rl)):
+        for model in dict.fromkeys([*stage.per_model, *params.models]):
+            try:
+                settings = stage.for_model(model)
+            except ValidationError as error:
+                yield from _describe(error, (name,), shown=(name, "per_model", model))
+                continue
+            if (
+                getattr(settings, "baseline", "") == "leave_one_out"
+                and vars(settings)["samples"] < 2
+            ):
+                yield "rl.samples: the leave_one_out baseline needs 2 or more."
+    yield from _comparison_conflicts(params)
+    for model, sizes in params.architectures.model_dump().items():
+        if sizes.get("heads") and sizes.get("hidden_size", 0) % sizes["heads"]:
+            yield f"architectures.{model}.heads: choose a number that divides hidden_size."
+    pins = ["features", *params.models, *(f"{model}/ce" for model in params.models)]
+    pins = ["features"] if params.base else pins
+    for pin in params.pin:
+        if pin not in pins:
+            yield f"pin: '{pin}' is not part of this study. {suggest(pin, pins)}"
+    if params.data.images and not params.data.path:
+        yield "data.images: it says where the images of data.path are. Set data.path too."
+    if params.features.boxes and not params.features.path:
+        yield "features.boxes: they go with imported features. Set features.path too."
+    if params.data.split.val + params.data.split.test >= 1:
+        yield "data.split: val and test leave nothing for training. Lower them."
+
+
+def _comparison_conflicts(params: Params) -> Iterator[str]:
+    settings = params.comparisons
+    for model in settings.models or ():
+        if model not in params.models and not params.base:
+            yield f"comparisons.models: '{model}' is not in models. Add it there too."
+    if "clip_reward" in settings.methods and settings.reward_model == params.evaluate.judge_model:
+        yield "comparisons.reward_model: the judge is never a reward. Name another, or 'listener'."
+
+
+def _describe(
+    error: ValidationError, within: tuple[str, ...] = (), shown: tuple[str, ...] = ()
+) -> Iterator[str]:
+    defaults = default_values()
+    for fault in error.errors():
+        place = [str(part) for part in fault["loc"]]
+        if fault["type"] == "extra_forbidden":
+            section = defaults
+            for name in (*within, *place[:-1]):
+                if not name.isdecimal():  # a place in a list of grids
+                    section = section[name][0] if isinstance(section[name], list) else section[name]
+            elsewhere = [key for key in flatten(defaults) if key.endswith(f".{place[-1]}")]
+            hint = suggest(place[-1], section)
+            if elsewhere and not get_close_matches(place[-1], section, cutoff=0.75):
+                hint = f"Did you mean {' or '.join(elsewhere)}?"
+            named = [*shown, *(name for name in place[:-1] if not name.isdecimal()), place[-1]]
+            yield f"{'.'.join(named)} is not a parameter. {hint}"
+            continue
+        # Pydantic adds list positions and the names of alternatives, which are no keys.
+        key = ".".join(part for part in (*shown, *place) if part.isidentifier())
+        if fault["type"] == "value_error":
+            yield f"{key}: {fault['ctx']['error']}"
+        elif fault["type"] == "model_type":
+            yield f"{key}: it is {fault['input']!r}, but should be a section of indented keys."
+        else:
+            yield f"{key}: it is {fault['input']!r}, but {fault['msg'].removeprefix('Input ')}."

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, files, devices, and the registry of components."""

@@ -1,0 +1,80 @@
+"""Atomic writes, and JSON documents that carry their format's name and version."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from capswitch.core.errors import CapswitchError
+
+FORMAT_VERSION = 1
+_LATER_FORMATS = {"record": 2}
+UNFINISHED_SUFFIX = ".writing"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}{UNFINISHED_SUFFIX}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+
+
+def format_header(kind: str) -> dict[str, Any]:
+    return {"format": f"capswitch.{kind}", "version": _LATER_FORMATS.get(kind, FORMAT_VERSION)}
+
+
+def check_header(header: Any, kind: str, path: Path) -> None:
+    if not isinstance(header, Mapping) or header.get("format") != f"capswitch.{kind}":
+        raise CapswitchError(f"{path} is not a capswitch {kind} file. Check the path.")
+    if int(header["version"]) > (newest := format_header(kind)["version"]):
+        raise CapswitchError(
+            f"{path} has format version {header['version']}, and this capswitch reads up to "
+            f"{newest}. Upgrade capswitch."
+        )
+
+
+def write_document(path: Path, kind: str, body: Mapping[str, Any], indent: int | None = 1) -> None:
+    write_json(path, {**format_header(kind), **body}, indent)
+
+
+def read_document(path: Path, kind: str) -> dict[str, Any]:
+    """Return the body of a file that `write_document` wrote."""
+    try:
+        document = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise CapswitchError(f"{path} does not exist. Check the path.") from None
+    except ValueError as error:
+        raise damaged(path, error) from None
+    check_header(document, kind, path)
+    return {key: value for key, value in document.items() if key not in ("format", "version")}
+
+
+def damaged(path: Path, cause: object) -> CapswitchError:
+    return CapswitchError(
+        f"{path} is damaged ({cause}). Restore it from a copy, or delete it to have it made again."
+    )

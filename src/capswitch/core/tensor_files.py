@@ -1,0 +1,36 @@
+"""Tensors on disk, as safetensors: reading one never runs code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import check_header, damaged, format_header, write_bytes
+
+
+def write_tensors(
+    path: Path, kind: str, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
+) -> None:
+    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # One metadata key: safetensors writes several in a random order, which would change digests.
+    header = json.dumps({**format_header(kind), "notes": notes or {}})
+    write_bytes(path, save(on_host, metadata={"capswitch": header}))
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors, on the CPU, and the notes stored with them."""
+    if not path.is_file():
+        raise CapswitchError(f"{path} does not exist. Check the path.")
+    try:
+        with safe_open(path, framework="pt") as stored:
+            header = json.loads((stored.metadata() or {}).get("capswitch", "{}"))
+            check_header(header, kind, path)
+            names = stored.keys()
+            return {name: stored.get_tensor(name).clone() for name in names}, header["notes"]
+    except (SafetensorError, ValueError) as error:
+        raise damaged(path, error) from None

@@ -1,0 +1,1 @@
+"""Region features: the backbones that make them, other tools' files, and our store."""

@@ -1,0 +1,126 @@
+"""Region features in one chunked HDF5 file, read an image at a time."""
+
+import io
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from capswitch.core.errors import CapswitchError, some
+from capswitch.core.files import atomic, check_header, damaged, format_header
+
+_CHUNK_BYTES = 1 << 16
+_BUFFER_BYTES = 1 << 24
+
+
+class ImageFeatures(NamedTuple):
+    id: str
+    features: NDArray[np.float32]  # [regions, values]
+    boxes: NDArray[np.float32]  # [regions, 4]
+
+
+class _GuardedFile(io.FileIO):
+    """Holds a write's error back until HDF5 is out of the way: on a full disk it would crash."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self.check()
+
+
+def check_features(image: str, features: NDArray[np.float32]) -> None:
+    if len(features) == 0:
+        raise CapswitchError(f"Image {image} has no regions. Remove it, or extract it again.")
+    if not np.isfinite(features).all():
+        raise CapswitchError(
+            f"Image {image} has a feature that is NaN or infinite. Remove the image, or extract "
+            "it again with precision: float32."
+        )
+
+
+def write_store(path: Path, images: Iterable[ImageFeatures], origin: Mapping[str, Any]) -> None:
+    """Write in bounded memory. `origin` records the backbone and its preprocessing."""
+    ids, offsets = [], [0]
+    with atomic(path) as scratch, _GuardedFile(scratch, "w+") as raw, h5py.File(raw, "w") as file:
+        waiting: list[ImageFeatures] = []
+        for image in images:
+            check_features(image.id, image.features)
+            ids.append(image.id)
+            offsets.append(offsets[-1] + len(image.features))
+            waiting.append(image)
+            if len(waiting) * image.features.nbytes >= _BUFFER_BYTES:
+                _append(file, waiting)
+                raw.check()
+                waiting = []
+        if waiting:
+            _append(file, waiting)
+        file["ids"] = np.array([image.encode() for image in ids])
+        file["offsets"] = np.array(offsets, dtype=np.int64)
+        file.attrs.update(format_header("features") | {"origin": json.dumps(dict(origin))})
+
+
+def _append(file: h5py.File, images: list[ImageFeatures]) -> None:
+    for name in ("features", "boxes"):
+        rows = np.concatenate([getattr(image, name) for image in images], dtype=np.float32)
+        width = rows.shape[1]
+        if name not in file:
+            chunk = (max(1, _CHUNK_BYTES // (4 * width)), width)
+            file.create_dataset(name, (0, width), "f4", maxshape=(None, width), chunks=chunk)
+        file[name].resize(len(file[name]) + len(rows), axis=0)
+        file[name][-len(rows) :] = rows
+
+
+class FeatureStore:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.file = h5py.File(path, "r", locking=False)  # network file systems may not lock
+        except OSError as error:
+            raise damaged(path, error) from None
+        check_header(dict(self.file.attrs), "features", path)
+        self.origin: dict[str, Any] = json.loads(self.file.attrs["origin"])
+        self.features, self.boxes = self.file["features"], self.file["boxes"]
+        self.size: int = self.features.shape[1]
+        offsets = self.file["offsets"][:].tolist()
+        self.rows = {
+            image.decode(): slice(offsets[number], offsets[number + 1])
+            for number, image in enumerate(self.file["ids"][:])
+        }
+
+    def require(self, ids: Sequence[str]) -> None:
+        if missing := [image for image in ids if image not in self.rows]:
+            raise CapswitchError(f"{self.path} lacks {some(missing)}. Extract features again.")
+
+    def read(self, image: str) -> NDArray[np.float32]:
+        features: NDArray[np.float32] = self.features[self.rows[image]]
+        check_features(image, features)
+        return features
+
+    def read_boxes(self, image: str) -> NDArray[np.float32]:
+        boxes: NDArray[np.float32] = self.boxes[self.rows[image]]
+        return boxes

@@ -1,0 +1,1 @@
+"""A file for each format of captions. All give entries, from which one corpus is assembled."""

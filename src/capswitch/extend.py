@@ -1,0 +1,118 @@
+"""Declare your own metrics, architectures, objectives, classifier losses and decoders.
+
+List your file under `plugins` in params.yaml. The keyword-only arguments of what you declare
+become keys of params.yaml, and their annotations set the range. docs/plugins.md has examples.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from capswitch.core import registry
+from capswitch.core.errors import CapswitchError
+from capswitch.core.param_types import Count, Fraction, Natural, Positive, Share, Weight
+from capswitch.core.plugins import declare
+from capswitch.core.registry import Component, Declared, load_entry
+
+if TYPE_CHECKING:
+    from capswitch.decoding.decoder_state import DecoderState
+    from capswitch.decoding.sampling import roll_out
+    from capswitch.models.body import Body
+    from capswitch.training.objective import Objective, Outcome
+    from capswitch.training.objectives.self_critical import SelfCritical
+    from capswitch.training.rewards.cider import CiderReward
+    from capswitch.training.rewards.reward import Reward, WeightedSum
+
+__all__ = [
+    "Body",
+    "CiderReward",
+    "Count",
+    "DecoderState",
+    "Fraction",
+    "Natural",
+    "Objective",
+    "Outcome",
+    "Positive",
+    "Reward",
+    "SelfCritical",
+    "Share",
+    "Weight",
+    "WeightedSum",
+    "architecture",
+    "classifier_loss",
+    "decoder",
+    "metric",
+    "objective",
+    "roll_out",
+]
+# Imported on first use, so that a file of metrics alone does not bring PyTorch.
+_MODULES = {
+    "Body": "models.body",
+    "CiderReward": "training.rewards.cider",
+    "DecoderState": "decoding.decoder_state",
+    "Objective": "training.objective",
+    "Outcome": "training.objective",
+    "Reward": "training.rewards.reward",
+    "SelfCritical": "training.objectives.self_critical",
+    "WeightedSum": "training.rewards.reward",
+    "roll_out": "decoding.sampling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'capswitch.extend' has no attribute '{name}'")
+    return load_entry(f"capswitch.{_MODULES[name]}:{name}")
+
+
+def metric(name: str, *, label: str = "", slow: bool = False) -> Callable[[Declared], Declared]:
+    """A function (captions, references) that gives a number for each image.
+
+    Its mean is the column `name`. A study computes a `slow` one for test rows only.
+    """
+    adapt = load_entry("capswitch.metrics.scoring:from_function")
+    return declare(registry.METRICS, name, adapt, label=label, slow=slow)
+
+
+def classifier_loss(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
+    """A function (logits, targets, frozen_logits) that gives the loss of a batch's words."""
+    adapt = load_entry("capswitch.switch.losses:from_function")
+    return declare(registry.CLASSIFIER_LOSSES, name, adapt, label=label)
+
+
+def decoder(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
+    """A function (model, regions, *, classifier, max_steps) that gives what `roll_out` does."""
+    return declare(registry.DECODERS, name, None, label=label)
+
+
+def architecture(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
+    """A subclass of `Body`, built from (vocabulary_size, feature_size)."""
+    return declare(registry.ARCHITECTURES, name, _subclass_of("Body"), label=label)
+
+
+def objective(
+    name: str,
+    *,
+    label: str = "",
+    select: Literal["r_at_1", "human_curve"] = "r_at_1",
+    keep_best: Literal["cider", "reward"] = "cider",
+) -> Callable[[Declared], Declared]:
+    """A subclass of `Objective`, built from (setup). It trains the CE model in place of RL.
+
+    On validation, `select` chooses among its settings, and `keep_best` among its checkpoints.
+    """
+    if select not in ("r_at_1", "human_curve") or keep_best not in ("cider", "reward"):
+        raise CapswitchError("select is 'r_at_1' or 'human_curve'; keep_best 'cider' or 'reward'.")
+    check = _subclass_of("SelfCritical" if keep_best == "reward" else "Objective")
+    traits = {"label": label, "select": select, "keep_best": keep_best}
+    return declare(registry.OBJECTIVES, name, check, **traits)
+
+
+def _subclass_of(base: str) -> Callable[[Any, Component], Any]:
+    def check(declared: Any, component: Component) -> Any:
+        if not (isinstance(declared, type) and issubclass(declared, __getattr__(base))):
+            raise CapswitchError(f"Make '{component.name}' a subclass of capswitch.extend.{base}.")
+        if lacking := sorted(getattr(declared, "__abstractmethods__", ())):
+            raise CapswitchError(f"Give '{component.name}' the methods {', '.join(lacking)}.")
+        return declared
+
+    return check

@@ -1,0 +1,1 @@
+"""The bodies of the captioners that a study trains."""

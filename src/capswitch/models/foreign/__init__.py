@@ -1,0 +1,1 @@
+"""Captioners that other tools have trained."""

@@ -1,0 +1,91 @@
+"""Read a training run's pickles and weights without running anything that they name."""
+
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile, is_zipfile
+
+import torch
+from torch import Tensor
+
+from capswitch.core.errors import CapswitchError
+from capswitch.data.limits import check_expansion
+
+# What the toolkit's pickles name. None is imported: each is answered by a stand-in below.
+_RECORDS = {"argparse.Namespace"}
+_MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
+_IGNORED = {
+    *("builtins.object", "builtins.set", "builtins.list", "builtins.range", "builtins.xrange"),
+    *("builtins.bytes", "builtins.int", "builtins.float", "_codecs.encode"),
+    *("numpy.dtype", "numpy.ndarray", "numpy.core.multiarray.scalar"),
+    *("numpy.core.multiarray._reconstruct", "numpy.core.numeric._frombuffer"),
+    *("torch._utils._rebuild_tensor_v2", "torch.storage._load_from_bytes"),
+}
+_OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+
+
+def _refusal(path: Path, name: str) -> CapswitchError:
+    return CapswitchError(
+        f"{path} names {name}, which is not among the plain data that capswitch allows, so nothing "
+        "was run or imported. If you trust the file, save it again with plain data alone."
+    )
+
+
+class _Unpickler(pickle.Unpickler):
+    path: Path
+
+    def find_class(self, module: str, name: str) -> Any:
+        # New for each name, since a pickle may set attributes on what it is handed.
+        class Record:
+            pass
+
+        class Ignored:
+            def __init__(self, *_: object) -> None: ...
+
+            def __setstate__(self, _: object) -> None: ...
+
+        home = _OLD_MODULES.get(module, module).replace("numpy._core", "numpy.core")
+        if (dotted := f"{home}.{name}") in _RECORDS:
+            return Record
+        if dotted in _MAPPINGS:
+            return lambda items=(), *_: dict(items) if isinstance(items, list) else {}
+        if dotted == "copyreg._reconstructor":
+            return lambda kind, *_: kind()
+        if dotted in _IGNORED:
+            return Ignored
+        raise _refusal(self.path, f"{module}.{name}")
+
+
+def read_pickle(path: Path) -> Any:
+    """Plain data comes back. A Namespace is a bare object, and NumPy's values are left out."""
+    with path.open("rb") as file:
+        unpickler = _Unpickler(file, encoding="latin-1")  # as Python 2 needs
+        unpickler.path = path
+        try:
+            return unpickler.load()
+        except CapswitchError:
+            raise
+        except Exception as error:  # a damaged pickle can raise anything
+            raise CapswitchError(f"{path} is damaged ({error!r}). Copy it again.") from None
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        if is_zipfile(path):
+            with ZipFile(path) as archive:
+                check_expansion(archive, path)
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except (CapswitchError, PermissionError):
+        raise
+    except Exception as error:  # likewise
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
+            raise _refusal(path, named[1]) from None
+        raise CapswitchError(
+            f"{path} is damaged, or is no PyTorch state dict ({type(error).__name__}). "
+            "Copy it again."
+        ) from None
+    if not isinstance(stored, Mapping) or not all(isinstance(n, Tensor) for n in stored.values()):
+        raise CapswitchError(f"{path} is no bare state dict. Give the run's model-best.pth.")
+    return {str(key).removeprefix("module."): tensor for key, tensor in stored.items()}

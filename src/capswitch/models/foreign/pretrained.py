@@ -1,0 +1,83 @@
+"""The language half of a Hugging Face captioner, as a body. Its encoder gives the regions."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from capswitch.core.registry import architecture
+from capswitch.data.batches import Forced, Regions
+from capswitch.data.features.captioner_backbone import LAYOUTS
+from capswitch.models.body import Body, Memory, State
+
+
+class _Encoded(nn.Module):
+    """Stands in for GIT's image encoder, which it insists on calling."""
+
+    def forward(self, features: Tensor, **_: Any) -> SimpleNamespace:
+        return SimpleNamespace(last_hidden_state=features[:, 0])
+
+
+@architecture("pretrained", label="Pretrained", version=1)
+class Pretrained(Body):
+    def __init__(self, vocabulary_size: int, feature_size: int, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.kind, layout = config["model_type"], LAYOUTS[config["model_type"]]
+        whole = getattr(transformers, layout.whole)(transformers.AutoConfig.for_model(**config))
+        whole.set_submodule(layout.vision, _Encoded())
+        self.language = whole.get_submodule(layout.language)
+        self.projection = getattr(whole, "enc_to_dec_proj", nn.Identity())
+        # Without its last layer, the model's "logits" are the hidden states that the layer reads.
+        head = self.language.get_output_embeddings()
+        self.hidden_size, self.has_bias = head.in_features, head.bias is not None
+        name = next(name for name, module in self.language.named_modules() if module is head)
+        self.language.set_submodule(name, nn.Identity())
+
+    def new_classifier(self, vocabulary_size: int) -> nn.Linear:
+        return nn.Linear(self.hidden_size, vocabulary_size, bias=self.has_bias)
+
+    def encode(self, regions: Regions) -> Memory:
+        return (self.projection(regions.features),)
+
+    def start(self, memory: Memory, width: int) -> State:
+        return ()
+
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        """The state is the model's cache: keys and values for each layer, and each attention."""
+        flat, cache = [tensor.flatten(0, 1) for tensor in state], None
+        if flat:
+            each = 2 if self.kind == "git" else 4
+            layers = [tuple(flat[first : first + each]) for first in range(0, len(flat), each)]
+            kind = transformers.DynamicCache if each == 2 else transformers.EncoderDecoderCache
+            cache = kind(layers)
+        output = self._read(memory[0], tokens[..., None], cache, use_cache=True)
+        grown = (tensor for layer in output.cache for tensor in layer if tensor is not None)
+        state = tuple(tensor.unflatten(0, tokens.shape) for tensor in grown)
+        return output.logits[:, -1].unflatten(0, tokens.shape), state
+
+    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+        (images,), steps = self.encode(regions), captions.inputs.shape[-1]
+        outputs = (
+            self._read(images, captions.inputs, None, use_cache=False) for _ in range(passes)
+        )
+        return [each.logits[:, -steps:].flatten(0, 1)[captions.positions] for each in outputs]
+
+    def _read(self, images: Tensor, tokens: Tensor, cache: Any, *, use_cache: bool) -> Any:
+        """Tokens are [images, width, steps]."""
+        rows, steps = tokens.flatten(0, 1), tokens.shape[-1]
+        # Once there is a cache, the images are in it, and only their shape is looked at.
+        if cache is None:
+            seen = images.repeat_interleave(tokens.shape[1], dim=0)
+        else:
+            seen = images[:1].expand(len(rows), -1, -1)
+        inputs: dict[str, Any] = {"encoder_hidden_states": seen}
+        if self.kind == "git":  # the image is a prefix, and has no positions
+            first = 0 if cache is None else cache.get_seq_length() - images.shape[1]
+            inputs = {
+                "pixel_values": seen[:, None] if cache is None else None,
+                "position_ids": torch.arange(first, first + steps, device=rows.device)[None],
+                "attention_mask": rows.new_ones(len(rows), first + steps),
+            }
+        return self.language(input_ids=rows, cache=cache, use_cache=use_cache, **inputs)

@@ -1,0 +1,99 @@
+"""Weights in the layout of self-critical.pytorch, whose checkpoints the first paper starts from."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capswitch.core.errors import CapswitchError, suggest
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.captioner import Captioner
+
+_ARCHITECTURES = {
+    "att2in2": "att2in",
+    "updown": "updown",
+    "topdown": "updown",
+    "butd": "updown",
+    "transformer": "transformer",
+    # The first paper's fine-tuned runs.
+    "poe_a2i2": "att2in",
+    "poe_butd": "updown",
+    "poe": "transformer",
+}
+_POSITION_TABLE = "model.tgt_embed.1.pe"  # fixed, so we compute it
+# Applied in order, each to the result of those before.
+_RENAMES = [
+    (r"^(logit|model\.generator\.proj)\.", "output."),
+    (r"^(embed\.0|model\.tgt_embed\.0\.lut)\.", "body.words."),
+    (r"^att_embed\.0", "body.regions"),
+    (r"^fc_embed\.0", "body.whole_image"),
+    (r"^ctx2att", "body.key"),
+    (r"^core\.attention\.h2att", "body.query"),
+    (r"^core\.attention\.alpha_net", "body.score"),
+    (r"^core\.i2h", "body.from_word"),
+    (r"^core\.h2h", "body.from_hidden"),
+    (r"^core\.a2c", "body.from_image"),
+    (r"^core\.att_lstm", "body.looker"),
+    (r"^core\.lang_lstm", "body.speaker"),
+    (r"^model\.(\w+)\.norm", r"body.\1_norm"),
+    (r"^model\.(\w+)\.layers", r"body.\1"),
+    (r"(decoder\.\d+)\.sublayer\.1\.norm", r"\1.cross_norm"),
+    (r"sublayer\.0\.norm", "own_norm"),
+    (r"sublayer\.\d\.norm", "feed_norm"),
+    (r"self_attn", "own"),
+    (r"src_attn", "cross"),
+    *((rf"linears\.{n}", name) for n, name in enumerate(("query", "key", "value", "output"))),
+    (r"feed_forward\.w_1", "widen"),
+    (r"feed_forward\.w_2", "narrow"),
+    (r"a_2$", "weight"),
+    (r"b_2$", "bias"),
+]
+
+
+def from_toolkit(
+    weights: Mapping[str, Tensor], options: Mapping[str, Any], words: Mapping[str, str]
+) -> Captioner:
+    """Build a captioner from a run's state dict, its `opt` fields and its `ix_to_word`."""
+    name = options["caption_model"]
+    if name not in _ARCHITECTURES:
+        raise CapswitchError(f"caption_model is '{name}'. {suggest(name, _ARCHITECTURES)}")
+    architecture = _ARCHITECTURES[name]
+    by_id = {int(number): str(word) for number, word in dict(words).items()}
+    vocabulary = Vocabulary([by_id[number] for number in range(1, len(by_id) + 1)])
+    sizes = _transformer_sizes(options) if architecture == "transformer" else _lstm_sizes(options)
+    if sizes.get("encoder_layers", 0) + sizes.get("decoder_layers", 0) > len(weights):
+        raise ValueError("it has too few tensors for so many layers")
+    with torch.device("meta"):  # sizes that the weights do not bear out must cost no memory
+        model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes)
+    renamed = {_rename(key): tensor for key, tensor in weights.items() if key != _POSITION_TABLE}
+    model.load_state_dict({key: renamed[key].float().clone() for key in renamed}, assign=True)
+    return model.eval()
+
+
+def _rename(key: str) -> str:
+    for pattern, replacement in _RENAMES:
+        key = re.sub(pattern, replacement, key)
+    return key
+
+
+def _lstm_sizes(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "embedding_size": options["input_encoding_size"],
+        "hidden_size": options["rnn_size"],
+        "attention_size": options["att_hid_size"],
+        "dropout": options["drop_prob_lm"],
+    }
+
+
+def _transformer_sizes(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "hidden_size": options.get("d_model", options["input_encoding_size"]),
+        "feedforward_size": options.get("d_ff", options["rnn_size"]),
+        "encoder_layers": options.get("N_enc", options["num_layers"]),
+        "decoder_layers": options.get("N_dec", options["num_layers"]),
+        "heads": options.get("num_att_heads", 8),
+        "dropout": options.get("dropout", 0.1),
+        "region_dropout": options["drop_prob_lm"],
+    }

@@ -1,0 +1,89 @@
+"""Models that say how well a caption fits an image: the retriever, and the listener built on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from capswitch.core.devices import send
+from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.stored import StoredModel
+
+
+class MatchingModel(StoredModel, ABC):
+    @abstractmethod
+    def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
+        """Each caption against each image: [width, the caption's image, image]."""
+
+    def read(self, captions: Sequence[Sequence[str]], device: torch.device) -> Forced:
+        """Each image's captions, as words joined by spaces."""
+        words = self.vocabulary
+        encoded = [[[*words.encode(each), words.end] for each in group] for group in captions]
+        return Forced.of(Sentences.pad(encoded), words.start, device)
+
+
+class Retriever(MatchingModel):
+    kind = "retriever"
+
+    def __init__(
+        self, vocabulary: Vocabulary, feature_size: int, hidden_size: int, dropout: float
+    ) -> None:
+        super().__init__(
+            vocabulary, feature_size=feature_size, hidden_size=hidden_size, dropout=dropout
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.region = nn.Linear(feature_size, hidden_size)
+        self.image = nn.Linear(feature_size + hidden_size, hidden_size)
+        self.words = nn.Embedding(len(vocabulary), hidden_size)
+        nn.init.normal_(self.words.weight, std=0.1)
+        self.reader = nn.GRU(hidden_size, hidden_size, batch_first=True)
+
+    def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
+        images = self.embed_images(regions)
+        return self.embed_captions(captions).transpose(0, 1) @ images.T
+
+    def embed_images(self, regions: Regions) -> Tensor:
+        """[images, hidden], of unit length. The maximum keeps what only one region shows."""
+        features = self.dropout(regions.features)
+        strongest = (self.region(features).relu() * regions.mask[..., None]).amax(1)
+        joined = torch.cat([regions.mean(features), strongest], dim=-1)
+        return normalize(self.image(joined).float(), dim=-1)
+
+    def embed_captions(self, captions: Forced) -> Tensor:
+        """[images, width, hidden], of unit length: the mean of the GRU's states."""
+        words = self.dropout(self.words(captions.inputs.flatten(0, 1)))
+        states, _ = self.reader(words)
+        real = torch.arange(words.shape[1]) < captions.lengths.reshape(-1, 1)
+        summed = (states.float() * send(real, words.device)[..., None]).sum(1)
+        return torch.unflatten(normalize(summed, dim=-1), 0, captions.lengths.shape)
+
+
+class Listener(Retriever):
+    kind = "listener"
+    rivals: Tensor  # [images, hidden]: training images, embedded once training has ended
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        feature_size: int,
+        hidden_size: int,
+        dropout: float,
+        temperature: float,
+        rivals: int,
+    ) -> None:
+        super().__init__(vocabulary, feature_size, hidden_size, dropout)
+        self.settings |= {"temperature": temperature, "rivals": rivals}
+        self.register_buffer("rivals", torch.zeros(rivals, hidden_size))
+
+    def fits(self, regions: Regions, captions: Forced) -> Tensor:
+        """The log-odds of each caption's own image against all rivals: [images, width].
+
+        A cosine alone would be as high for a caption that is true of many images.
+        """
+        said = self.embed_captions(captions) / self.settings["temperature"]
+        own = (said * self.embed_images(regions)[:, None]).sum(-1)
+        fits: Tensor = own - (said @ self.rivals.T).logsumexp(-1)
+        return fits

@@ -1,1 +1,0 @@
-"""What each job does: files in, files out."""

@@ -1,0 +1,45 @@
+"""Second names for costly outputs that DVC has not seen yet.
+
+`dvc exp run` begins with a forced checkout, which would wipe what a plain `snakemake` has trained
+since the last `dvc repro`. Hard links keep those files alive, and take no room until then.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from capswitch.core.digests import file_digest
+from capswitch.provenance.records import Read, Record
+from capswitch.provenance.staleness import changes
+from capswitch.stages import COSTLY_STAGES
+from capswitch.stages.shared.task import RESULTS, Job
+
+_BACKUPS = RESULTS / ".spares"
+
+
+def _under_dvc() -> bool:
+    return "DVC_STAGE" in os.environ
+
+
+def back_up(job: Job) -> None:
+    if job.stage in COSTLY_STAGES and not _under_dvc():
+        shutil.rmtree(_BACKUPS / job.id, ignore_errors=True)
+        with suppress(OSError):  # not every file system has hard links
+            shutil.copytree(job.folder, _BACKUPS / job.id, copy_function=os.link)
+
+
+def restore(job: Job, read: Read, into: Path) -> dict[str, Any] | None:
+    """Under DVC, put back what this very job made from these very inputs, and give its notes."""
+    folder = _BACKUPS / job.id
+    kept = Record.find(folder) if _under_dvc() else None
+    if kept is None or changes(kept, job, read):
+        return None
+    files = {folder / name: digest for name, digest in kept.made.items()}
+    if not all(path.is_file() and file_digest(path) == files[path] for path in files):
+        return None
+    for path in files:
+        (into / path.name).unlink(missing_ok=True)
+        os.link(path, into / path.name)
+    return kept.notes

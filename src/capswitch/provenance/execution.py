@@ -1,0 +1,166 @@
+"""Carry out one job: keep what is current, or run the stage and publish its outputs whole."""
+
+import shutil
+import sys
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import timedelta
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from capswitch.core import locks
+from capswitch.core.digests import Digests, digest_of, file_digest
+from capswitch.core.errors import CapswitchError, some
+from capswitch.core.files import (
+    UNFINISHED_SUFFIX,
+    read_document,
+    write_bytes,
+    write_document,
+    write_text,
+)
+from capswitch.core.interrupts import Interrupted
+from capswitch.core.machine import peak_megabytes
+from capswitch.core.plugins import load_plugins
+from capswitch.core.progress import say
+from capswitch.core.registry import load_entry
+from capswitch.provenance import backups
+from capswitch.provenance.job_spec import JobSpec
+from capswitch.provenance.records import RECORD, Read, Record, input_digests, record_of
+from capswitch.provenance.staleness import (
+    ATTEMPT,
+    attempt_at,
+    changed_inputs,
+    code_digest,
+    versions_of,
+    why_stale,
+)
+from capswitch.provenance.torchrun import run_in_processes
+from capswitch.stages import CONCLUSIONS
+from capswitch.stages.shared.task import RESULTS, Finished, Job, Task
+from capswitch.training.files import CHECKPOINT
+
+FAILED = ".failed"
+_SECONDS = ".seconds"
+_DONE = ".done"
+
+
+def carry_out(spec: JobSpec) -> None:
+    job = spec.job
+    if locks.is_held(job.lock):
+        say(f"{job.id}: waiting for an earlier process that is still working on it.")
+    with ExitStack() as stack:
+        if lock := locks.acquire(job.lock, wait=True):
+            stack.enter_context(lock)
+        before, read = Record.find(job.folder), input_digests(job)
+        if lacking := [path for path in read if read[path] is None]:
+            raise CapswitchError(f"{some(lacking)} changed during the run. Run again.")
+        if before and spec.pinned:
+            if replaced := changed_inputs(before, read):
+                raise CapswitchError(
+                    f"{job.folder} was made from an earlier {some(replaced)}. Restore that, or "
+                    "remove the pin from params.yaml to train again."
+                )
+            say(f"{job.id}: pinned, so kept as it is.")
+        elif spec.forced or why_stale(before, job, read, spec.context, Digests()):
+            _run(spec, read)
+        elif before:
+            replace(before, job=job).write(job.folder)
+            say(f"{job.id}: its parameters and inputs are the same, so its outputs stay.")
+
+
+def run_stage(task: Task) -> None:
+    job = task.job
+    if job.stage in CONCLUSIONS or any(isinstance(each, str) for each in job.versions.values()):
+        load_plugins(task.context.plugins)
+    if job.stage not in CONCLUSIONS and (other := versions_of(job).items() - job.versions.items()):
+        raise CapswitchError(f"The {some(sorted(dict(other)))} changed during the run. Run again.")
+    load_entry(f"capswitch.stages.{job.stage}:run")(task)
+
+
+def _run(spec: JobSpec, read: Read) -> None:
+    job = spec.job
+    work = attempt_at(job, read)
+    is_new, work = work is None, work or job.unfinished / f"{job.fingerprint}-{digest_of(read)}"
+    Record(job, read).write(work, ATTEMPT)
+    for leftover in (work / FAILED, *work.rglob(f".*{UNFINISHED_SUFFIX}")):
+        leftover.unlink(missing_ok=True)
+    if is_new and not spec.forced and (notes := backups.restore(job, read, work)):
+        write_document(work / _DONE, "notes", notes)
+        say(f"{job.id}: put back as it was before DVC's checkout.")
+    # Hashing large outputs takes a while, and a kill during it must not cost the stage.
+    if not (work / _DONE).exists():
+        task = Task(
+            job, spec.context, work, history=_history(job, {}) if job.stage == "report" else {}
+        )
+        seconds = round(_timed_stage(task), 1)
+        notes = {"seconds": seconds, "commit": spec.context.commit, "code": code_digest()}
+        notes |= {**_package_versions(), "peak_megabytes": peak_megabytes()}
+        if input_digests(job) != read:
+            shutil.rmtree(work)
+            raise CapswitchError(f"The inputs of {job.id} changed while it ran. Run again.")
+        write_document(work / _DONE, "notes", task.notes | notes)
+        say(f"{job.id}: done in {timedelta(seconds=round(seconds))}.")
+    (work / CHECKPOINT).unlink(missing_ok=True)
+    Record(job, read, _outputs(work), read_document(work / _DONE, "notes")).write(work)
+    _publish(job, work)
+    backups.back_up(job)
+
+
+def _history(job: Job, found: dict[str, Finished]) -> dict[str, Finished]:
+    """All that the job rests on, each after its own inputs."""
+    for need in job.needs:
+        if need not in found and (record := record_of(need)):
+            _history(record.job, found)[need] = Finished(record.job, record.notes)
+    return found
+
+
+def _timed_stage(task: Task) -> float:
+    """Run the stage, and return the seconds that it took, with those of earlier attempts."""
+    tally, started = task.out / _SECONDS, time.monotonic()
+    earlier = float(tally.read_text()) if tally.exists() else 0.0
+    try:
+        if (processes := task.context.processes_of(task.job)) > 1:
+            run_in_processes(task, processes)
+        if processes == 1 or task.job.stage == "features":  # whose shards have still to be joined
+            run_stage(task)
+    except BaseException as error:
+        with suppress(OSError):
+            write_text(tally, str(earlier + time.monotonic() - started))
+            if not isinstance(error, Interrupted | KeyboardInterrupt):
+                (task.out / FAILED).touch()
+        raise
+    return earlier + time.monotonic() - started
+
+
+def _outputs(work: Path) -> dict[str, str]:
+    digests = Digests()
+    return {
+        path.name: digests.of(path) if path.is_dir() else file_digest(path)
+        for path in sorted(work.iterdir())
+        if not path.name.startswith(".") and path.name != RECORD
+    }
+
+
+def _publish(job: Job, work: Path) -> None:
+    """What was there stays until its successor is whole."""
+    for name in job.copies:
+        write_bytes(RESULTS / name, (work / name).read_bytes())
+    replaced = job.unfinished / "replaced"
+    shutil.rmtree(replaced, ignore_errors=True)
+    job.folder.parent.mkdir(parents=True, exist_ok=True)
+    if job.folder.exists():
+        job.folder.rename(replaced)
+    work.rename(job.folder)
+    for name in (_DONE, _SECONDS, ATTEMPT):
+        (job.folder / name).unlink(missing_ok=True)
+    shutil.rmtree(job.unfinished)
+
+
+def _package_versions() -> dict[str, str]:
+    versions: dict[str, str] = {}
+    for package in ("capswitch", "torch", "transformers", "pycocoevalcap"):
+        if package in sys.modules:
+            with suppress(PackageNotFoundError):
+                versions[package] = version(package)
+    return versions

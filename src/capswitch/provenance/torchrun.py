@@ -1,0 +1,76 @@
+"""Run a job's stage in several processes, under torchrun."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from capswitch.core import locks
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import read_document
+from capswitch.core.interrupts import STOP_SIGNALS, Interrupted
+from capswitch.core.machine import gpu_count
+from capswitch.stages.shared.task import SCRATCH, Task
+
+NOTES, FAULT = "notes.json", "fault.txt"  # what the processes leave for us
+
+
+def run_in_processes(task: Task, count: int) -> None:
+    with ExitStack() as stack:
+        mailbox = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        environment = os.environ | _claim_gpus(task, count, stack)
+        command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+        command += ["--local-addr=127.0.0.1", f"--nproc-per-node={count}"]
+        command += ["-m", "capswitch.provenance.ddp_worker", task.job.id]
+        command += [str(task.out), str(mailbox), str(os.getpid())]
+        # Our processes speak on standard output. torchrun's own words are for faults unexplained.
+        complaints = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        process = stack.enter_context(
+            subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=complaints)
+        )
+        stops: list[int] = []
+
+        def pass_on(number: int, _frame: object) -> None:
+            stops.append(number)
+            process.terminate()
+
+        for stop in STOP_SIGNALS:
+            stack.callback(signal.signal, stop, signal.signal(stop, pass_on))
+        assert process.stdout
+        while said := os.read(process.stdout.fileno(), 1 << 16):
+            sys.stderr.write(said.decode(errors="replace"))
+            sys.stderr.flush()
+        failed = process.wait()
+        if stops:
+            raise Interrupted
+        if (mailbox / FAULT).exists():
+            raise CapswitchError((mailbox / FAULT).read_text())
+        if failed:
+            complaints.seek(0)
+            raise CapswitchError(f"torchrun failed. Try processes: 1.\n{complaints.read()}")
+        task.notes.update(read_document(mailbox / NOTES, "notes"), processes=count)
+
+
+def _claim_gpus(task: Task, count: int, stack: ExitStack) -> dict[str, str]:
+    """Those that no other job of this study holds, if there are enough of them."""
+    present = gpu_count(task.context.device)
+    if not present:
+        return {}
+    if present < count:
+        raise CapswitchError(
+            f"processes is {count}, and each needs a GPU, but there are {present}. Lower "
+            "processes, or set device to cpu."
+        )
+    free: list[int] = []
+    for index in range(present):
+        path = SCRATCH / "locks" / f"gpu{index}"
+        if len(free) < count and (lock := locks.acquire(path, wait=False)):
+            stack.enter_context(lock)
+            free.append(index)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(index) for index in range(present)]
+    chosen = free if len(free) == count else range(count)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names[index] for index in chosen)}

@@ -1,0 +1,103 @@
+"""The process of one job: `python -m capswitch.provenance.worker JOB LOG`.
+
+For the job `rl/att2in-seed0`, it calls `run` in stages/rl.py.
+"""
+
+import gc
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from capswitch.core.errors import CapswitchError, explain_os_error
+from capswitch.core.interrupts import Interrupted
+from capswitch.core.machine import gives_huge_pages_on_request
+from capswitch.core.plugins import plugin_fault
+from capswitch.core.progress import say
+from capswitch.provenance.execution import carry_out
+from capswitch.provenance.job_spec import JobSpec
+from capswitch.provenance.staleness import components_of
+
+
+class _Tee:
+    """Standard error, with all but the progress bars copied to a log."""
+
+    def __init__(self, stream: TextIO, log: Path) -> None:
+        self.stream, self.log = stream, log
+
+    def write(self, text: str) -> int:
+        if "\r" not in text:
+            with suppress(OSError), self.log.open("a") as log:
+                log.write(text)
+        with suppress(OSError):  # a closed terminal or a full disk must not cost a checkpoint
+            self.stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self.stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+def run(spec: JobSpec) -> int:
+    """Carry the job out, and return the exit status."""
+    name = spec.job.id
+    try:
+        carry_out(spec)
+    except (Interrupted, KeyboardInterrupt):
+        say(f"{name}: stopped. The same command continues from here.")
+        return 128 + signal.SIGTERM
+    except Exception as error:
+        if known := explain(error):
+            say(f"Error in {name}: {known}")
+        else:
+            traceback.print_exc()
+            for key, used in components_of(spec.job).items():
+                if used.declared_at:
+                    say(f"{name} uses the {key}, from {used.declared_at}. Check what it returns.")
+    else:
+        return 0
+    return 1
+
+
+def explain(error: Exception) -> str | None:
+    """None for a fault of our own."""
+    if _is_out_of_memory(error):
+        return "out of memory. Lower this stage's batch_size, and run again."
+    if (fault := plugin_fault(error)) or isinstance(error, CapswitchError):
+        return fault or str(error)
+    return explain_os_error(error) if isinstance(error, OSError) and error.errno else None
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # PyTorch's wordings for CUDA, MPS and the CPU.
+    wordings = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(each in str(error) for each in wordings)
+
+
+def main(job_id: str, log: str) -> int:
+    # Collecting as often as Python does by default adds a second to importing PyTorch.
+    gc.set_threshold(100_000)
+    try:
+        spec = JobSpec.read(job_id)
+    except CapswitchError as error:
+        sys.exit(f"Error in {job_id}: {error}")
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = str(spec.context.threads)
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # repeatable sums on CUDA
+    if gives_huge_pages_on_request():  # fewer page faults for each step's large tensors
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    sys.stderr = _Tee(sys.stderr, Path(log))
+    status = run(spec)
+    gc.freeze()  # and a last collection adds another to leaving
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,62 @@
+"""The summary as a data frame, and its main table as text."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from capswitch.report.names import SET_SCORES, number, score_labels
+
+LEADING_COLUMNS = (
+    *("model", "method", "base", "decoder", "split", "seed", "selected"),
+    *("lr", "beta_prime", "settings"),
+)
+_COUNTS = ("unique_1", "unique_s")
+_HEADINGS = {
+    "model": "Model",
+    "method": "Method",
+    "seed": "Seed",
+    "lr": "Rate",
+    "beta_prime": "Beta'",
+}
+_PRINTED = (
+    *("unique_1", "unique_s", "length", "cider", "bleu_4", "rouge_l"),
+    *("r_at_1", "r_at_5", "r_at_10", "judge_r_at_1", "set_cider", "self_cider"),
+)
+# Scores that were not computed keep their column, and are empty. New columns go at the end.
+SCORE_COLUMNS = (
+    *("unique_1", "unique_s", "length", "cider", "bleu_4", "meteor", "rouge_l"),
+    *("r_at_1", "r_at_5", "r_at_10", "judge_r_at_1", "self_cider"),
+    *("bad_endings", "pinned", "format_version"),
+    *("judge_r_at_5", "judge_r_at_10", "spice", "berts_plus", "berts_like", "tiger_like"),
+    *("clip_score", "clip_like_score", "ref_clip_score", "ref_clip_like_score", "rep"),
+    *("oor_number", "oor_rank", "recovered", "recovered_supported", "reference_coverage"),
+    *("vaguer_than_references", "vaguer_than_base", "sharper_than_base"),
+)
+
+
+def summary_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    frame = pd.DataFrame(list(rows))
+    cosines = frame.columns.intersection(["cosine", "judge_cosine"], sort=False)
+    columns = list(dict.fromkeys([*LEADING_COLUMNS, *SCORE_COLUMNS, *cosines, *SET_SCORES, *frame]))
+    scores = [name for name in columns if name not in LEADING_COLUMNS]
+    # Counts stay whole numbers, also where a method that only samples leaves them empty.
+    whole = dict.fromkeys(_COUNTS, "Int64")
+    return frame.reindex(columns=columns).round(dict.fromkeys(scores, 4)).astype(whole)
+
+
+def main_table(summary: pd.DataFrame) -> str:
+    """The test rows, one line each."""
+    test = summary[summary["split"] == "test"]
+    own = [name for name in score_labels("main") if name in test]
+    table = test[[*_HEADINGS, *_PRINTED, *own]].dropna(axis="columns", how="all")
+    table["model"] = table["model"].mask(test["pinned"], table["model"] + " (pinned)")
+    for setting in table.columns.intersection(["lr", "beta_prime"]):
+        table[setting] = table[setting].map("{:g}".format, na_action="ignore")
+    for count in _COUNTS:
+        table[count] = table[count].astype("string").fillna("")
+    for name in table.columns.intersection(own):
+        table[name] = table[name].map(partial(number, name))
+    table = table.rename(columns=_HEADINGS | score_labels())
+    return str(table.to_string(index=False, na_rep="", float_format="%.1f"))

@@ -1,0 +1,101 @@
+"""Stage `corpus`: read and check the data, and build the vocabulary."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from capswitch.config import schema
+from capswitch.config.job_params import Data
+from capswitch.config.locations import content_digest, find_source
+from capswitch.core.digests import Digests
+from capswitch.core.errors import CapswitchError, some
+from capswitch.core.files import write_document
+from capswitch.core.progress import say
+from capswitch.data.assembly import assemble
+from capswitch.data.corpus import Corpus
+from capswitch.data.readers.reading import Reading
+from capswitch.data.readers.source import Source
+from capswitch.data.splitting import Shares
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.stages.shared.task import Task
+
+_FEW_IMAGES = 1000
+
+
+class Inspection(NamedTuple):
+    reading: Reading
+    corpus: Corpus
+    files: dict[str, str]
+    vocabulary: Vocabulary | None
+
+
+def run(task: Task) -> None:
+    digests, context = Digests(), task.context
+    if context.data_path:
+        source = find_source(context.data_path, context.image_root)
+        if (
+            content_digest(source, digests, source.image_files())
+            != task.job.lineage["data.content"]
+        ):
+            raise CapswitchError(f"{context.data_path} changed during the run. Run again.")
+    else:
+        source = Source.find(task.folder("data") / "files")
+    reading, corpus, files, vocabulary = inspect(
+        source, task.params.data, task.params.vocabulary, digests.of
+    )
+    for warning in reading.warnings:
+        say(f"Warning: {warning}")
+    if reading.faults or vocabulary is None:
+        raise CapswitchError("\n".join(reading.faults))
+    # Features read these two files alone, so a changed caption or split extracts nothing again.
+    images = {
+        image: {"file": files[image], "digest": digests.of(source.image_root / files[image])}
+        for image in sorted(files)
+    }
+    write_document(task.out / "images.json", "images", {"images": images}, indent=None)
+    names = dict(sorted((example.id, example.file) for example in corpus.examples))
+    write_document(task.out / "names.json", "names", {"files": names}, indent=None)
+    corpus.save(task.out / "corpus.json")
+    vocabulary.save(task.out / "vocabulary.json")
+    digests.save()
+
+
+def inspect(
+    source: Source, data: Data, words: schema.Vocabulary, digest: Callable[[Path], str]
+) -> Inspection:
+    """This is all of `capswitch check`, too."""
+    tokenizer, needs_images = words.tokenizer, data.needs_images
+    shares = Shares(data.split.val, data.split.test, data.split.seed)
+    choices = data.pick(["encoding", "separator", "sheet", "skip_faulty"])
+    reading = Reading(data.columns.model_dump(), **choices)
+    corpus, files = assemble(
+        source,
+        reading,
+        tokenizer=tokenizer,
+        shares=shares,
+        needs_images=needs_images,
+        digest=digest,
+    )
+    captions = [caption for example in corpus.examples for caption in example.tokenized]
+    unspaced = sum(" " not in each and len(each) > 3 and not each.isascii() for each in captions)
+    if tokenizer == "words" and 2 * unspaced > len(captions):
+        reading.warnings.append(
+            "Most captions are one word. For a script without spaces, set "
+            "vocabulary.tokenizer to characters."
+        )
+    if single := [each.file for each in corpus.examples if len(each.captions) == 1]:
+        reading.warnings.append(
+            f"Only one caption for {some(single, 3)}. CIDEr and RL's reward are noisier there, and "
+            "the Human row needs two."
+        )
+    if (training := len(corpus.split("train"))) < _FEW_IMAGES:
+        reading.warnings.append(
+            f"{training} training images are too few to learn from. A captioner needs several "
+            "thousand."
+        )
+    vocabulary = None
+    try:
+        vocabulary = Vocabulary.build(corpus, words.min_count, words.rule) if captions else None
+    except CapswitchError as error:
+        reading.faults.append(str(error))
+    return Inspection(reading, corpus, files, vocabulary)

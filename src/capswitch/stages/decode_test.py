@@ -1,0 +1,69 @@
+"""Stage `decode_test`: choose each method's cell on validation, and decode only those."""
+
+from typing import Any
+
+from capswitch.core.files import read_document, write_document
+from capswitch.stages.shared.generate import generate_all, generate_reranked
+from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.outputs import (
+    list_systems,
+    read_captions,
+    read_scores,
+    read_selection,
+    write_captions,
+)
+from capswitch.stages.shared.systems import all_systems
+from capswitch.stages.shared.task import Task
+from capswitch.switch.bundle import dial
+from capswitch.switch.selection import RERANKED, choose_cells, main_switch
+
+
+def run(task: Task) -> None:
+    scored, rule = read_scores(task.folder("scores")), task.params.select
+    cider = scored["rl"]["scores"]["cider"]
+    floor = rule.min_cider_share * cider
+    chosen, warnings = choose(task, scored, floor)
+    inputs = Inputs(task)
+    ids, systems = inputs.ids("test"), {system.name: system for system in all_systems(inputs)}
+    listed = generate_all(inputs, [systems[name] for name in chosen.values()], "test", task.out)
+    if task.params.rerank:
+        cells = read_scores(task.folder("dial"), RERANKED)
+        remedy = "Add lower values to rerank.detail, or raise select.reranked_cider_loss."
+        best, more = choose(task, cells, (1 - rule.reranked_cider_loss) * cider, remedy=remedy)
+        name, (_, _, model, tuned) = best[RERANKED], systems[chosen[main_switch(list(chosen))]]
+        listed[name] = cells[name]["system"]
+        settings = listed[name]["settings"]
+        classifier = dial(model.classifier, tuned, settings["detail"])
+        (captions,) = generate_reranked(inputs, model, classifier, "test", [settings])
+        write_captions(task.out, name, ids, captions)
+        chosen, warnings = chosen | best, warnings + more
+    # The comparisons have captioned the test images themselves, with their models at hand.
+    for folder in task.folders("compared").values():
+        theirs = read_selection(folder)
+        for name, each in read_document(folder / "test/systems.json", "systems")["systems"].items():
+            write_captions(task.out, name, ids, read_captions(folder / "test", name, ids))
+            listed[name] = each
+        chosen, warnings = chosen | theirs["chosen"], warnings + theirs["warnings"]
+    list_systems(task.out, "test", listed)
+    selection = {"cider_floor": floor, "chosen": chosen, "warnings": warnings}
+    write_document(task.out / "selection.json", "selection", selection)
+
+
+def choose(
+    task: Task,
+    scored: dict[str, Any],
+    floor: float,
+    rule: str = "r_at_1",
+    remedy: str = "Try lower rates.",
+) -> tuple[dict[str, str], list[str]]:
+    """Each method's cell, and warnings."""
+    chosen = choose_cells(scored, floor, rule)
+    warnings = [
+        f"{task.job.name}: no {method} cell keeps a validation CIDEr of {floor:.1f}, so the most "
+        f"accurate one is shown. {remedy}"
+        for method, name in chosen.items()
+        if rule == "r_at_1"
+        and scored[name]["system"]["settings"]
+        and scored[name]["scores"]["cider"] < floor
+    ]
+    return chosen, warnings

@@ -1,0 +1,71 @@
+"""Stage `export`: a folder that is enough to caption with, and can be copied anywhere."""
+
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+from capswitch.models.captioner import Captioner
+from capswitch.models.matching.retriever import Listener
+from capswitch.stages.compare import retrained
+from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.outputs import GRID, read_scores, read_selection
+from capswitch.stages.shared.systems import System, chosen_systems, switched
+from capswitch.stages.shared.task import Task
+from capswitch.switch.bundle import BACKBONE, LISTENER, Manifest
+from capswitch.switch.selection import RERANKED, main_switch
+
+
+def run(task: Task) -> None:
+    if task.params.method:
+        _export_comparison(Inputs(task), task.params.method)
+    else:
+        _export_run(Inputs(task))
+
+
+def _export_run(inputs: Inputs) -> None:
+    task, chosen, more = inputs.task, chosen_systems(inputs), {}
+    switches = {name: each for name, each in chosen.items() if each.description["base"] == "rl"}
+    if task.params.rerank:
+        name = read_selection(task.folder("selection"))["chosen"][RERANKED]
+        settings = read_scores(task.folder("dial"))[name]["system"]["settings"]
+        own = {"switch": main_switch(list(switches)), "decode": task.params.rerank.options}
+        more[RERANKED] = settings | own
+        inputs.model(Listener, "listener").save(task.out / LISTENER, inputs.store.origin)
+    _write_bundle(inputs, chosen["rl"].model, switches, more)
+    if task.params.model == "pretrained":
+        from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face
+
+        hub = hub_of(task.context.place(inputs.store.origin["backbone"]), inputs.store)
+        classifier = switches[main_switch(list(switches))].classifier
+        save_hugging_face(hub, classifier, task.out / "transformers")
+
+
+def _export_comparison(inputs: Inputs, method: str) -> None:
+    """A retrained method's chosen model, with the switch if the study put one on it."""
+    folder = inputs.task.folder("compared")
+    chosen = read_selection(folder)["chosen"]
+    model = inputs.model(Captioner, retrained(inputs.task, chosen[method]))
+    switches = {
+        each.description["method"].removeprefix(f"{method}+"): each
+        for each in (switched(folder / GRID, model, method) if (folder / GRID).is_dir() else ())
+        if each.name in chosen.values()
+    }
+    _write_bundle(inputs, model, switches, {})
+
+
+def _write_bundle(
+    inputs: Inputs, model: Captioner, switches: Mapping[str, System], more: dict[str, Any]
+) -> None:
+    task, lineage, decode = inputs.task, inputs.task.job.lineage, inputs.params.decode
+    model.save(task.out, inputs.store.origin)
+    Manifest(
+        methods={name: each.description["settings"] for name, each in switches.items()} | more,
+        default=main_switch(list(switches)) if switches else None,
+        decode=decode.options,
+        decoder=decode.decoder,
+        tokenizer=lineage.get("vocabulary.tokenizer", "words"),
+        precision=lineage["precision"],
+    ).save(task.out, {name: each.classifier for name, each in switches.items()})
+    if folder := task.context.places.get(inputs.store.origin["backbone"]):
+        hidden = shutil.ignore_patterns(".*")
+        shutil.copytree(folder, task.out / BACKBONE, ignore=hidden, dirs_exist_ok=True)

@@ -1,0 +1,90 @@
+"""The device, corpus, features and models of a job."""
+
+from pathlib import Path
+from typing import IO, TypeVar
+
+import torch
+
+from capswitch.config.schema import Finetune, Loop
+from capswitch.core import locks
+from capswitch.core.devices import choose_device, describe_device
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import read_document
+from capswitch.data.batches import Batches, Split
+from capswitch.data.corpus import Corpus
+from capswitch.data.features.store import FeatureStore
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.stored import StoredModel
+from capswitch.stages.shared.task import SCRATCH, Task
+from capswitch.training.seeding import stage_seed
+
+Model = TypeVar("Model", bound=StoredModel)
+_held: list[IO[str]] = []  # until the process ends
+
+
+class Inputs:
+    def __init__(self, task: Task) -> None:
+        self.task, self.params = task, task.params
+        self.device = take_device(task)
+        self.corpus = Corpus.load(task.file("corpus"))
+        self.store = FeatureStore(task.file("features"))
+
+    def vocabulary(self) -> Vocabulary:
+        """For a new model. A trained one carries its own."""
+        return Vocabulary.load(self.task.file("vocabulary"))
+
+    def model(self, kind: type[Model], source: str | Path) -> Model:
+        """From an input's name, or a folder."""
+        folder = self.task.folder(source) if isinstance(source, str) else source
+        trained_on = read_document(folder / "model.json", kind.kind)["features"]
+        if trained_on != self.store.origin:
+            raise CapswitchError(
+                f"{folder} was trained on features from {trained_on}, but {self.store.path} has "
+                f"{self.store.origin}. Restore those features, or train the model again."
+            )
+        return kind.load(folder, self.device)
+
+    def ids(self, split: str) -> list[str]:
+        return [example.id for example in self.corpus.split(split)]
+
+    def split(self, name: str, model: StoredModel) -> Split:
+        return Split(self.corpus.split(name), self.store, model.vocabulary, self.device)
+
+    def batches(self, model: StoredModel, sizes: Loop | Finetune, seed: int, stage: str) -> Batches:
+        return Batches(
+            self.split("train", model),
+            batch_size=sizes.batch_size,
+            captions_per_image=sizes.captions_per_image,
+            max_words=self.params.vocabulary.max_words,
+            seed=stage_seed(seed, stage),
+        )
+
+    def single_captions(self, name: str, model: StoredModel, batch_size: int) -> Batches:
+        """One for each image, and always the same."""
+        split, most = self.split(name, model), self.params.vocabulary.max_words
+        return Batches(split, batch_size=batch_size, captions_per_image=1, max_words=most, seed=0)
+
+
+def take_device(task: Task) -> torch.device:
+    torch.set_num_threads(task.context.threads)
+    device = choose_device(task.context.device)
+    if device.type == "cuda":
+        own = free_gpu(torch.cuda.device_count()) if task.rank is None else task.rank
+        device = torch.device("cuda", own)
+        torch.cuda.set_device(device)
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        # The fused kernels' gradients do not repeat, and gain little on so few tokens.
+        torch.backends.cuda.enable_flash_sdp(False)
+        torch.backends.cuda.enable_mem_efficient_sdp(False)
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    task.notes.update(device=describe_device(device), threads=task.context.threads)
+    return device
+
+
+def free_gpu(count: int) -> int:
+    """Snakemake counts GPUs but does not assign them."""
+    for index in range(count):
+        if lock := locks.acquire(SCRATCH / "locks" / f"gpu{index}", wait=False):
+            _held.append(lock)
+            return index
+    return 0

@@ -1,0 +1,217 @@
+"""What MLflow should show for each model and seed, read from the files alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capswitch.core import locks
+from capswitch.core.digests import digest_of
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import FORMAT_VERSION, read_document
+from capswitch.provenance.execution import FAILED
+from capswitch.provenance.records import Record, input_digests
+from capswitch.provenance.staleness import attempt_at, changes
+from capswitch.stages.shared.outputs import read_scores
+from capswitch.stages.shared.task import Job
+from capswitch.switch.selection import RERANKED
+from capswitch.training.files import CURVE
+
+UNFINISHED = "unfinished-"  # starts the key of a model that is still being trained
+WEIGHTS = "weights_digest"
+Point = tuple[str, int, float]  # metric, step, value
+_GRID_KEYS = (
+    "finetune.methods",
+    "finetune.lr",
+    "finetune.beta_prime",
+    "finetune.tau",
+    "finetune.gamma",
+    "finetune.alpha",
+    "compare.",
+    "retrain.",
+    "dial.",
+    "select.",
+    "rerank.detail",
+    "rerank.length_weight",
+    "rerank.listener_weight",
+)
+_SYMBOLS = {"beta_prime": "β′", "detail": "d", "length_weight": "a", "listener_weight": "w"}
+
+
+@dataclass(frozen=True)
+class RunView:
+    key: str  # the same work has the same key, so a rerun finds its run again
+    name: str
+    status: str
+    params: dict[str, str]
+    tags: dict[str, str]
+    points: list[Point]
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class ModelView:
+    parent: RunView
+    children: list[RunView] | None = None  # None until there are scores
+    report: str | None = None  # its digest, once there is one that shows this model
+
+
+def model_views(
+    jobs: Mapping[str, Job], records: Mapping[str, Record], *, live: bool
+) -> Iterator[ModelView]:
+    """`jobs` are those wanted. Unless the workflow is `live`, nothing counts as running."""
+    pinned = jobs["summary"].params.get("pinned", []) if "summary" in jobs else []
+    attempts = {
+        name: attempt_at(job, input_digests(job, records.get)) for name, job in jobs.items()
+    }
+    done = {name: records[name] for name in jobs if name in records}
+    if live:  # after --forcerun, a finished model is being trained again
+        done = {n: done[n] for n in done if not (attempts[n] and locks.is_held(jobs[n].lock))}
+    # Results are left out if what they were made from has been replaced.
+    while stale := [n for n in done if changes(done[n], jobs[n], input_digests(jobs[n], done.get))]:
+        done = {name: record for name, record in done.items() if name not in stale}
+    for rl in (job for job in jobs.values() if job.stage == "rl"):
+        trainings = [jobs.get(name) for name in (*rl.needs, rl.id) if name[:3] in ("ce/", "rl/")]
+        own = [job for job in trainings if job and job.lineage.items() <= rl.lineage.items()]
+        if own == trainings and (view := _model_view(own, done, attempts, live, rl.name in pinned)):
+            yield view
+
+
+def _model_view(
+    trainings: list[Job],
+    done: Mapping[str, Record],
+    attempts: Mapping[str, Path | None],
+    live: bool,
+    pinned: bool,
+) -> ModelView | None:
+    rl = trainings[-1]
+    folders = {job.stage: job.folder if job.id in done else attempts[job.id] for job in trainings}
+    points = [point for stage in folders for point in _curve(stage, folders[stage])]
+    if not points and rl.id not in done:
+        return None
+    finished = [done[job.id] for job in trainings if job.id in done]
+    params = _as_text(_settings(rl, ()))
+    tags = _provenance(finished[-1] if finished else None, rl, done, pinned)
+    points += [(f"seconds/{each.job.stage}", 0, each.notes["seconds"]) for each in finished]
+    name = f"{rl.params['model']} seed {rl.params['seed']}"
+    if rl.id not in done:
+        status = _status([job for job in trainings if job.id not in done], attempts, live)
+        return ModelView(RunView(UNFINISHED + rl.fingerprint, name, status, params, tags, points))
+    tags[WEIGHTS] = weights = done[rl.id].made["weights.safetensors"]
+    key = digest_of([params, done[rl.id].read["results/corpus/corpus.json"], weights])
+    seconds = sum(each.notes["seconds"] for each in finished)
+    scored = done.get(f"score_val/{rl.name}")
+    if scored:
+        tags["mlflow.note.content"] = _samples(read_scores(scored.job.folder)["rl"]["samples"])
+    parent = RunView(key, name, "FINISHED", params, tags, points, seconds)
+    children = list(_children(parent, rl.name, done, pinned)) if scored else None
+    report = done.get("report")
+    shown = report and rl.name in report.job.params["runs"]
+    return ModelView(parent, children, report.digest if report and shown else None)
+
+
+def _settings(job: Job, foreign: tuple[str, ...]) -> dict[str, Any]:
+    """The data folder's digest is left out: a stray file changes it, and no result with it."""
+    left_out = ("data.content", *foreign)
+    return {key: value for key, value in job.lineage.items() if not key.startswith(left_out)}
+
+
+def _curve(stage: str, folder: Path | None) -> Iterator[Point]:
+    try:
+        points = read_document(folder / CURVE, "curve")["points"] if folder else []
+    except CapswitchError:  # the job has just moved its folder
+        return
+    for point in points:
+        step = point.pop("step")
+        yield from ((f"{stage}/{name}", step, float(value)) for name, value in point.items())
+
+
+def _status(unfinished: list[Job], attempts: Mapping[str, Path | None], live: bool) -> str:
+    if live and any(locks.is_held(job.lock) for job in unfinished):
+        return "RUNNING"
+    folder = attempts[unfinished[0].id]
+    if folder is None:
+        return "SCHEDULED"
+    return "FAILED" if (folder / FAILED).exists() else "KILLED"
+
+
+def _provenance(
+    record: Record | None, job: Job, done: Mapping[str, Record], pinned: bool
+) -> dict[str, str]:
+    notes = record.notes if record else {}
+    tags = {
+        "fingerprint": job.fingerprint,
+        "data_digest": done["corpus"].digest if "corpus" in done else None,
+        "device": notes.get("device"),
+        "mlflow.source.git.commit": notes.get("commit"),
+        "mlflow.source.name": "capswitch",
+        "pinned": pinned,
+        "capswitch.version": notes.get("capswitch"),
+        "capswitch.format_version": FORMAT_VERSION,
+    }
+    return _as_text(tags)
+
+
+def _children(
+    parent: RunView, run: str, done: Mapping[str, Record], pinned: bool
+) -> Iterator[RunView]:
+    val, test = done[f"score_val/{run}"], done.get(f"score_test/{run}")
+    tested = read_scores(test.job.folder) if test else {}
+    scored = {name: (val, each) for name, each in read_scores(val.job.folder).items()}
+    jobs = [done[f"finetune/{run}"], done[f"decode_val/{run}"], val]
+    shares = {val.job.id: sum(each.notes["seconds"] for each in jobs) / len(scored)}
+    if (dial := done.get(f"dial/{run}")) and (cells := read_scores(dial.job.folder, RERANKED)):
+        scored |= {name: (dial, each) for name, each in cells.items()}
+        shares[dial.job.id] = dial.notes["seconds"] / len(cells)
+    for record in (done[job] for job in done if job.startswith(f"compare/{run}-")):
+        cells = read_scores(record.job.folder)
+        scored |= {name: (record, each) for name, each in cells.items()}
+        shares[record.job.id] = record.notes["seconds"] / len(cells)
+    for name, (record, each) in scored.items():
+        system, settings = each["system"], each["system"]["settings"]
+        # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
+        foreign = ("evaluate.metrics", *(_GRID_KEYS if settings else ("finetune.",)))
+        own = {key: value for key, value in system.items() if key != "settings"}
+        params = _as_text(_settings(record.job, foreign) | own | settings)
+        points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]
+        key = digest_of([parent.key, params, points])
+        seconds = shares[record.job.id]
+        if trained := done.get(f"retrain/{run}-{name}"):
+            points += _curve("rl", trained.job.folder)
+            seconds += trained.notes["seconds"]
+        if name in tested:
+            points += [(f"test/{k}", 0, float(v)) for k, v in tested[name]["scores"].items()]
+        tags = _provenance(record, record.job, done, pinned) | _as_text({"current": True})
+        tags["mlflow.note.content"] = _samples(each["samples"])
+        if test:
+            tags |= _as_text({"selected": name in tested})
+        inherited = ("lr", "beta_prime") if record is dial else ()
+        shown = {k: v for k, v in settings.items() if k not in inherited and "_model" not in k}
+        label = " ".join([system["method"], *map(_short, shown.items()), params["model"]])
+        yield RunView(key, label, "FINISHED", params, tags, points, seconds)
+
+
+def _short(setting: tuple[str, float | str]) -> str:
+    """The UI's table shows only the first 22 letters or so of a name."""
+    key, value = setting
+    if isinstance(value, str):
+        return value
+    if key == "lr":
+        return np.format_float_scientific(value, trim="-", exp_digits=1)
+    return f"{_SYMBOLS.get(key, key)}={value:g}"
+
+
+def _samples(samples: list[dict[str, Any]]) -> str:
+    """Indented, so that Markdown shows them as they are."""
+    lines = (" ".join(f"{each['image_id']}: {each['caption']}".split()) for each in samples)
+    return "Validation captions:\n\n" + "\n".join(f"    {line[:500]}" for line in lines)
+
+
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value)[:500]
+        for key, value in values.items()
+        if value is not None
+    }

@@ -1,0 +1,95 @@
+"""One process beside the workflow copies results/ into MLflow as it grows.
+
+Jobs never talk to MLflow. So nodes need no access to it, SQLite has one writer, and a server
+that is down stops nothing.
+"""
+
+import gc
+import select
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from capswitch.core.errors import CapswitchError
+from capswitch.provenance.job_spec import JobSpec
+from capswitch.provenance.records import all_records
+from capswitch.stages.shared.task import Job
+from capswitch.tracking.mirror import DATABASE, Mirror
+from capswitch.tracking.run_views import model_views
+
+_POLL_SECONDS = 5
+_RETRY_SECONDS = 60
+_LAST_SYNC_SECONDS = 300
+
+
+class Tracker:
+    """It outlives a killed workflow, sees its input close, and marks the runs as ended."""
+
+    def __init__(self, experiment: str) -> None:
+        command = [sys.executable, "-m", __name__, experiment]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+
+    def stop(self) -> None:
+        try:
+            self.process.communicate(timeout=_LAST_SYNC_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            print("Warning: MLflow is not answering. Run `capswitch track` later.", file=sys.stderr)
+
+
+def track_results(experiment: str) -> int:
+    """Log all that results/ holds, and return the number of models."""
+    records = all_records()
+    jobs = {name: record.job for name, record in records.items()}
+    views = list(model_views(jobs, records, live=False))
+    if not views:
+        raise CapswitchError(
+            "results/ holds no trained model. Run `snakemake` or `dvc pull` first."
+        )
+    try:
+        Mirror(experiment).show(views)
+    except Exception as error:  # MLflow passes on whatever its stores and transports raise
+        raise CapswitchError(
+            f"MLflow could not be updated: {_first_line(error)}. Check MLFLOW_TRACKING_URI; "
+            f"if {DATABASE} is damaged, move it away and run this again."
+        ) from None
+    return len(views)
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
+def _sync(mirror: Mirror, jobs: Mapping[str, Job], live: bool) -> Exception | None:
+    try:
+        try:
+            views = list(model_views(jobs, all_records(), live=live))
+        except (CapswitchError, FileNotFoundError):
+            if live:  # a job moved its folder as we read; the next round will see it
+                return None
+            raise
+        mirror.show(views)
+    except Exception as error:  # whatever MLflow raises, the work goes on
+        return error
+    return None
+
+
+def follow(experiment: str) -> None:
+    gc.set_threshold(100_000)
+    jobs = {spec.job.id: spec.job for spec in JobSpec.read_all()}
+    mirror, warned = Mirror(experiment), False
+    live = True
+    while live:
+        failure = _sync(mirror, jobs, live=True)
+        if failure and not warned:
+            warned = True
+            print(f"Warning: MLflow failed; work goes on. {_first_line(failure)}", file=sys.stderr)
+        wait = _RETRY_SECONDS if failure else _POLL_SECONDS
+        live = not select.select([sys.stdin], [], [], wait)[0]
+    if _sync(mirror, jobs, live=False):
+        print("Warning: MLflow is behind. Run `capswitch track` to catch up.", file=sys.stderr)
+    gc.freeze()
+
+
+if __name__ == "__main__":
+    follow(sys.argv[1])

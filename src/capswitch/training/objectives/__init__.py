@@ -1,0 +1,1 @@
+"""The losses that the training loop is handed."""

@@ -1,0 +1,82 @@
+"""Cross-entropy on the references, with label smoothing and scheduled sampling."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from capswitch.data.batches import Batch, Forced, Split
+from capswitch.decoding.decoder_state import DecoderState
+from capswitch.decoding.sampling import draw
+from capswitch.models.captioner import Captioner
+from capswitch.training.objective import Objective, Outcome
+
+
+class CrossEntropy(Objective[Captioner]):
+    def __init__(
+        self,
+        *,
+        label_smoothing: float = 0.0,
+        sampling_increase: float = 0.0,
+        sampling_every: int = 5,
+        sampling_max: float = 0.25,
+    ) -> None:
+        self.label_smoothing = label_smoothing
+        self.sampling_increase = sampling_increase
+        self.sampling_every = sampling_every
+        self.sampling_max = sampling_max
+
+    def sampling_share(self, epoch: int) -> float:
+        return min(self.sampling_increase * (epoch // self.sampling_every), self.sampling_max)
+
+    def __call__(self, model: Captioner, batch: Batch) -> Outcome:
+        share = self.sampling_share(batch.epoch)
+        captions = with_own_words(model, batch, share) if share else batch.captions
+        logits = model.classifier(model.body(batch.regions, captions))
+        return Outcome(self.loss(logits, batch), {}, len(logits))
+
+    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        return smoothed_loss(logits, batch.captions.targets, self.label_smoothing)
+
+
+def smoothed_loss(
+    logits: Tensor, targets: Tensor, smoothing: float, reduction: str = "mean"
+) -> Tensor:
+    """KL divergence from a target that spreads `smoothing` evenly over the wrong words."""
+    if not smoothing:
+        return cross_entropy(logits, targets, reduction=reduction)
+    size = logits.shape[-1]
+    each = smoothing / (size - 1)
+    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each)
+    # PyTorch spreads its share over all words, the right one too.
+    return (
+        cross_entropy(logits, targets, reduction=reduction, label_smoothing=each * size) - entropy
+    )
+
+
+@torch.no_grad()
+def with_own_words(model: Captioner, batch: Batch, share: float) -> Forced:
+    """Replace that share of the inputs with draws from the model's previous step."""
+    inputs = batch.captions.inputs.clone()
+    state = DecoderState(model, batch.regions, None, width=inputs.shape[1])
+    for step in range(1, inputs.shape[2]):
+        replaced = torch.rand_like(state.tokens, dtype=torch.float32) < share
+        state.tokens = torch.where(replaced, draw(state.advance()), inputs[..., step])
+        inputs[..., step] = state.tokens
+    # Mixed precision caches its casts, and those made here carry no gradient.
+    torch.clear_autocast_cache()
+    return batch.captions._replace(inputs=inputs)
+
+
+@torch.no_grad()
+def set_frequency_bias(model: Captioner, split: Split) -> None:
+    """Start the classifier's bias at each word's log-frequency.
+
+    From a flat bias, a small LSTM saturates its cells to learn the frequencies, and is slow after.
+    """
+    end = model.vocabulary.end
+    captions = (caption for image in range(len(split)) for caption in split.encoded(image))
+    tokens = torch.tensor([token for caption in captions for token in (*caption, end)])
+    counts = tokens.bincount(minlength=len(model.vocabulary)).clamp(min=1)
+    model.output.bias.copy_((counts / counts.sum()).log())
