@@ -24,7 +24,7 @@ lint: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml requirements.lock
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capswitch needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "capswitch needs Python 3.11 to 3.14. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet --constraint requirements.lock pip
 	"$(BIN)/python" -m pip install --quiet --constraint requirements.lock --editable ".[dev,slurm]"

@@ -186,7 +186,8 @@ select:
   reranked_cider_loss: 0.0 # the share of it that reranked may lose
 
 evaluate:                 # surface counts, CIDEr and R@K are always computed
-  # Also: spice, berts_plus, clip_score, ref_clip_score, judge. meteor and spice need Java.
+  # Also: bleu_1 to bleu_3, spice, berts_plus, clip_score, ref_clip_score, judge.
+  # meteor and spice need Java.
   metrics: [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, tiger]
   retriever: null         # a Python file with your own model for R@K
   judge_model: google/siglip-base-patch16-224
@@ -197,6 +198,11 @@ evaluate:                 # surface counts, CIDEr and R@K are always computed
 report:
   enabled: true
   sampled_images: 1000    # training images for the word-frequency figure; null: all
+  table:                  # for your paper: results/report/tables/custom.tex, .md and .csv
+    columns: []           # such as [cider, bleu_4, r_at_1]; empty: those of the main table
+    rows: []              # such as [rl, wft_bp, human], or [att2in/rl]; empty: all
+    labels: {}            # such as {wft_bp: Ours, cider: C}
+  examples: []            # test images for results/report/examples/figure.tex; empty: at random
 
 tracking:
   enabled: true

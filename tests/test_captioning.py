@@ -83,3 +83,24 @@ def test_the_export_has_the_studys_decoder(study, photos, capsys):
     study.run("snakemake", "--until", "export")
     model = study.results / "export" / "att2in-seed0"
     assert command_json(capsys, "caption", model, *photos) == decoded(study, "wft_bp")
+
+
+def test_pictures_of_one_name_are_told_apart_and_a_broken_one_is_skipped_on_request(
+    folder, photos, tmp_path, capsys
+):
+    for name, photo in (("a", photos[0]), ("b", photos[1])):
+        (tmp_path / "in" / name).mkdir(parents=True)
+        shutil.copy(photo, tmp_path / "in" / name / "1.png")
+    (tmp_path / "in" / "a" / "2.png").write_bytes(b"no picture")
+    assert "2.png" in command(capsys, "caption", folder, tmp_path / "in", fails=True).err
+    printed = command(capsys, "caption", folder, tmp_path / "in", "--skip-faulty", "--json")
+    assert [each["image_id"] for each in json.loads(printed.out)] == ["a/1.png", "b/1.png"]
+    assert "2.png" in printed.err
+
+
+def test_each_export_has_a_model_card(complete):
+    cards = {n.name: (n / "README.md").read_text() for n in (complete.results / "export").iterdir()}
+    assert len(cards) == 2
+    assert all("pipeline_tag: image-to-text" in card for card in cards.values())
+    assert all("40 train, 8 val, 8 test" in card for card in cards.values())
+    assert "then with Partial off-policy" in cards["att2in-seed0-partial_off_policy"]

@@ -98,3 +98,27 @@ def test_a_model_has_its_own_vocabulary_and_refuses_other_features(checkpoints, 
         model.caption(run / "other.npz")
     with pytest.raises(capswitch.CapswitchError, match="cannot look at pictures"):
         model.caption(Image.new("RGB", (8, 8)))
+
+
+def with_options(run, **more):
+    (path,) = run.glob("infos*-best.pkl")
+    infos = pickle.loads(path.read_bytes())
+    path.write_bytes(pickle.dumps(infos | {"opt": argparse.Namespace(**vars(infos["opt"]) | more)}))
+
+
+@pytest.mark.parametrize("name", ["att2in", "transformer"])
+def test_a_run_with_norm_att_feat_scales_each_region(checkpoints, tmp_path, capsys, name):
+    run = shutil.copytree(checkpoints / name, tmp_path / "run", copy_function=shutil.copyfile)
+    command(capsys, "import", run, "--out", tmp_path / "plain")
+    with_options(run, norm_att_feat=1)
+    command(capsys, "import", run, "--out", tmp_path / "unit")
+    raw = [np.load(file)["feat"] for file in sorted((checkpoints / "att").iterdir())]
+    scaled = [each / np.linalg.norm(each, axis=1, keepdims=True) for each in raw]
+    plain, unit = (capswitch.load(tmp_path / each) for each in ("plain", "unit"))
+    assert unit.caption(raw) == plain.caption(scaled) != plain.caption(raw)
+
+
+@pytest.mark.parametrize("key", ["use_box", "use_bn", "logit_layers", "eos_idx"])
+def test_an_option_that_we_cannot_follow_is_refused_by_name(run, tmp_path, capsys, key):
+    with_options(run, **{key: 2})
+    assert f"{key}=2" in command(capsys, "import", run, "--out", tmp_path / "m", fails=True).err

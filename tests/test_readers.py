@@ -8,14 +8,15 @@ from capswitch.core.errors import CapswitchError
 from capswitch.data.assembly import assemble
 from capswitch.data.corpus import Corpus
 from capswitch.data.readers.reading import Reading
-from capswitch.data.readers.source import FLICKR8K_CAPTIONS as CAPTIONS
-from capswitch.data.readers.source import FLICKR8K_SPLITS, Source
+from capswitch.data.readers.source import Source
 from capswitch.data.scenes import write_scenes
 from capswitch.data.tokens import tokenize, tokenize_characters
 from capswitch.data.vocabulary import Vocabulary
 
 from helpers import example
 
+CAPTIONS = "Flickr8k.token.txt"
+FLICKR8K_SPLITS = [f"Flickr_8k.{split}Images.txt" for split in ("train", "dev", "test")]
 SPLITS = ["train", "restval", "val", "val", "test", "test"]
 
 
@@ -89,9 +90,10 @@ def test_a_spreadsheets_quotes_and_a_keys_case_lose_no_caption(tmp_path):
 
 def test_a_broken_flickr8k_line_is_named(tmp_path):
     source = flickr(tmp_path)
-    (tmp_path / CAPTIONS).write_text("0.jpg#0\ta dog\nno key here\n")
-    with pytest.raises(CapswitchError, match=r"token\.txt, line 2"):
-        read(source)
+    with (tmp_path / CAPTIONS).open("a") as file:
+        file.write("no key here\n")
+    source.entries(reading := Reading())
+    assert "token.txt, line 16: the caption is empty" in reading.warnings[0]
 
 
 def test_karpathy_json_merges_restval_and_lowers_supplied_tokens(tmp_path):
@@ -107,7 +109,7 @@ def test_karpathy_json_merges_restval_and_lowers_supplied_tokens(tmp_path):
     ("change", "message"),
     [
         (lambda images: images[1].update(split="x"), r"images\[1\]: the split is 'x'"),
-        (lambda images: images[2].update(sentences=[7]), r"images\[2\]\.sentences\[0\]"),
+        (lambda images: images[2].update(sentences=[7]), r"images\[2\]: .* is numbers"),
         (lambda images: images[2].update(sentences=[]), r"no caption for val2014/2\.jpg"),
         (lambda images: images[2].update(sentences=[{"raw": "..."}]), "without words"),
         (lambda images: images[4].update(cocoid=100), r"in two splits: val2014/0\.jpg"),

@@ -1,13 +1,16 @@
 import csv
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
 
 import capswitch
-from capswitch.report.figures import bias_product_loss
+from capswitch.report.figures import bias_product_loss, frequency_shares
 from capswitch.report.formats import Cell, Table, latex, markdown
+from capswitch.report.styles import canvas, legend
 
 from studies import AWKWARD
 
@@ -36,10 +39,12 @@ def test_the_page_stands_alone_and_has_every_part(report):
     assert all(address.startswith(("data:image/", "#")) for address in page.addresses)
     for part in (
         "On 8 test images, switching Att2in from RL to wFT, BP decoding",
-        "our own method, reranked",
+        "Against RL, reranked",
+        "capswitch report on photos",
+        "A reference for images/test-0000",
         "Too little data to learn from: 40 training images",
         "flatter reranked",
-        *("Human", "TIGEr-like", "Vaguer than base", "At random", "not ours", "tok:ptb"),
+        *("Human", "TIGEr-like", "Vaguer than base", "At random", "WACV 2023", "tok:ptb"),
     ):
         assert part in page.text
     assert not re.search(r"\bnan\b", page.text)
@@ -79,3 +84,60 @@ def test_the_reports_estimates_are_those_of_the_score_command(complete):
 def test_the_loss_curve_has_the_papers_values():
     losses = [bias_product_loss(0.5, frozen) for frozen in (0.9, 0.5, 0.1)]
     assert losses == pytest.approx([0.0220, 0.1823, 1.0296], abs=1e-4)
+
+
+def test_no_table_says_ours_and_no_note_speaks_of_what_did_not_run(study):
+    study.set({"report.enabled": True, "finetune.methods": ["sft"], "evaluate.metrics": []})
+    study.run("snakemake")
+    folder = study.results / "report"
+    text = re.sub("(?s)The paper's own figures.*", "", Page(folder / "report.html").text)
+    absent = r"(?i)\b(judge|reranked|TIGEr|focal|bias product|OOR|WordNet|human curve|-like)\b"
+    assert not re.findall(absent, text)
+
+
+def test_the_user_chooses_one_table_and_the_examples_and_both_compile(complete, tmp_path):
+    study = complete.copy(tmp_path / "copy")
+    labels = {"wft_bp": "Mine & 50%", "cider": "C_D", "method": "System"}
+    table = {"columns": ["cider", "rep"], "rows": ["wft_bp", "att2in/rl", "ce", "human"]}
+    study.set({"report.table": table | {"labels": labels}, "report.examples": ["test-00001.png"]})
+    with study.watching() as worked:
+        study.run("snakemake")
+    assert worked == {"report"}
+    folder = study.results / "report"
+    written = pd.read_csv(folder / "tables" / "custom.csv", index_col="System")
+    assert list(written.index) == ["Mine & 50%", "RL", "CE", "Human"]
+    tested = {row["method"]: row for row in study.summary() if row["split"] == "test"}
+    expected = [round(float(tested[method]["cider"]), 1) for method in ("wft_bp", "rl", "ce")]
+    assert list(written["C_D"][:3]) == expected
+    latex_table = (folder / "tables" / "custom.tex").read_text()
+    assert rf"& \textbf{{{max(expected):.1f}}} &" in latex_table
+    assert rf"\textbf{{{written['Rep'][:3].min():.1f}}} \\" in latex_table
+    assert not any("ours" in path.read_text() for path in (folder / "tables").iterdir())
+    figure = (folder / "examples" / "figure.tex").read_text()
+    assert figure.count(r"\includegraphics") == 1
+    assert "test-00001.png" in figure
+    if not shutil.which("pdflatex"):
+        pytest.skip("no pdflatex to compile them with")
+    inputs = (f"tables/{path.stem}" for path in (folder / "tables").glob("*.tex"))
+    body = "".join(rf"\input{{{name}}}\par " for name in ("examples/figure", *inputs))
+    packages = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    (folder / "a.tex").write_text(rf"{packages}\begin{{document}}{body}\end{{document}}")
+    subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=folder, check=True)
+
+
+def test_a_legend_stays_clear_of_the_data():
+    for wide in (False, True):
+        figure, axes = canvas("", "x", "y", wide=wide)
+        for number in range(8):
+            axes.plot([0, 1], [number, 0], label=f"Partial off-policy {number}")
+        legend(axes, wide=wide)
+        box = figure.legends[0].get_window_extent()
+        assert not box.overlaps(axes.get_tightbbox())
+        assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max)
+
+
+@pytest.mark.parametrize("words", [5, 200, 9487])
+def test_the_frequency_figure_shows_most_tokens_for_any_vocabulary(words):
+    shares = frequency_shares([10**6 // rank for rank in range(1, words + 1)])
+    assert shares.sum() == pytest.approx(100)
+    assert shares[-1] < 35

@@ -105,6 +105,7 @@ def test_resources_scale_with_the_study(study):
     def asked(*settings):
         output = study.run("snakemake", "--dry-run", "--forcerun", "rl", "--config", *settings)
         job = re.search(r"rule rl:\n(    .*\n)+", output)[0]
+        assert "nodes=1" in job
         return [int(re.search(rf"\b{name}=(\d+)", job)[1]) for name in ("runtime", "mem_mb")]
 
     assert asked("seed=0") == [15, 4000]

@@ -9,7 +9,6 @@ import sys
 import pytest
 
 import capswitch
-from capswitch.data.readers.source import FLICKR8K_CAPTIONS
 from capswitch.metrics import availability
 from capswitch.metrics.columns import FORMULAS
 from capswitch.metrics.evaluation import Evaluation, System
@@ -61,7 +60,7 @@ def test_two_published_systems_get_pycocoevalcaps_scores(real_data, capsys, path
 def test_our_tokens_are_those_of_the_java_tokenizer(real_data, tmp_path):
     from pycocoevalcap.tokenizer import ptbtokenizer
 
-    (flickr,) = (real_data / "flickr8k").rglob(FLICKR8K_CAPTIONS)
+    (flickr,) = (real_data / "flickr8k").rglob("Flickr8k.token.txt")
     captions = [line.partition("\t")[2] for line in flickr.read_text().splitlines()]
     for name in ("references", "puret", "shetty2017"):
         records = json.loads((real_data / "coco-scores" / f"{name}.json").read_text())
@@ -129,7 +128,7 @@ def test_a_metric_that_cannot_run_is_empty_and_the_others_finish(path_has, versi
 def test_spice_is_asked_and_read_in_its_scorers_format(path_has, tmp_path):
     answer = "{'image_id': n['image_id'], 'scores': {'All': {'f': 1 / len(n['refs'])}}}"
     asked, out = (
-        "open(sys.argv[sys.argv.index('-cache') - 1])",
+        "open(next(n for n in sys.argv if n.endswith('in.json')))",
         "sys.argv[sys.argv.index('-out') + 1]",
     )
     path_has("11.0.1", f"json.dump([{answer} for n in json.load({asked})], open({out}, 'w'))")
@@ -137,6 +136,22 @@ def test_spice_is_asked_and_read_in_its_scorers_format(path_has, tmp_path):
         (tmp_path / jar).touch()
     scores = capswitch.score(CAPTIONS, REFERENCES, metrics="spice", corenlp=str(tmp_path))
     assert scores["spice"] == pytest.approx(100 * 2.5 / 3)
+
+
+@pytest.mark.parametrize(
+    ("machine", "printed", "said"),
+    [("arm64", "' '.join(sys.argv)", "in.json -out"), ("x86_64", "'OutOfMemoryError'", "8 GB")],
+)
+def test_spice_has_no_cache_on_arm_and_blames_memory_only_for_that(
+    path_has, tmp_path, monkeypatch, machine, printed, said
+):
+    path_has("11.0.1", f"sys.exit({printed})")
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    for jar in availability.CORENLP_JARS:
+        (tmp_path / jar).touch()
+    with pytest.warns(UserWarning, match=said) as warned:
+        capswitch.score(CAPTIONS, REFERENCES, metrics="spice", corenlp=str(tmp_path))
+    assert ("ran out of memory" in str(warned[0].message)) == (machine == "x86_64")
 
 
 @pytest.mark.parametrize("name", ["birds", "my_coco"])
@@ -155,7 +170,8 @@ def test_what_cannot_be_scored_is_counted_and_named():
     assert scores["images"] == 2
     assert [str(each.message).rpartition(": ")[2] for each in said] == ["9.", "2.", "3."]
     with pytest.raises(capswitch.CapswitchError, match="several captions for 1 images: 2"):
-        capswitch.score([{"image_id": n, "caption": "a cat"} for n in (1, 2, 2)], REFERENCES)
+        pairs = [(1, "a dog"), (2, "a cat"), (2, "the cat")]
+        capswitch.score([{"image_id": n, "caption": text} for n, text in pairs], REFERENCES)
 
 
 def test_identical_systems_have_p_1():

@@ -6,10 +6,16 @@ import os
 import signal
 import socket
 import sys
+from collections import Counter
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from urllib.request import urlopen
 
 import pytest
+
+from capswitch.provenance.records import all_records
+from capswitch.tracking.mirror import Mirror
+from capswitch.tracking.run_views import model_views
 
 from studies import client_of, runs_of, wait_for
 
@@ -60,7 +66,7 @@ def test_every_combination_has_one_run_however_often_it_is_made(tracked):
         assert run.metrics[f"{row['split']}/cider"] == pytest.approx(float(row["cider"]), abs=1e-4)
         assert (run.tags["selected"], run.tags["device"]) == ("true", parent.data.tags["device"])
         assert run.tags["fingerprint"] and run.tags["data_digest"]
-        assert "val-00000: " in run.tags["mlflow.note.content"]
+        assert "images/val-00000.png: " in run.tags["mlflow.note.content"]
 
     # The same model again, with one more cell and then one fewer.
     tracked.set({"finetune.lr": [0.01, 0.1]})
@@ -153,3 +159,56 @@ def test_the_report_and_each_reranked_cell_are_logged(complete, tmp_path):
     assert filecmp.cmp(path, study.results / "report" / "report.html", shallow=False)
     reranked = [run.data for run in children if run.data.params["method"] == "reranked"]
     assert sorted("test/cider" in run.metrics for run in reranked) == [False] * 3 + [True]
+
+
+def test_each_dvc_experiment_keeps_its_own_winners_and_report(tracked):
+    tracked.set({"report.enabled": True})
+    tracked.run("dvc", "repro")
+    tracked.commit()
+    client = client_of(tracked)
+
+    def shown():
+        parents, children = runs_of(client)
+        reports = {run.info.run_name: run.data.tags["capswitch.report"] for run in parents}
+        winners = (run.data for run in children if run.data.tags["selected"] == "true")
+        return reports, Counter(
+            (n.tags.get("dvc_experiment"), n.params["decode.beam_size"]) for n in winners
+        )
+
+    (baseline,) = shown()[0].values()
+    tracked.run("dvc", "exp", "run", "-n", "beam3", "-S", "decode.beam_size=3")
+    reports, winners = shown()
+    assert reports["att2in seed 0"] == baseline != reports["beam3: att2in seed 0"]
+    assert winners == {(None, "2"): 5, ("beam3", "3"): 5}
+    tracked.run("capswitch", "track")  # the study now holds that experiment's results
+    assert shown() == (reports, winners)
+
+
+def test_a_failed_upload_costs_no_scores_and_a_history_is_read_once(
+    complete, tmp_path, monkeypatch
+):
+    study = complete.copy(tmp_path / "tracked")
+    monkeypatch.chdir(study.folder)
+    records = all_records()
+    (view,) = model_views({n: records[n].job for n in records}, records, live=False)
+    mirror, asked = Mirror("smoke", "birds"), []
+    client_class = mirror.mlflow.MlflowClient
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(client_class, "log_artifact", lambda *_: 1 / 0)
+        mirror.show([view])
+    (parent,), children = runs_of(client := client_of(study))
+    assert sum("test/cider" in run.data.metrics for run in children) > 5
+    assert parent.inputs.dataset_inputs[0].dataset.name == "birds"
+
+    with monkeypatch.context() as patch:
+        patch.setattr(client_class, "get_metric_history", lambda *a: asked.append(a) or [])
+        longer = replace(view.parent, points=[*view.parent.points, ("ce/loss", 999, 0.5)])
+        mirror.show([replace(view, parent=longer)])
+        Mirror("smoke").show([replace(view, parent=longer, report="another")])
+    assert not asked
+    steps = [each.step for each in client.get_metric_history(parent.info.run_id, "ce/loss")]
+    assert 999 in steps and len(steps) == len(set(steps))
+    table = client.load_table(parent.info.experiment_id, "examples.json")
+    assert len(table) == 8
+    assert {"picture", "file", "references", "rl", "wft_bp"} <= set(table)
+    assert table["picture"][0]["type"] == "image"

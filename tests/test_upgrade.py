@@ -31,7 +31,7 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(warm_starts, tm
     before, runs = files(study, *kept), run_ids(study)
     with study.watching() as worked:
         study.run(*tool)
-    assert worked == {"summary", "report"}
+    assert worked == {"export", "summary", "report"}  # exports have gained their model card
     assert files(study, *kept) == before
     assert run_ids(study) == runs
 

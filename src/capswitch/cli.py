@@ -44,6 +44,15 @@ def _add_settings(add: Add, preset: str | None, presets: str) -> None:
     add("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE", help=meaning)
 
 
+def _add_choices(add: Add, files: str) -> None:
+    meaning = (
+        f"how to read a file. FILE is {files}, or one system's name. KEY is columns.image, "
+        "columns.caption, encoding, separator or sheet"
+    )
+    shown = "FILE.KEY=VALUE"
+    add("--set", dest="settings", action="append", default=[], metavar=shown, help=meaning)
+
+
 def _study_commands(among: Any) -> None:
     add = _command(among, "init", commands.init, "make a study, with Git and DVC set up")
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
@@ -78,6 +87,7 @@ def _model_commands(among: Any) -> None:
     add("--count", type=_count, metavar="N", help="so many different captions for each picture")
     add("--temperature", type=float, metavar="T", help="sample, in place of a beam search")
     add("--seed", type=int, default=0, help="of the samples")
+    add("--skip-faulty", action="store_true", help="go on without inputs that cannot be read")
     add("--device", default="auto", help="auto (default), cpu, cuda or mps")
     _add_plugins(add, "your file that declares the model's architecture or decoder")
     _add_json(add)
@@ -95,6 +105,7 @@ def _evaluation_commands(among: Any) -> None:
     for key, default in DEFAULT_SETTINGS.items():
         add(f"--{key.replace('_', '-')}", metavar="TEXT", help=f"default: '{default}'")
     add("--corenlp", metavar="DIR", help="has the jars of CoreNLP 3.6.0, for SPICE")
+    _add_choices(add, "references, captions")
     _add_plugins(add, "your file that declares metrics")
     _add_json(add)
 
@@ -106,6 +117,7 @@ def _evaluation_commands(among: Any) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="for rate.html and key.json")
     add("--count", type=_count, default=50, metavar="N", help="images to draw (default: 50)")
     add("--seed", type=int, default=0, help="of the draw and the order")
+    _add_choices(add, "captions")
 
     add = _command(steps, "read", commands.read_ratings, "give the table and tests of the ratings")
     add("key", type=Path, metavar="KEY", help="the page's key.json")

@@ -3,6 +3,7 @@
 threads: auto
 data:
   name: coco
+  known_faulty: [167126] # a training picture that is broken in the official archive
 vocabulary:
   rule: toolkit
 features:
@@ -132,8 +133,8 @@ comparisons:
   nli: {epochs: 50}
 evaluate:
   metrics:
-    [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, spice, berts_plus, tiger, clip_score,
-     ref_clip_score, judge]
+    [bleu_1, bleu_2, bleu_3, bleu_4, rouge_l, oor, coverage, hypernyms, meteor, spice, berts_plus,
+     tiger, clip_score, ref_clip_score, judge]
 report:
   sampled_images: null
 tracking:

@@ -4,7 +4,7 @@ COMPARED = [(run, method) for run in study.runs for method in study.compared(run
 EXPORTS = [*study.runs, *(f"{run}-{method}" for run, method in COMPARED if study.retrained(method))]
 SINGLE_JOBS = "data|corpus|features|retriever|matcher|listener|summary|report"
 # What `snakemake --report` shows. The report's folder has more.
-TABLES = ["main", "paired", "comparisons", "grid", *["sets"] * P.wants_sets]
+TABLES = ["main", "custom", "paired", "comparisons", "grid", *["sets"] * P.wants_sets]
 FIGURES = [
     "trade_off-{model}",
     "word_frequencies-{model}",
@@ -39,6 +39,7 @@ rule export:
     output:
         folder=update(directory("results/export/{run}{variant}")),
         manifest=update("results/export/{run}{variant}/switch.json"),
+        card=update("results/export/{run}{variant}/README.md"),
         model=update("results/export/{run}{variant}/model.json"),
         record=update("results/export/{run}{variant}/record.json"),
     log:
@@ -145,6 +146,8 @@ rule report:
         tables=[
             shown(f"tables/{name}.{kind}", "Tables") for name in TABLES for kind in ("md", "tex")
         ],
+        spreadsheet=shown("tables/custom.csv", "Tables"),
+        examples=update("results/report/examples/figure.tex"),
         figures=[
             shown(f"figures/{name}.pdf", "Figures")
             for name in expand(FIGURES, model=study.sources.models)
@@ -159,6 +162,8 @@ rule report:
         **sized(4, hours=1, computes=False),
     params:
         runs=study.runs,
+        data_name=lambda _: study.data_name,
+        report=lambda _: study.only("report", "table", "examples"),
         comparisons=P.comparisons.model_dump(
             include={"methods", "switch_on", *P.comparisons.methods}, exclude_none=True
         ),

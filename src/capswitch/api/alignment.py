@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from capswitch.api.choices import REFERENCES, Choices
 from capswitch.core.errors import CapswitchError, some
 from capswitch.data.assembly import examples_of, merged, with_words
 from capswitch.data.corpus import Example
@@ -61,18 +62,22 @@ def _is_system(given: Any) -> bool:
 def _entries(given: Any, label: str, reading: Reading) -> list[Entry]:
     if not is_path(given):
         plain = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else list(given)
-        return json_entries(plain, Path(label), reading)
+        return json_entries(plain, label, reading)
     if not Path(given).is_file():
         raise CapswitchError(f"{given} is not a file. Give the path of a file of captions.")
     return read_file(Path(given), reading)
 
 
-def read_references(given: Any, tokenizer: str, reading: Reading, warn: Warn) -> list[Example]:
-    reading.skip_faulty = True
+def read_references(given: Any, tokenizer: str, choices: Choices, warn: Warn) -> list[Example]:
+    reading = choices.reading(REFERENCES)
     if is_path(given):
-        entries = Source.find(Path(given)).entries(reading)
+        source = Source.find(Path(given))
+        entries = source.entries(reading)
+        if source.left:
+            choices.tell(f"Not read: {some(source.left)}.")
     else:
-        entries = _entries(given, "references", reading)
+        entries = _entries(given, REFERENCES, reading)
+    choices.tell_used(reading)
     examples = examples_of(with_words(merged(entries, reading), tokenizer, reading))
     for warning in reading.warnings:
         warn(f"References: {warning}")
@@ -96,12 +101,16 @@ def _matches(
 
 
 def read_system(
-    given: Any, label: str, finders: Sequence[Find], warn: Warn
+    given: Any, label: str, finders: Sequence[Find], choices: Choices, warn: Warn
 ) -> dict[str, list[str]]:
     """Captions by the id of their image: one for every image, or several for every image."""
-    reading = Reading(is_image=lambda cell: any(find(cell) for find in finders))
+    reading = choices.reading(label)
+    reading.is_image = lambda cell: any(find(cell) for find in finders)
     captions: defaultdict[str, list[str]] = defaultdict(list)
     entries, unknown = _entries(given, label, reading), []
+    choices.tell_used(reading)
+    for warning in reading.warnings:
+        warn(warning)
     for entry, ids in zip(entries, _matches(entries, finders, label, warn), strict=True):
         if len(ids) > 1:
             raise CapswitchError(f"{label}: '{entry.file}' could be {some(ids)}. Use those ids.")
@@ -109,9 +118,12 @@ def read_system(
             captions[ids[0]] += entry.captions or [""]
         else:
             unknown.append(entry.file)
-    faults = [
-        fault.replace(", or set data.skip_faulty to go on without", "") for fault in reading.faults
-    ]
+    faults = list(reading.faults)
+    if padded := _drop_padding(captions):
+        warn(
+            f"{label}: the rows of {len(padded):,} images are repeated word for word, as by a "
+            f"distributed sampler, and count once: {some(padded)}."
+        )
     twice = [image for image in captions if len(captions[image]) > 1]
     if 0 < len(twice) < len(captions):
         faults.append(
@@ -141,7 +153,20 @@ def read_system(
     return dict(captions)
 
 
-def align(systems: Mapping[str, Any], references: Sequence[Example], warn: Warn) -> Aligned:
+def _drop_padding(captions: dict[str, list[str]]) -> list[str]:
+    """Only if every image then has as many captions: a set may well hold one caption twice."""
+    size = min(map(len, captions.values()), default=1)
+    longer = [image for image in captions if len(captions[image]) > size]
+    if any(captions[n] != captions[n][:size] * (len(captions[n]) // size) for n in longer):
+        return []
+    for image in longer:
+        del captions[image][size:]
+    return longer
+
+
+def align(
+    systems: Mapping[str, Any], references: Sequence[Example], choices: Choices, warn: Warn
+) -> Aligned:
     """An image is known by its id, or else by its file's name."""
     ids, files = Names(n.id for n in references), Names(n.file for n in references)
     id_of = {example.file: example.id for example in references}
@@ -150,7 +175,7 @@ def align(systems: Mapping[str, Any], references: Sequence[Example], warn: Warn)
         return [id_of[file] for file in files.find(name)]
 
     finders = (ids.find, by_file)
-    read = {name: read_system(given, name, finders, warn) for name, given in systems.items()}
+    read = {name: read_system(systems[name], name, finders, choices, warn) for name in systems}
     for name, captions in read.items():
         if lacking := [example.id for example in references if example.id not in captions]:
             warn(

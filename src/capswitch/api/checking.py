@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +14,12 @@ from capswitch.config.loading import PARAMS, load_params, parse_yaml, validate
 from capswitch.config.locations import find_source, user_path
 from capswitch.config.schema import Params
 from capswitch.core.digests import file_digest
-from capswitch.core.errors import CapswitchError, some
+from capswitch.core.errors import CapswitchError, explain_os_error, some
+from capswitch.core.gpus import probe_device
 from capswitch.data.corpus import SPLITS
 from capswitch.data.features.disk import readable_size
 from capswitch.data.features.importing import matched, store_bytes
+from capswitch.data.readers.reading import Used
 from capswitch.stages.corpus import Inspection, inspect
 
 _BACKBONE_VALUES = {"facebook/dinov2-small": 384}
@@ -39,19 +42,27 @@ def params_for(data: str | None, preset: str | None, settings: Sequence[str]) ->
 
 def check(params: Params) -> dict[str, Any]:
     report: dict[str, Any] = {"images": 0, "captions": 0, "faults": [], "warnings": []}
+    report["device"], unusable = probe_device(params.device)
     try:
         source = find_source(str(user_path(params.data.path)), user_path(params.data.images))
+        report["files"] = list(map(str, source.annotations))
+        report["files_left"] = list(map(str, source.left))
         data = Data(**dict(params.data), needs_images=params.features.path is None)
-        found = inspect(source, data, params.vocabulary, file_digest)
-        report |= {"format": found.reading.format, "files": list(map(str, source.annotations))}
+        with tempfile.TemporaryDirectory() as scratch:
+            source = source.unpacked(Path(scratch)) if source.pictures_inside() else source
+            found = inspect(source, data, params.vocabulary, file_digest)
+        report |= {"format": found.reading.format}
+        report |= {"columns": [each._asdict() for each in found.reading.used]}
         report |= {"faults": found.reading.faults, "warnings": found.reading.warnings}
         report |= _counts(found)
         report["feature_bytes"] = _feature_bytes(params, found)
     except CapswitchError as error:
         report["faults"].append(str(error))
-        return report
-    if 2 * report["feature_bytes"] > (free := shutil.disk_usage(".").free):
+    except OSError as error:
+        report["faults"].append(explain_os_error(error))
+    if 2 * report.get("feature_bytes", 0) > (free := shutil.disk_usage(".").free):
         report["warnings"].append(f"This disk has {readable_size(free)} free, which is too little.")
+    report["warnings"] += filter(None, [unusable])
     return report
 
 
@@ -97,6 +108,7 @@ def describe(report: dict[str, Any]) -> str:
         words, splits = report["vocabulary"], report["splits"]
         lines += [
             f"Format:     {report['format']}, in {some(report['files'], 3)}",
+            *(f"Columns:    {Used(**each)}" for each in report["columns"][:6]),
             f"Images:     {report['images']:,}: " + ", ".join(f"{splits[n]:,} {n}" for n in splits),
             f"Captions:   {report['captions']:,}",
             *(f"The first:  {file}: {text[:200]!r}" for file, text in report["sample"].items()),
@@ -105,9 +117,12 @@ def describe(report: dict[str, Any]) -> str:
             f"            {words['kept']:,} are kept. The others, {words['unknown_share']:.1f}% of "
             "the text, become UNK.",
         ]
+    if report.get("files_left"):
+        lines.append(f"Not read:   {some(report['files_left'])}")
     if "feature_bytes" in report:
         size = readable_size(report["feature_bytes"])
         lines.append(f"Features:   about {size}, and twice that while they are made")
+    lines.append(f"Device:     {report['device']}")
     lines += (f"Warning: {warning}" for warning in report["warnings"])
     lines += (f"Error: {fault}" for fault in report["faults"])
     return "\n".join([*lines, "A run could not start." if report["faults"] else "A run can start."])

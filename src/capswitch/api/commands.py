@@ -5,9 +5,13 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import redirect_stderr
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from capswitch.core.errors import CapswitchError, some
+
+if TYPE_CHECKING:
+    from capswitch.api.choices import Choices
 
 # These lie beside a study's captions, where *.json finds them too.
 _BOOKKEEPING = ("record.json", "selection.json", "systems.json", "scores.json")
@@ -15,6 +19,14 @@ _BOOKKEEPING = ("record.json", "selection.json", "systems.json", "scores.json")
 
 def _warn(message: str) -> None:
     print(f"Warning: {message}", file=sys.stderr)
+
+
+def _choices(arguments: Namespace, files: list[Path]) -> "Choices":
+    from capswitch.api.alignment import named_systems
+    from capswitch.api.choices import Choices, parse_choices
+
+    given, systems = parse_choices(arguments.settings), named_systems(files) or {}
+    return Choices(given, systems, lambda line: print(line, file=sys.stderr))
 
 
 def _print_json(value: Any) -> None:
@@ -44,8 +56,8 @@ def track(_: Namespace) -> None:
     from capswitch.config.loading import load_params
     from capswitch.tracking.tracker import track_results
 
-    experiment = load_params().tracking.experiment
-    print(f"MLflow's experiment '{experiment}' is up to date. Models: {track_results(experiment)}.")
+    models = track_results(params := load_params())
+    print(f"MLflow's experiment '{params.tracking.experiment}' is up to date. Models: {models}.")
 
 
 def check(arguments: Namespace) -> int:
@@ -64,7 +76,6 @@ def check(arguments: Namespace) -> int:
 
 
 def score(arguments: Namespace) -> None:
-    from capswitch.api.alignment import named_systems
     from capswitch.api.scoring import score_all, scores_table
     from capswitch.core.plugins import load_plugins
     from capswitch.report.formats import terminal
@@ -77,13 +88,15 @@ def score(arguments: Namespace) -> None:
         for file in arguments.captions
         if file.name not in _BOOKKEEPING or not file.with_name("record.json").exists()
     ]
+    choices = _choices(arguments, files or arguments.captions)
     scored = score_all(
-        named_systems(files or arguments.captions) or {},
+        choices.systems,
         arguments.references,
         arguments.metrics and arguments.metrics.replace(",", " ").split(),
         arguments.images,
         arguments.tokenizer,
         {key: value for key in keys if (value := getattr(arguments, key)) is not None},
+        choices,
         _warn,
     )
     if arguments.json:
@@ -100,12 +113,14 @@ def import_run(arguments: Namespace) -> None:
 
 def caption(arguments: Namespace) -> None:
     from capswitch.api.captioning import load
-    from capswitch.api.inputs import expanded
+    from capswitch.api.inputs import expanded, image_ids, readable
 
     files, model = (
         list(expanded(arguments.inputs)),
         load(arguments.model, device=arguments.device, plugins=arguments.plugins),
     )
+    if arguments.skip_faulty:
+        files = readable(files, _warn)
     if arguments.detail and not model.methods:
         _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
     detail, method, count = arguments.detail, arguments.method, arguments.count or 1
@@ -125,7 +140,8 @@ def caption(arguments: Namespace) -> None:
             f"The caption of {some(empty)} is empty. The model needs more training, or more data."
         )
     if arguments.json:
-        _print_json([{"image_id": file.stem, "caption": text} for file, text in pairs])
+        ids = image_ids(files)
+        _print_json([{"image_id": ids[file], "caption": text} for file, text in pairs])
     else:
         for file, text in pairs:
             print(f"{file}\t{text}")
@@ -133,11 +149,10 @@ def caption(arguments: Namespace) -> None:
 
 def export_ratings(arguments: Namespace) -> None:
     from capswitch.api import rating_page
-    from capswitch.api.alignment import named_systems
 
-    systems, out = named_systems(arguments.captions) or {}, arguments.out
+    choices, out = _choices(arguments, arguments.captions), arguments.out
     screens = rating_page.export_ratings(
-        systems, arguments.images, out, arguments.count, arguments.seed, _warn
+        choices, arguments.images, out, arguments.count, arguments.seed, _warn
     )
     print(f"Send {out / 'rate.html'} ({screens} screens) to each rater. Keep {out / 'key.json'}.")
 

@@ -29,14 +29,13 @@ def import_run(run: Path, out: Path) -> str:
         options = infos["opt"] if isinstance(infos["opt"], dict) else vars(infos["opt"])
         model = from_toolkit(own, options, infos["vocab"])
         classifiers, settings = _switch(model, weights, options)
-        steps = int(options.get("max_length") or 20)
+        steps = int(options.get("max_length", 20) or options["seq_length"])
     except KeyError as error:
         raise CapswitchError(f"{infos_file} lacks {error}. Give the run's own infos.") from None
     except (TypeError, ValueError, RuntimeError, MemoryError) as error:
         cause = " ".join(str(error).split())[:400]
         raise CapswitchError(
-            f"{weights_file} does not fit {infos_file.name} ({cause}). Both must be of one run, "
-            "without use_bn or further logit_layers."
+            f"{weights_file} does not fit {infos_file.name} ({cause}). Both must be of one run."
         ) from None
     # The paper decodes with the bias product at β′ = 1, and plainly below that.
     default = "wft_bp" if settings.get("beta_prime", 0) >= 1 else next(iter(classifiers), None)

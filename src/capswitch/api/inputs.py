@@ -1,7 +1,7 @@
 """Turn whatever a user has, a path, a picture or an array, into one model's features."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ def expanded(given: Any) -> Iterator[Any]:
     """One item or many. A folder stands for the images and feature files below it, by name."""
     if isinstance(given, str | os.PathLike):
         path = Path(given)
-        if not path.exists():
+        if not os.path.lexists(path):
             raise CapswitchError(f"{path} does not exist. Check the path.")
         names = files_below(path) if path.is_dir() else []
         found = [path / n for n in names if is_image_name(n) or n.lower().endswith(ARRAY_SUFFIXES)]
@@ -51,6 +51,28 @@ def expanded(given: Any) -> Iterator[Any]:
         raise CapswitchError(
             f"A {type(given).__name__} is no path, PIL image or array. Give those."
         )
+
+
+def readable(files: Sequence[Path], warn: Callable[[str], None]) -> list[Path]:
+    kept = []
+    for file in files:
+        try:
+            (read_array if file.suffix.lower() in ARRAY_SUFFIXES else open_image)(file)
+            kept.append(file)
+        except (CapswitchError, OSError) as error:
+            warn(f"Left out: {error}")
+    if not kept:
+        raise CapswitchError("None of the inputs can be read. Check them.")
+    return kept
+
+
+def image_ids(files: Sequence[Path]) -> dict[Path, str]:
+    """Their names without suffix. If two are the same, their paths below the common folder."""
+    paths = {file: Path(os.path.abspath(file)) for file in files}
+    if len({path.stem for path in paths.values()}) == len(set(paths.values())):
+        return {file: file.stem for file in files}
+    common = os.path.commonpath([path.parent for path in paths.values()])
+    return {file: path.relative_to(common).as_posix() for file, path in paths.items()}
 
 
 class FeatureMaker:

@@ -2,11 +2,10 @@
 
 import random
 import secrets
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from capswitch.api.alignment import Warn, read_system
+from capswitch.api.choices import Choices
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import write_document, write_text
 from capswitch.data.names import Names, is_image_name
@@ -17,9 +16,10 @@ _PICTURE_PIXELS = 640
 
 
 def export_ratings(
-    systems: Mapping[str, Any], images: Path, out: Path, count: int, seed: int, warn: Warn
+    choices: Choices, images: Path, out: Path, count: int, seed: int, warn: Warn
 ) -> int:
     """Each screen sets the first system beside one other. Return the number of screens."""
+    systems = choices.systems
     if len(systems) < 2:
         raise CapswitchError("Give two or more files of captions. The first is the base.")
     if not images.is_dir():
@@ -27,7 +27,7 @@ def export_ratings(
     if (out / "key.json").exists():
         raise CapswitchError(f"{out} has a key already, which its ratings need. Name a new folder.")
     names = Names(filter(is_image_name, files_below(images)))
-    read = {name: read_system(given, name, [names.find], warn) for name, given in systems.items()}
+    read = {name: read_system(systems[name], name, [names.find], choices, warn) for name in systems}
     for name in (name for name in read if any(len(each) > 1 for each in read[name].values())):
         raise CapswitchError(f"{name} has several captions for an image. Keep one each.")
     base, *others = read

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from capswitch.api.alignment import Warn, align, named_systems, read_references
+from capswitch.api.choices import Choices
 from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError, some, suggest
 from capswitch.core.registry import METRICS
 from capswitch.data.corpus import Example
 from capswitch.data.names import Names, is_image_name
-from capswitch.data.readers.reading import Reading
 from capswitch.data.readers.source import files_below
-from capswitch.data.tokens import TOKENIZERS
+from capswitch.data.tokens import TOKENIZERS, lacks_spaces
 from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, SET_ACCURACY
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, System
@@ -24,7 +24,10 @@ from capswitch.metrics.uncertainty import comparable, compare, interval
 from capswitch.report.formats import Cell, Table
 from capswitch.report.names import number, score_labels
 
-DEFAULT_METRICS = ("surface", "cider", "bleu_4", "rouge_l", "meteor", "oor", "coverage")
+DEFAULT_METRICS = (
+    *("surface", "cider", "bleu_1", "bleu_2", "bleu_3", "bleu_4"),
+    *("rouge_l", "meteor", "oor", "coverage"),
+)
 # The columns that are there, and empty, if their metric cannot run.
 _EMPTY = {
     "retrieval": ("r_at_1", "r_at_5", "r_at_10"),
@@ -47,6 +50,7 @@ def score(
     metrics: Iterable[str] | None = None,
     images: str | os.PathLike[str] | None = None,
     tokenizer: str = "words",
+    choices: Mapping[str, str | int] | None = None,
     **settings: str,
 ) -> dict[str, Any]:
     """Score one system, or several against the first. See docs/evaluation.md.
@@ -54,11 +58,15 @@ def score(
     `captions` is a path, a COCO results list, or captions by image id; for several systems, a list
     of paths or a mapping from names to any of those. `references` is the path of any data set that
     capswitch reads, or lists of captions by image id. A system with several captions for every
-    image gets the set metrics.
+    image gets the set metrics. `choices` say how to read a file that could be read in two ways,
+    such as {'captions.columns.caption': 'ours'}.
     """
     several = named_systems(captions)
     systems = several or {"captions": captions}
-    scored = score_all(systems, references, metrics, images, tokenizer, settings, _python_warning)
+    chosen = Choices(choices or {}, systems)
+    scored = score_all(
+        systems, references, metrics, images, tokenizer, settings, chosen, _python_warning
+    )
     return scored if several else scored["captions"]
 
 
@@ -69,6 +77,7 @@ def score_all(
     images: str | os.PathLike[str] | None,
     tokenizer: str,
     settings: Mapping[str, str],
+    choices: Choices,
     warn: Warn,
 ) -> dict[str, Scores]:
     chosen = [metrics] if isinstance(metrics, str) else list(metrics or DEFAULT_METRICS)
@@ -79,8 +88,15 @@ def score_all(
     ):
         for name in (name for name in names if name not in known):
             raise CapswitchError(f"There is no {what} '{name}'. {suggest(name, known)}")
-    everything = read_references(references, tokenizer, Reading(), warn)
-    examples, captions = align(systems, everything, warn)
+    everything = read_references(references, tokenizer, choices, warn)
+    examples, captions = align(systems, everything, choices, warn)
+    texts_of = {"the references": [each.captions for each in examples], **captions}
+    for name in texts_of if tokenizer == "words" else ():
+        if lacks_spaces(text for group in texts_of[name] for text in group):
+            raise CapswitchError(
+                f"The text of {name} has no spaces between its words, so every score would be "
+                "near 0. Add --tokenizer characters, or in Python tokenizer='characters'."
+            )
     training = (c for each in everything if each.split == "train" for c in each.tokenized)
     settings, places = _by_content(DEFAULT_SETTINGS | dict(settings))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capswitch")

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -50,7 +51,7 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     if preset == "photos":
         if not source:
             raise CapswitchError("The preset photos needs your data. Add --set data.path=FOLDER.")
-        longer = _longer_training(study.ce, len(source.image_files()))
+        longer = _longer_training(study.ce, source.pictures_inside() or len(source.image_files()))
         if longer and "ce.epochs" not in parse_settings(settings):
             params = preset_params(preset, [*longer, *settings])
             remarks.append("There are few pictures, so params.yaml gives CE more epochs.")
@@ -107,11 +108,11 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
         is_path = key in _PATH_KEYS and not (key == "base" and is_hub_name(text))
         if is_folder or (is_path and text not in ("", "null")):
             # Typed relative to where the user stands, but read from inside the study.
-            parsed[key] = str(Path(text).expanduser().absolute())
+            parsed[key] = str(Path(os.path.expanduser(text)).absolute())
         elif key == "plugins":
             files = parse_yaml(text, "--set plugins") or []
             listed = files if isinstance(files, list) else [files]
-            parsed[key] = [str(Path(str(file)).expanduser().absolute()) for file in listed]
+            parsed[key] = [str(Path(os.path.expanduser(str(file))).absolute()) for file in listed]
         elif key == "data.separator" and text != "null":
             parsed[key] = text.replace("\\t", "\t")
         else:

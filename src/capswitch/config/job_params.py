@@ -70,6 +70,7 @@ class JobParams(Section):
     compare: Compare | None = None
     method: str | None = None  # whose chosen model is exported
     comparisons: dict[str, Any] = {}  # for the report to print
+    data_name: str = ""  # likewise
     # Of the summary:
     runs: list[str] = []
     pinned: list[str] = []

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from capswitch.config.component_keys import params_class, rival_defaults
@@ -15,7 +16,10 @@ from capswitch.config.locations import plugin_files
 from capswitch.config.schema import Params
 from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.plugins import load_plugins
+from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES, METRICS
 from capswitch.data.readers.text_files import read_text
+from capswitch.metrics import ALWAYS_COMPUTED
+from capswitch.report.names import SET_SCORES, method_labels, score_labels
 
 PARAMS = Path("params.yaml")
 
@@ -30,10 +34,19 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+class _WithoutDates(SafeConstructor):
+    """No parameter is a date, so 2024-13-45 is a name like any other."""
+
+
+_WithoutDates.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
 def parse_yaml(text: str, source: object) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _WithoutDates
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, RecursionError) as error:
+        return yaml.load(text)
+    except (YAMLError, RecursionError, ValueError, TypeError, KeyError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
         problem = getattr(error, "problem", None) or error
@@ -108,6 +121,7 @@ def _conflicts(params: Params) -> Iterator[str]:
             ):
                 yield "rl.samples: the leave_one_out baseline needs 2 or more."
     yield from _comparison_conflicts(params)
+    yield from _table_conflicts(params)
     for model, sizes in params.architectures.model_dump().items():
         if sizes.get("heads") and sizes.get("hidden_size", 0) % sizes["heads"]:
             yield f"architectures.{model}.heads: choose a number that divides hidden_size."
@@ -131,6 +145,24 @@ def _comparison_conflicts(params: Params) -> Iterator[str]:
             yield f"comparisons.models: '{model}' is not in models. Add it there too."
     if "clip_reward" in settings.methods and settings.reward_model == params.evaluate.judge_model:
         yield "comparisons.reward_model: the judge is never a reward. Name another, or 'listener'."
+
+
+def _table_conflicts(params: Params) -> Iterator[str]:
+    table, computed = params.report.table, (*ALWAYS_COMPUTED, *params.evaluate.metrics)
+    for name, metric in METRICS.items():
+        if name not in computed and (columns := [n for n in table.columns if n in metric.labels]):
+            yield f"report.table.columns: for {columns[0]}, add {name} to evaluate.metrics."
+    if not params.wants_sets and (columns := [n for n in table.columns if n in SET_SCORES]):
+        yield f"report.table.columns: for {columns[0]}, set diversity.enabled to true."
+    methods, models = [*method_labels()], [*params.models, *FOREIGN_ARCHITECTURES]
+    others = [*ARCHITECTURES, *models, *score_labels(), "model", "method"]
+    for key, names, known in (("rows", table.rows, []), ("labels", table.labels, others)):
+        for name in (name for name in names if name not in known):
+            model, _, method = name.rpartition("/")
+            if model and model not in models and not params.base:
+                yield f"report.table.{key}: '{model}' is not in models. {suggest(model, models)}"
+            for part in (part for part in method.split("+") if part not in methods):
+                yield f"report.table.{key}: '{part}' is not known. {suggest(part, methods + known)}"
 
 
 def _describe(

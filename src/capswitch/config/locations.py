@@ -16,7 +16,7 @@ def home() -> Path:
 
 
 def user_path(text: str | None) -> str | None:
-    return None if text is None else str(home() / Path(text).expanduser())
+    return None if text is None else str(home() / os.path.expanduser(text))
 
 
 def plugin_files(listed: Iterable[str]) -> list[str]:
@@ -41,7 +41,17 @@ def find_source(path: str, image_root: str | None) -> Source:
 def content_digest(source: Source, digests: Digests, images: Iterable[str]) -> str:
     """A user's data counts by its content, whatever its path."""
     annotations: list[str] = [digests.of(path) for path in source.annotations]
-    if source.format != "flickr8k" and len(annotations) > 1:  # their names carry meaning
-        root = os.path.commonpath(source.annotations)
-        annotations += (path.relative_to(root).as_posix() for path in source.annotations)
-    return digest_of([annotations, digests.files(source.image_root, images)])
+    if len(source.captions) > 1:  # their names carry meaning
+        root = os.path.commonpath(source.captions)
+        annotations += (path.relative_to(root).as_posix() for path in source.captions)
+    # A dangling link is the corpus's to report, with all other faults.
+    present = (name for name in images if os.path.exists(f"{source.image_root}/{name}"))
+    return digest_of([annotations, digests.files(source.image_root, present)])
+
+
+def data_name(name: str, path: str | None) -> str:
+    """What to call a study's data set, from `data.name` and `data.path`."""
+    if path is None:
+        return {"scenes": "generated scenes", "flickr8k": "Flickr8k", "coco": "COCO"}[name]
+    place = Path(os.path.normpath(str(user_path(path.removesuffix("*.txt")))))
+    return place.name if place.is_dir() else f"{place.parent.name}/{place.name}"

@@ -16,6 +16,7 @@ from capswitch.core.registry import (
     comparisons,
 )
 from capswitch.metrics import DEFAULT_SETTINGS
+from capswitch.report.names import score_labels
 
 Item = TypeVar("Item")
 Name = Annotated[str, Field(min_length=1)]
@@ -86,6 +87,7 @@ class Data(Section):
     path: str | None = None
     images: str | None = None
     skip_faulty: bool = False
+    known_faulty: AnyNumberOf[Name | Natural] = []
     split: Splitting = Splitting()
     columns: Columns = Columns()
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
@@ -221,9 +223,17 @@ class Evaluate(OpenSection):
     corenlp: Name | None = None
 
 
+class Table(Section):
+    columns: AnyNumberOf[Annotated[str, _one_of(score_labels)]] = []
+    rows: AnyNumberOf[Name] = []
+    labels: dict[str, str] = {}
+
+
 class Report(Section):
     enabled: bool = True
     sampled_images: Count | None = 1000
+    table: Table = Table()
+    examples: AnyNumberOf[Name | Natural] = []
 
 
 class Tracking(Section):

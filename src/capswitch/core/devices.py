@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from capswitch.core.errors import CapswitchError
+from capswitch.core.gpus import has_nvidia_gpu, unusable_gpu
+from capswitch.core.progress import say
 
 
 def choose_device(name: str) -> torch.device:
@@ -16,6 +18,10 @@ def choose_device(name: str) -> torch.device:
         "mps": torch.backends.mps.is_available(),
         "cpu": True,
     }
+    if not present["cuda"] and has_nvidia_gpu(name):
+        if name != "auto":
+            raise CapswitchError(unusable_gpu())
+        say(f"Warning: {unusable_gpu()}")
     if name == "auto":
         return torch.device(next(kind for kind, found in present.items() if found))
     device = torch.device(name)

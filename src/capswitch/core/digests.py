@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,29 +25,26 @@ def file_digest(path: Path | str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _is_incidental(name: str) -> bool:
-    return name.startswith(".") or name == "lock.mdb"  # which changes when an LMDB is read
+def visible_files(root: Path) -> Iterator[str]:
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        inside = Path(folder).relative_to(root).as_posix()
+        # An LMDB's lock changes when it is read.
+        yield from (f"{inside}/{n}" for n in files if not n.startswith(".") and n != "lock.mdb")
 
 
 class Digests:
     """Reads a file again only when its size or its times have changed."""
 
     def __init__(self) -> None:
-        self.known: dict[str, list[Any]] = {}
+        self.known: dict[str, Any] = {}
         self.changed = False
-        with suppress(OSError, ValueError):
-            self.known = json.loads(_CACHE.read_bytes())
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            self.known = {**json.loads(_CACHE.read_bytes())}
 
     def of(self, path: Path) -> str:
         """A file by its content; a folder by its visible files' names and contents."""
-        if not path.is_dir():
-            return self.file(str(path))
-        names: list[str] = []
-        for folder, subfolders, files in os.walk(path):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            inside = Path(folder).relative_to(path).as_posix()
-            names += (f"{inside}/{name}" for name in files if not _is_incidental(name))
-        return self.files(path, names)
+        return self.files(path, visible_files(path)) if path.is_dir() else self.file(str(path))
 
     def files(self, root: Path, names: Iterable[str]) -> str:
         return digest_of({name: self.file(f"{root}/{name}") for name in names})
@@ -55,8 +52,9 @@ class Digests:
     def file(self, path: str) -> str:
         status = os.stat(path)
         signature = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        if self.known.get(path, [None])[0] == signature:
-            return str(self.known[path][1])
+        match self.known.get(path):
+            case [stored, str(digest)] if stored == signature and len(digest) == 16:
+                return digest
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
         digest = file_digest(path)
         if settled:

@@ -50,7 +50,11 @@ def format_header(kind: str) -> dict[str, Any]:
 
 def check_header(header: Any, kind: str, path: Path) -> None:
     if not isinstance(header, Mapping) or header.get("format") != f"capswitch.{kind}":
+        if kind == "record":  # whose path nobody has typed
+            raise damaged(path, "it is no record")
         raise CapswitchError(f"{path} is not a capswitch {kind} file. Check the path.")
+    if not str(header.get("version")).isdecimal():
+        raise damaged(path, "it has no version")
     if int(header["version"]) > (newest := format_header(kind)["version"]):
         raise CapswitchError(
             f"{path} has format version {header['version']}, and this capswitch reads up to "
@@ -68,7 +72,7 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
         document = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise CapswitchError(f"{path} does not exist. Check the path.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise damaged(path, error) from None
     check_header(document, kind, path)
     return {key: value for key, value in document.items() if key not in ("format", "version")}

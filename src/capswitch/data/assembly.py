@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capswitch.core.errors import CapswitchError, some
-from capswitch.data.corpus import SPLITS, Corpus, Example
+from capswitch.data.corpus import Corpus, Example
 from capswitch.data.images import image_fault
+from capswitch.data.leaks import leaks
 from capswitch.data.limits import MAX_CAPTION_CHARACTERS
-from capswitch.data.names import Names, parent, stem, without_suffix
-from capswitch.data.readers.reading import SPLIT_WORDS, Entry, Reading
-from capswitch.data.readers.source import Source
+from capswitch.data.names import Names, is_image_name, parent, stem, without_suffix
+from capswitch.data.readers.reading import Entry, Reading, split_named
+from capswitch.data.readers.source import Source, files_below
+from capswitch.data.readers.tables import is_address
 from capswitch.data.splitting import Shares, complete_splits
 from capswitch.data.tokens import TOKENIZERS
 
@@ -33,17 +35,19 @@ def assemble(
     tokenizer: str = "words",
     shares: Shares = Shares(),  # noqa: B008
     needs_images: bool = True,
+    known_faulty: Iterable[str] = (),
     digest: Callable[[Path], str] | None = None,
 ) -> Assembled:
     """Faults and warnings go into `reading`. With `digest`, copies of a picture are looked for."""
-    names = Names(source.image_files())
+    names, root = Names(source.image_files()), source.image_root
     reading.is_image = lambda cell: bool(names.find(cell))
     entries = source.entries(reading)
-    located = _locate(entries, names, source.image_root, reading, needs_images)
+    located = _locate(entries, names, root, reading, needs_images)
     entries = with_words(merged(entries, reading), tokenizer, reading)
     if needs_images:
         entries = [n for n in entries if n.file in located or not reading.skip_faulty]
-    entries = _readable(entries, located, source.image_root, reading)
+    broken = _broken(located, root)
+    entries = _without(broken, entries, located, reading, needs_images, known_faulty, root)
     if not any(entry.split for entry in entries):
         for entry in entries:
             entry.split = _split_by_folder(located.get(entry.file, ""))
@@ -55,10 +59,9 @@ def assemble(
         reading.faults += str(error).splitlines()
     if unused := sorted(names.exact - set(located.values())):
         reading.warnings.append(f"Among the image files, but not used: {some(unused, 3)}.")
-    files = {each.id: located[each.file] for each in corpus.examples if each.file in located}
-    _warn_of_leaks(
-        corpus, files, lambda file: digest(source.image_root / file) if digest else file, reading
-    )
+    whole = {name: file for name, file in located.items() if file not in broken}
+    files = {each.id: whole[each.file] for each in corpus.examples if each.file in whole}
+    reading.warnings += leaks(corpus, files, lambda file: digest(root / file) if digest else file)
     return Assembled(corpus, files)
 
 
@@ -78,7 +81,7 @@ def _locate(
         if found and stated not in ("", parent(found[0])) and claims[tuple(found)] - {stated, ""}:
             found = []
         # Kaggle's Flickr30k holds each image twice.
-        if found and all(filecmp.cmp(root / found[0], root / n, shallow=False) for n in found[1:]):
+        if found and all(_are_copies(root / found[0], root / n) for n in found[1:]):
             if entry.id is None or located.get(entry.file, found[0]) != found[0]:
                 entry.file = found[0]
             located[entry.file] = found[0]
@@ -87,12 +90,30 @@ def _locate(
         else:
             missing.append(entry.file)
     if missing and needs_images:
-        fault = f"{root} lacks {some(dict.fromkeys(missing), _NAMED)}"
-        reading.faulty(fault, "Add them, name their folder in data.images")
+        _report_missing(missing, root, reading, has_any=bool(located))
     if ambiguous:
         fault = f"{root} has one name twice: {some(dict.fromkeys(ambiguous), _NAMED)}"
         reading.faulty(fault, "Put the folder into the image's name")
     return located
+
+
+def _are_copies(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and filecmp.cmp(first, second, shallow=False)
+
+
+def _report_missing(missing: list[str], root: Path, reading: Reading, has_any: bool) -> None:
+    if reading.has_addresses and not has_any:
+        raise CapswitchError(
+            f"{reading.used[0].file} has web addresses, and {root} has none of their pictures. "
+            "capswitch fetches none: download them first, such as with img2dataset, and give that "
+            "folder, or name it in data.images."
+        )
+    fault = f"{root} lacks {some(dict.fromkeys(missing), _NAMED)}"
+    links = (n for n in files_below(root) if not is_image_name(n) and not (root / n).exists())
+    if dangling := some(links):
+        fault += f", and has dangling links: {dangling}"
+    verb = "Download" if any(map(is_address, missing)) else "Add"
+    reading.faulty(fault, f"{verb} them, name their folder in data.images")
 
 
 def _stated_folder(entry: Entry, names: Names) -> str:
@@ -118,7 +139,9 @@ def merged(entries: Iterable[Entry], reading: Reading) -> list[Entry]:
         name = short if stems[short] == 1 else longer if paths[longer] == 1 else first.file
         if len(splits) < 2 or not reading.skip_faulty:
             captions = [caption for entry in group for caption in entry.captions]
-            joined = replace(first, captions=captions, split="".join(splits[:1]), id=name)
+            supplied = {text: n.tokenized[text] for n in group for text in n.tokenized}
+            joined = replace(first, captions=captions, tokenized=supplied, id=name)
+            joined.split = "".join(splits[:1])
             images.append(joined if first.id is None else first)
     if torn:
         reading.faulty(f"in two splits: {some(torn, _NAMED)}", "Keep each image in one")
@@ -132,16 +155,17 @@ def with_words(entries: Iterable[Entry], tokenizer: str, reading: Reading) -> li
     kept, faults = [], defaultdict(list)
     too_long = f"a caption past the limit of {MAX_CAPTION_CHARACTERS:,} characters"
     for entry in entries:
-        supplied = entry.tokenized if tokenizer == "words" else None
-        captions, tokenized = [], []
-        for number, caption in enumerate(entry.captions):
+        supplied = entry.tokenized if tokenizer == "words" else {}
+        captions, tokenized = [], {}
+        for caption in entry.captions:
             if len(caption) > MAX_CAPTION_CHARACTERS:
                 faults[too_long].append(entry.file)
                 continue
-            words = supplied[number] if supplied else " ".join(TOKENIZERS[tokenizer](caption))
+            if (words := supplied.get(caption)) is None:
+                words = " ".join(TOKENIZERS[tokenizer](caption))
             if words:
                 captions.append(caption)
-                tokenized.append(words)
+                tokenized[caption] = words
             else:
                 faults["a caption without words"].append(entry.file)
         if not entry.captions:
@@ -154,40 +178,48 @@ def with_words(entries: Iterable[Entry], tokenizer: str, reading: Reading) -> li
 
 
 def examples_of(entries: Iterable[Entry]) -> list[Example]:
-    return [Example(str(n.id), n.file, n.split, n.captions, n.tokenized or []) for n in entries]
+    return [
+        Example(str(n.id), n.file, n.split, n.captions, [n.tokenized[text] for text in n.captions])
+        for n in entries
+    ]
 
 
-def _readable(
-    entries: list[Entry], located: dict[str, str], root: Path, reading: Reading
-) -> list[Entry]:
+def _broken(located: dict[str, str], root: Path) -> dict[str, str]:
+    """The cause, by file."""
     files = sorted(set(located.values()))
     with ThreadPoolExecutor(4) as pool:
         causes = pool.map(image_fault, (root / file for file in files))
-        broken = {file: cause for file, cause in zip(files, causes, strict=True) if cause}
-    if broken:
-        listed = some((f"{file} ({cause})" for file, cause in broken.items()), _NAMED)
-        reading.faulty(f"{root} has images that cannot be read: {listed}", "Replace them")
-    return [n for n in entries if located.get(n.file) not in broken or not reading.skip_faulty]
+        return {file: cause for file, cause in zip(files, causes, strict=True) if cause}
+
+
+def _without(
+    broken: dict[str, str],
+    entries: list[Entry],
+    located: dict[str, str],
+    reading: Reading,
+    needs_images: bool,
+    known_faulty: Iterable[str],
+    root: Path,
+) -> list[Entry]:
+    """The entries that stay. One with features of its own needs no picture."""
+
+    def fault(files: Iterable[str]) -> str:
+        listed = some((f"{file} ({broken[file]})" for file in files), _NAMED)
+        return f"{root} has images that cannot be read: {listed}"
+
+    if broken and not (needs_images or reading.skip_faulty):
+        reading.warnings.append(f"{fault(broken)}. Their features are used all the same.")
+        return entries
+    files = Names(broken)
+    excused = sorted({file for name in known_faulty for file in files.find(name)})
+    if excused:
+        reading.warnings.append(f"Left out, as data.known_faulty allows: {fault(excused)}.")
+    if others := [file for file in broken if file not in excused]:
+        reading.faulty(fault(others), "Replace them")
+    gone = broken if reading.skip_faulty else excused
+    return [entry for entry in entries if located.get(entry.file) not in gone]
 
 
 def _split_by_folder(file: str) -> str:
-    folders = (folder.lower().rstrip("0123456789") for folder in file.split("/")[:-1])
-    return next((SPLIT_WORDS[folder] for folder in folders if folder in SPLIT_WORDS), "")
-
-
-def _warn_of_leaks(
-    corpus: Corpus, files: dict[str, str], content: Callable[[str], str], reading: Reading
-) -> None:
-    alike: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for example in corpus.examples:
-        if example.id in files:
-            alike[content(files[example.id])][example.split] = files[example.id]
-    leaks = [
-        " = ".join(f"{group[split]} ({split})" for split in SPLITS if split in group)
-        for group in alike.values()
-        if len(group) > 1
-    ]
-    if leaks:
-        reading.warnings.append(
-            f"The same picture is in two splits, which flatters the scores: {some(leaks)}."
-        )
+    folders = (folder.rstrip("0123456789") for folder in file.split("/")[:-1])
+    return next(filter(None, map(split_named, folders)), "")

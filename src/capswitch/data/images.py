@@ -48,6 +48,8 @@ def open_image(path: Path) -> Image.Image:
 
 def image_fault(path: Path) -> str | None:
     """Why it cannot be read, if so. A JPEG is decoded at an eighth of its size, which is quick."""
+    if path.is_symlink() and not path.exists():
+        return f"a dangling link to {path.readlink()}"
     try:
         with _opened(path) as stored:
             stored.draft(None, (1, 1))

@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import islice
 
 _JOINERS = "-'"
 # A hyphen or an apostrophe stays inside a word; the possessive is a word of its own.
 _WORD = re.compile(r"'s(?![^\s'-])|[^\s'-]+(?:(?:-|'(?!s(?![^\s'-])))[^\s'-]+)*")
+# Longer than nearly any word: of Chinese or Japanese, or of Thai, Lao, Tibetan, Burmese or Khmer.
+_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{4,}|[\u0e00-\u109f\u1780-\u17ff]{10,}")
 
 
 class _BlankPunctuation(dict[int, str]):
@@ -38,6 +42,13 @@ def tokenize_characters(caption: str) -> list[str]:
         elif character not in _JOINERS:
             tokens.append(character)
     return tokens
+
+
+def lacks_spaces(captions: Iterable[str]) -> bool:
+    """Whether `tokenize` would take whole phrases for words."""
+    sample = list(islice(captions, 1000))
+    phrases = sum(len(run) for caption in sample for run in _UNSPACED.findall(caption))
+    return 2 * phrases > sum(len(word) for caption in sample for word in tokenize(caption))
 
 
 TOKENIZERS = {"words": tokenize, "characters": tokenize_characters}

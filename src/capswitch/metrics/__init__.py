@@ -8,6 +8,8 @@ DEFAULT_SETTINGS = {
     "judge_model": "google/siglip-base-patch16-224",
 }
 
+ALWAYS_COMPUTED = ("surface", "cider", "retrieval")  # a study's selection rests on these
+
 # Of a set of captions: the metrics whose mean is its accuracy, by that mean's column.
 SET_ACCURACY = {
     "set_cider": "cider",

@@ -43,17 +43,36 @@ def bleu_counts(cooked: Mapping[str, Any]) -> list[int]:
     return [length, nearest, *cooked["guess"], *cooked["correct"]]
 
 
-@metric("bleu_4", label="BLEU-4", version=1, table="quality")
-def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
-    signature = coco_signature(evaluation)
+def _bleu(order: int, evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    signature, formula = coco_signature(evaluation), "bleu" if order == 4 else f"bleu_{order}"
     references = [bleu_scorer.cook_refs(group) for group in evaluation.references]
     for system in systems:
         pairs = zip(evaluation.official(system.captions), references, strict=True)
         scorer = bleu_scorer.BleuScorer()
         scorer.ctest = [bleu_scorer.cook_test(caption, cooked) for caption, cooked in pairs]
         rows = [bleu_counts(cooked) for cooked in scorer.ctest]
-        value = 100 * scorer.compute_score(option="closest")[0][3]
-        yield {"bleu_4": replace(Column.of("bleu", rows, signature), value=value)}
+        value = 100 * scorer.compute_score(option="closest")[0][order - 1]
+        yield {f"bleu_{order}": replace(Column.of(formula, rows, signature), value=value)}
+
+
+@metric("bleu_1", label="BLEU-1", version=1, table="quality")
+def bleu_1(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    return _bleu(1, evaluation, systems)
+
+
+@metric("bleu_2", label="BLEU-2", version=1, table="quality")
+def bleu_2(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    return _bleu(2, evaluation, systems)
+
+
+@metric("bleu_3", label="BLEU-3", version=1, table="quality")
+def bleu_3(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    return _bleu(3, evaluation, systems)
+
+
+@metric("bleu_4", label="BLEU-4", version=1, table="quality")
+def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    return _bleu(4, evaluation, systems)
 
 
 @metric("rouge_l", label="ROUGE-L", version=1, table="quality")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ def _divide(above: Values, below: Values) -> Values:
     return above / np.where(below == 0, 1, below)
 
 
-def _bleu(sums: Values) -> Values:
+def _bleu(sums: Values, order: int = 4) -> Values:
     """Of the length, the nearest reference's length, four counts of n-grams, and their hits."""
     length, wanted, counts, hits = sums[..., 0], sums[..., 1], sums[..., 2:6], sums[..., 6:]
-    precision = _divide(hits, counts).prod(-1) ** 0.25
+    precision = _divide(hits, counts)[..., :order].prod(-1) ** (1 / order)
     score: Values = 100 * precision * np.exp(np.minimum(0, 1 - _divide(wanted, length)))
     return score
 
@@ -67,6 +68,7 @@ FORMULAS: dict[str, Callable[[Values], Values]] = {
     "sum": lambda sums: sums[..., 0],
     "ratio": lambda sums: _divide(sums[..., 0], sums[..., 1]),
     "bleu": _bleu,
+    **{f"bleu_{order}": partial(_bleu, order=order) for order in (1, 2, 3)},
     "meteor": _meteor,
     "mbleu": _mutual_bleu,
     "distance": _distance,

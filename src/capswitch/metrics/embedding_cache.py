@@ -47,7 +47,7 @@ class EmbeddingCache:
     def _missing(self, items: Mapping[str, Item]) -> list[str]:
         shards = set(self.folder.glob("*.safetensors")) if self.folder else set()
         for shard in sorted(shards - self.seen):
-            with suppress(CapswitchError):  # what a damaged file held is embedded again
+            with suppress(CapswitchError, KeyError, ValueError):  # damaged, so embedded again
                 tensors, notes = read_tensors(shard, "embeddings")
                 self.vectors = dict(zip(notes["keys"], tensors["rows"], strict=True)) | self.vectors
         self.seen |= shards

@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,23 +27,23 @@ def spice(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns
     with tempfile.TemporaryDirectory() as name:
         asked, answered, parses = (Path(name, file) for file in ("in.json", "out.json", "parses"))
         parses.mkdir()
+        # Its cache of parses is an LMDB, whose native library it has for x86 alone.
+        cache = ["-cache", str(parses)] if platform.machine() == "x86_64" else []
         for system in systems:
             pairs = zip(evaluation.official(system.captions), evaluation.references, strict=True)
             items = [{"image_id": n, "test": c, "refs": r} for n, (c, r) in enumerate(pairs)]
             asked.write_text(json.dumps(items))
-            command = [
-                *program,
-                str(asked),
-                "-cache",
-                str(parses),
-                "-out",
-                str(answered),
-                "-silent",
-            ]
+            command = [*program, str(asked), *cache, "-out", str(answered), "-silent"]
             done = subprocess.run(command, capture_output=True, errors="replace", check=False)
             if done.returncode:
-                lines = [line for line in done.stderr.splitlines() if not line.startswith("\t")]
-                raise Unavailable(f"Java stopped ({''.join(lines[-1:])}). It needs 8 GB of memory.")
+                raise Unavailable(_cause(done.returncode, done.stderr))
             results = sorted(json.loads(answered.read_text()), key=lambda item: item["image_id"])
             scores = [item["scores"]["All"]["f"] or 0.0 for item in results]
             yield {"spice": Column.mean(scores, signature)}
+
+
+def _cause(status: int, printed: str) -> str:
+    if status == -signal.SIGKILL or "OutOfMemoryError" in printed or "not reserve" in printed:
+        return "Java ran out of memory. It needs 8 GB."
+    lines = [line for line in printed.splitlines() if line.strip() and not line.startswith("\t")]
+    return f"Java stopped with status {status}: {''.join(lines[-1:])}"

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import Tensor, nn
+
 from capswitch.core.registry import bodies_of
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.body import Body
@@ -9,18 +11,31 @@ from capswitch.models.classifier import Classifier
 from capswitch.models.stored import StoredModel
 
 
+def _to_unit_length(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return nn.functional.normalize(inputs[0], dim=-1)
+
+
 class Captioner(StoredModel):
     kind = "captioner"
 
     def __init__(
-        self, vocabulary: Vocabulary, architecture: str, feature_size: int, sizes: dict[str, Any]
+        self,
+        vocabulary: Vocabulary,
+        architecture: str,
+        feature_size: int,
+        sizes: dict[str, Any],
+        unit_regions: bool = False,
     ) -> None:
+        """With `unit_regions`, as an imported model may have, each region is scaled to length 1."""
         super().__init__(
             vocabulary, architecture=architecture, feature_size=feature_size, sizes=sizes
         )
         build = bodies_of(architecture).load(architecture)
         self.body: Body = build(len(vocabulary), feature_size, **sizes)
         self.output = self.body.new_classifier(len(vocabulary))
+        if unit_regions:
+            self.settings["unit_regions"] = True
+            self.body.get_submodule("regions").register_forward_pre_hook(_to_unit_length)
 
     @property
     def classifier(self) -> Classifier:

@@ -15,13 +15,16 @@ from capswitch.config.loading import PARAMS, load_params, validate
 from capswitch.core import locks
 from capswitch.core.errors import CapswitchError, explain_os_error
 from capswitch.core.files import read_document, write_document
+from capswitch.core.gpus import probe_device
 from capswitch.core.machine import output_of
 from capswitch.pipeline.plan import NOTES, Plan
 from capswitch.pipeline.resources import Resources
 from capswitch.pipeline.sources import Sources, survey
 from capswitch.pipeline.study import Study
 from capswitch.pipeline.template import TEMPLATE
+from capswitch.provenance import backups
 from capswitch.provenance.job_spec import SPECS, JobSpec
+from capswitch.provenance.publishing import withdraw
 from capswitch.stages import CONCLUSIONS
 from capswitch.stages.shared.outputs import REPORT, TABLE
 from capswitch.stages.shared.task import RESULTS, SCRATCH, Context
@@ -52,6 +55,7 @@ class Launcher:
         self.workflow, self.working = workflow, set[str]()
         self.ours: set[str] = set()  # the names of our rules
         self.tracker: Tracker | None = None
+        self.alarm = ""  # said before the first job, and again after the last
         if not workflow.is_main_process and _SNAPSHOT.exists():
             stored = read_document(_SNAPSHOT, "study")
             params = validate(stored["params"], PARAMS)
@@ -75,6 +79,16 @@ class Launcher:
             self.plan.digests.save()
             for notice in self.plan.notices(all_reasons=self.workflow.output_settings.dryrun):
                 print(notice, file=sys.stderr)
+            if self.plan.due and not self.workflow.non_local_exec:
+                self._check_gpu()
+            backups.prune(self.plan.jobs.keys() - set(self.plan.due))
+
+    def _check_gpu(self) -> None:
+        if warning := probe_device(self.context.device)[1]:
+            if self.context.device != "auto":
+                raise CapswitchError(warning)
+            self.alarm = "\n".join(["", "!" * 79, f"Warning: {warning}", "!" * 79, ""])
+            print(self.alarm, file=sys.stderr)
 
     def if_stale(self, stage: str) -> Callable[[Any], list[str]]:
         """An input function: nothing for a current folder, and a new note for any other."""
@@ -141,13 +155,14 @@ class Launcher:
         if not self.workflow.touch:
             _withdraw_conclusions(plan, working)
         if self.study.params.tracking.enabled and self.working & _TRACKED_STAGES:
-            self.tracker = Tracker(self.study.params.tracking.experiment)
+            self.tracker = Tracker(self.study.params)
 
     def finish(self) -> None:
         if self.tracker:
             self.tracker.stop()
         if self.working.intersection(CONCLUSIONS) and (RESULTS / "summary.csv").exists():
             print(closing_words(self.study.params.tracking.enabled))
+        print(self.alarm, end="", file=sys.stderr)
 
 
 def _withdraw_conclusions(plan: Plan, working: set[str]) -> None:
@@ -157,8 +172,7 @@ def _withdraw_conclusions(plan: Plan, working: set[str]) -> None:
         affected |= {job.id} if affected.intersection(job.needs) else set()
     for stage in CONCLUSIONS:
         if (stage if stage in plan.jobs else "summary") in affected:
-            shutil.rmtree(RESULTS / stage, ignore_errors=True)
-            (RESULTS / stage).mkdir(parents=True)  # DVC expects every output
+            withdraw(RESULTS / stage)
             (RESULTS / f"{stage}.csv").unlink(missing_ok=True)
 
 

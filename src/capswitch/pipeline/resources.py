@@ -59,6 +59,7 @@ class Resources:
         return {
             "mem_mb": 1000 * round(min(memory, gigabytes * max(1, share))),
             "runtime": minutes,
+            "nodes": 1,  # SLURM could otherwise spread a job's GPUs over several
             "gpu": gpus,
             "local_gpus": lambda _: min(processes, self.gpus) * computes * self._is_local(),
             "local_cpus": lambda _: min(threads, cpu_count()) * self._is_local(),

@@ -38,7 +38,10 @@ def survey(params: Params) -> tuple[Sources, Context]:
     if data_path:
         source = find_source(data_path, user_path(data.images))
         image_root, files = str(source.image_root), source.image_files()
-        count, has_images = len(files) or COCO_IMAGES, not features.path or bool(files)
+        inside = source.pictures_inside()
+        count = inside or len(files) or COCO_IMAGES
+        has_images = not features.path or bool(files or inside)
+        image_root = None if inside else image_root
         content = content_digest(source, digests, files)
     if is_hugging_face(params.base) and (features.path or params.vocabulary.tokenizer != "words"):
         raise CapswitchError(

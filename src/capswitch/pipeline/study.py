@@ -7,14 +7,14 @@ from typing import Any
 
 from capswitch.config.component_keys import cells_of
 from capswitch.config.job_params import Retrain
+from capswitch.config.locations import data_name
 from capswitch.config.remarks import remarks
 from capswitch.config.schema import Params, Training
 from capswitch.core.registry import CLASSIFIER_LOSSES, METRICS, OBJECTIVES, SAMPLERS, comparisons
-from capswitch.metrics import SET_ACCURACY
+from capswitch.metrics import ALWAYS_COMPUTED, SET_ACCURACY
 from capswitch.pipeline.sources import Sources
 
 Values = dict[str, Any]
-_ALWAYS = ("surface", "cider", "retrieval")  # selection and the summary rest on these
 _LOOP_KEYS = ("lr", "epochs")
 
 
@@ -58,6 +58,10 @@ class Study:
         if self.sources.data_digest:
             return {"content": self.sources.data_digest}
         return self.only("data", "scenes" if self.params.data.name == "scenes" else "name")
+
+    @property
+    def data_name(self) -> str:
+        return data_name(self.params.data.name, self.params.data.path)
 
     @property
     def features(self) -> Values:
@@ -109,7 +113,7 @@ class Study:
 
     def metrics(self, split: str) -> list[str]:
         asked = (name for name in METRICS if name in self.params.evaluate.metrics)
-        chosen = dict.fromkeys([*_ALWAYS, *asked])
+        chosen = dict.fromkeys([*ALWAYS_COMPUTED, *asked])
         return [name for name in chosen if split == "test" or not METRICS[name].slow]
 
     def curve_metrics(self, split: str) -> list[str]:

@@ -6,11 +6,13 @@ since the last `dvc repro`. Hard links keep those files alive, and take no room 
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from capswitch.core.digests import file_digest
+from capswitch.core.errors import CapswitchError
 from capswitch.provenance.records import Read, Record
 from capswitch.provenance.staleness import changes
 from capswitch.stages import COSTLY_STAGES
@@ -28,6 +30,21 @@ def back_up(job: Job) -> None:
         shutil.rmtree(_BACKUPS / job.id, ignore_errors=True)
         with suppress(OSError):  # not every file system has hard links
             shutil.copytree(job.folder, _BACKUPS / job.id, copy_function=os.link)
+
+
+def prune(current: Iterable[str]) -> None:
+    """Before a stage, DVC replaces each linked file by a copy, which it is about to store.
+
+    The second name would then take room of its own, for what DVC no longer wipes.
+    """
+    for job_id in current if _under_dvc() else ():
+        kept, own = _BACKUPS / job_id, RESULTS / job_id
+        with suppress(OSError, CapswitchError):
+            before, now = Record.find(kept), Record.find(own)
+            if before and now and before.made == now.made:
+                files = (name for name in now.made if (kept / name).is_file())
+                if not all((kept / name).samefile(own / name) for name in files):
+                    shutil.rmtree(kept)
 
 
 def restore(job: Job, read: Read, into: Path) -> dict[str, Any] | None:

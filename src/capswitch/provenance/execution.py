@@ -7,15 +7,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
 from capswitch.core import locks
-from capswitch.core.digests import Digests, digest_of, file_digest
+from capswitch.core.digests import Digests, digest_of
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import (
     UNFINISHED_SUFFIX,
     read_document,
-    write_bytes,
     write_document,
     write_text,
 )
@@ -26,7 +24,8 @@ from capswitch.core.progress import say
 from capswitch.core.registry import load_entry
 from capswitch.provenance import backups
 from capswitch.provenance.job_spec import JobSpec
-from capswitch.provenance.records import RECORD, Read, Record, input_digests, record_of
+from capswitch.provenance.publishing import outputs, publish
+from capswitch.provenance.records import INSIDE, Read, Record, input_digests, record_of
 from capswitch.provenance.staleness import (
     ATTEMPT,
     attempt_at,
@@ -37,7 +36,7 @@ from capswitch.provenance.staleness import (
 )
 from capswitch.provenance.torchrun import run_in_processes
 from capswitch.stages import CONCLUSIONS
-from capswitch.stages.shared.task import RESULTS, Finished, Job, Task
+from capswitch.stages.shared.task import Finished, Job, Task
 from capswitch.training.files import CHECKPOINT
 
 FAILED = ".failed"
@@ -102,8 +101,12 @@ def _run(spec: JobSpec, read: Read) -> None:
         write_document(work / _DONE, "notes", task.notes | notes)
         say(f"{job.id}: done in {timedelta(seconds=round(seconds))}.")
     (work / CHECKPOINT).unlink(missing_ok=True)
-    Record(job, read, _outputs(work), read_document(work / _DONE, "notes")).write(work)
-    _publish(job, work)
+    # After a kill, the user's own files may stand among the outputs already.
+    if (record := Record.find(work)) is None:
+        made, inside = outputs(job, work)
+        record = Record(job, read, made, read_document(work / _DONE, "notes") | {INSIDE: inside})
+    replace(record, job=job).write(work)
+    publish(job, work)
     backups.back_up(job)
 
 
@@ -118,7 +121,9 @@ def _history(job: Job, found: dict[str, Finished]) -> dict[str, Finished]:
 def _timed_stage(task: Task) -> float:
     """Run the stage, and return the seconds that it took, with those of earlier attempts."""
     tally, started = task.out / _SECONDS, time.monotonic()
-    earlier = float(tally.read_text()) if tally.exists() else 0.0
+    earlier = 0.0
+    with suppress(OSError, ValueError):
+        earlier = float(tally.read_text())
     try:
         if (processes := task.context.processes_of(task.job)) > 1:
             run_in_processes(task, processes)
@@ -131,30 +136,6 @@ def _timed_stage(task: Task) -> float:
                 (task.out / FAILED).touch()
         raise
     return earlier + time.monotonic() - started
-
-
-def _outputs(work: Path) -> dict[str, str]:
-    digests = Digests()
-    return {
-        path.name: digests.of(path) if path.is_dir() else file_digest(path)
-        for path in sorted(work.iterdir())
-        if not path.name.startswith(".") and path.name != RECORD
-    }
-
-
-def _publish(job: Job, work: Path) -> None:
-    """What was there stays until its successor is whole."""
-    for name in job.copies:
-        write_bytes(RESULTS / name, (work / name).read_bytes())
-    replaced = job.unfinished / "replaced"
-    shutil.rmtree(replaced, ignore_errors=True)
-    job.folder.parent.mkdir(parents=True, exist_ok=True)
-    if job.folder.exists():
-        job.folder.rename(replaced)
-    work.rename(job.folder)
-    for name in (_DONE, _SECONDS, ATTEMPT):
-        (job.folder / name).unlink(missing_ok=True)
-    shutil.rmtree(job.unfinished)
 
 
 def _package_versions() -> dict[str, str]:

@@ -5,12 +5,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from capswitch.core.digests import Digests, digest_of
 from capswitch.core.files import damaged, read_document, write_document
 from capswitch.provenance import migration
 from capswitch.stages.shared.task import RESULTS, Job
 
 RECORD = "record.json"
+INSIDE = "inside"  # a note: the files in each folder that the job made
 # These inputs count alone. Any other stands for its job's whole folder, as weights.safetensors
 # does for the vocabulary beside it, and grid.json for the classifiers that it lists.
 _READ_ALONE = (
@@ -33,9 +36,14 @@ class Record:
             return None
         values = read_document(folder / name, "record")
         try:
-            return cls.of(migration.record(values) if "code" in values["job"] else values)
+            record = cls.of(migration.record(values) if "code" in values["job"] else values)
+            _ = record.job.needs, record.job.folder
+            _SHAPE.validate_python({**vars(record), "job": vars(record.job)})
+            if name == RECORD:
+                float(record.notes["seconds"])
+            return record
         except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise damaged(folder / name, repr(error)) from None
+            raise damaged(folder / name, repr(error).partition("\n")[0]) from None
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Record":
@@ -58,8 +66,18 @@ class Record:
         return [path for path in self._places() if not path.exists()]
 
     def altered(self, digests: Digests) -> list[Path]:
+        """A user's own file in one of its folders alters nothing."""
+
+        def digest(path: Path) -> str:
+            if (names := self.notes.get(INSIDE, {}).get(path.name)) is None:
+                return digests.of(path)
+            return digests.files(path, (name for name in names if (path / name).is_file()))
+
         places = self._places()
-        return [path for path in places if path.exists() and digests.of(path) != places[path]]
+        return [path for path in places if path.exists() and digest(path) != places[path]]
+
+
+_SHAPE = TypeAdapter(Record)
 
 
 def record_of(job_id: str) -> Record | None:

@@ -20,7 +20,7 @@ from capswitch.core.registry import (
 )
 from capswitch.provenance import migration
 from capswitch.provenance.records import Read, Record
-from capswitch.stages import CONCLUSIONS, VERSIONS
+from capswitch.stages import CONCLUSIONS, READERS_VERSION, VERSIONS
 from capswitch.stages.shared.task import Context, Job
 
 ATTEMPT = ".attempt.json"  # the record of a folder that is unfinished
@@ -53,6 +53,8 @@ def versions_of(job: Job) -> dict[str, int | str]:
     if job.stage in CONCLUSIONS:
         return {"capswitch": code_digest()}
     used = {key: component.version for key, component in components_of(job).items()}
+    if job.stage == "corpus" and "data.content" in job.lineage:
+        used["the readers"] = READERS_VERSION
     return {f"stage {job.stage}": VERSIONS[job.stage], **used}
 
 

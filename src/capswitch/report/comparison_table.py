@@ -30,9 +30,9 @@ def comparison_table(data: ReportData) -> Table:
             for key in (key for key in settings if key.endswith("_model") and "+" not in method):
                 used[method] = settings[key]
     note = (
-        "Test split, mean over seeds. Rows marked + change the bold model above them; the others "
-        "train a body. Training is the chosen setting's, after the shared CE stage, with what "
-        "was prepared for it. Classifiers train as one grid, and share its time evenly."
+        "Test split, mean over seeds. Rows marked + change the bold model above them. Training "
+        "is the chosen setting's own time, with what was prepared for it. "
+        "Classifiers train as one grid, and share its time evenly."
     )
     note += "".join(f" {method_name(method)} used {name}." for method, name in used.items())
     headings = ["Model", "Method", *(score_labels()[score] for score in shown), "Training"]

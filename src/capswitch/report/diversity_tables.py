@@ -8,7 +8,7 @@ import pandas as pd
 
 from capswitch.report.curves import PARTIAL_OFF_POLICY
 from capswitch.report.formats import Cell, Table
-from capswitch.report.names import method_name, model_name, plain_method_name
+from capswitch.report.names import SET_SCORES, method_name, model_name, plain_method_name
 from capswitch.report.report_data import ReportData
 
 _EXAMPLES = 3
@@ -20,6 +20,11 @@ _LETTERS = {
     "self_cider": "sC",
     "mbleu_4": "mB",
     "exp_mbleu_4": "e",
+}
+_SPELT = {
+    **{name: label.removeprefix("Set ") for name, label in SET_SCORES.items()},
+    "mbleu_4": "100 - mBLEU-4",
+    "exp_mbleu_4": "exp(mB / 100)",
 }
 _CLAIMS = {
     "curve_height": "Curve above it by",
@@ -64,10 +69,11 @@ def rho_table(data: ReportData) -> Table:
         ]
         cells = (Cell(f"{n['rho']:.1f}", f"{n['low']:.0f} to {n['high']:.0f}") for n in lines)
         rows.append([Cell(model_name(model)), Cell(method_name(method)), *cells])
+    used = {*data.correlations["accuracy"], *data.correlations["diversity"]}
+    letters = ", ".join(f"{_LETTERS[n]} is {_SPELT[n]}" for n in _LETTERS if n in used)
     note = (
-        "Pearson's rho with people over test images, times 100, by our reconstruction. C is CIDEr, "
-        "M METEOR, B BLEU-4 and S SPICE; sC is self-CIDEr, mB is 100 - mBLEU-4, and e is "
-        "exp(mB / 100). ex-1 and ex-2 leave out the worst one and two references."
+        f"Pearson's rho with people over test images, times 100, by capswitch's reconstruction. "
+        f"{letters}. ex-1 and ex-2 leave out the worst one and two references."
     )
     return Table("rho", note, ["Model", "Method", *headings], rows, labels=2)
 

@@ -28,6 +28,11 @@ class Table:
     labels: int = 1  # the first columns hold words, and the rest numbers
 
 
+def note(*sentences: str) -> str:
+    """Callers multiply a sentence by whether it applies, so a note speaks only of what ran."""
+    return " ".join(filter(None, sentences))
+
+
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -45,9 +50,11 @@ _LATEX = str.maketrans(
         "′": "$'$",
         "±": r"$\pm$",
         "†": r"\dag{}",
+        '"': "''",
+        "τ": r"$\tau$",
     }
 )
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+@]|\s*-(?![\d.]+\Z)|[\t\r]")
 
 
 def markdown(table: Table) -> str:
@@ -62,9 +69,13 @@ def markdown(table: Table) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(table.note)}\n"
 
 
+def latex_text(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
+
+
 def latex(table: Table) -> str:
     def line(cells: Iterable[Cell]) -> str:
-        texts = ((cell.flat().translate(_LATEX), cell.strong) for cell in cells)
+        texts = ((latex_text(cell.flat()), cell.strong) for cell in cells)
         return " & ".join(rf"\textbf{{{t}}}" if strong else t for t, strong in texts) + r" \\"
 
     sides = "l" * table.labels + "r" * (len(table.headings) - table.labels)

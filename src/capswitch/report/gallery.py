@@ -30,6 +30,7 @@ class Line(NamedTuple):
 
 class Exhibit(NamedTuple):
     id: str
+    file: str
     reference: str
     lines: list[Line]
 
@@ -102,7 +103,7 @@ class Gallery:
             for method, captions in self.captions.items()
         ]
         example = self.data.test[image]
-        return Exhibit(example.id, example.captions[0], lines)
+        return Exhibit(example.id, example.file, example.captions[0], lines)
 
 
 def examples_table(rooms: list[Room]) -> Table:
@@ -111,5 +112,5 @@ def examples_table(rooms: list[Room]) -> Table:
         for exhibit in room.exhibits:
             said = [(line.method, " ".join(w for w, _ in line.words)) for line in exhibit.lines]
             for source, caption in (*said, ("Reference", exhibit.reference)):
-                rows.append([Cell(text) for text in (room.title, exhibit.id, source, caption)])
+                rows.append([Cell(text) for text in (room.title, exhibit.file, source, caption)])
     return Table("examples", "", ["Rule", "Image", "Source", "Caption"], rows, labels=4)

@@ -27,7 +27,7 @@ def reranked_headline(data: ReportData) -> str:
     """Empty for a study without `reranked`."""
     if RERANKED not in data.methods:
         return ""
-    said = f"Against RL, our own method, reranked, {_effect(data, RERANKED)}."
+    said = f"Against RL, reranked {_effect(data, RERANKED)}."
     if data.recall != "judge_r_at_1":
         return said
     ratio = advantage(data.rows, data.models[0], data.recall)

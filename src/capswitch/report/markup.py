@@ -25,8 +25,12 @@ def data_address(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(path: Path, size: int) -> str:
+def small_jpeg(path: Path, size: int) -> bytes:
     picture, encoded = open_image(path), io.BytesIO()
     picture.thumbnail((size, size))
     picture.save(encoded, "JPEG", quality=85)
-    return data_address("image/jpeg", encoded.getvalue())
+    return encoded.getvalue()
+
+
+def thumbnail(path: Path, size: int) -> str:
+    return data_address("image/jpeg", small_jpeg(path, size))

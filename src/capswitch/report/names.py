@@ -26,6 +26,12 @@ SET_SCORES = {
     "rho": "Rho",
 }
 
+# The best in any other column is the highest.
+LOWER_IS_BETTER = (
+    *("rep", "bad_endings", "oor_number", "mbleu_4", "human_distance"),
+    *("vaguer_than_references", "vaguer_than_base"),
+)
+NO_BEST = ("length", "oor_rank", "recovered")
 COUNTS = ("unique_1", "unique_s", "oor_number")
 
 
@@ -39,15 +45,15 @@ def score_labels(table: str | None = None) -> dict[str, str]:
     return labels if table else labels | SET_SCORES
 
 
-def _method_labels() -> dict[str, str]:
+def method_labels() -> dict[str, str]:
     """In the order of the tables. A plus marks a change to the model in the row above."""
     single = [each for each in SAMPLERS.values() if each.single]
     return {
         "ce": "CE",
         "rl": "RL",
         **_labels([*CLASSIFIER_LOSSES.values(), *single], "+ "),
-        "reranked": "+ reranked (ours)",
-        "dial": "The dial (ours)",
+        "reranked": "+ reranked",
+        "dial": "The dial",
         **_labels(SAMPLERS.values(), "+ "),
         **_labels(OBJECTIVES.values()),
         "human": "Human",
@@ -62,12 +68,12 @@ def model_name(model: str) -> str:
 
 
 def method_name(method: str) -> str:
-    return " ".join(map(_method_labels().__getitem__, method.split("+")))
+    return " ".join(map(method_labels().__getitem__, method.split("+")))
 
 
 def method_order(method: str) -> tuple[int, int]:
     """A method on another base follows that base."""
-    places = list(map([*_method_labels()].index, method.split("+")))
+    places = list(map([*method_labels()].index, method.split("+")))
     return (places[-1], places[0]) if method.startswith("rl+") else (places[0], sum(places[1:]))
 
 

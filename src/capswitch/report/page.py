@@ -17,6 +17,7 @@ from capswitch.report.gallery import Gallery, examples_table
 from capswitch.report.headline import cautions, headline, reranked_headline, too_little_data
 from capswitch.report.markup import data_address, render, thumbnail
 from capswitch.report.names import model_name
+from capswitch.report.paper import custom_table, table_as_csv, write_examples
 from capswitch.report.published import published_table
 from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import cost_table, grid_table, provenance_tables, score_tables
@@ -33,13 +34,16 @@ def write_report(data: ReportData, folder: Path) -> None:
     tables = [*score_tables(data), grid_table(data), cost_table(data.work)]
     tables += [published_table(), examples_table(rooms), *provenance_tables(data)]
     tables += [comparison_table(data), claims_table(data), rho_table(data)]
+    tables += [custom := custom_table(data)]
     tables = [table for table in tables if table.rows or table.name not in _OPTIONAL]
     for table in tables:
         write_text(folder / "tables" / f"{table.name}.md", markdown(table))
         write_text(folder / "tables" / f"{table.name}.tex", latex(table))
+    write_text(folder / "tables" / "custom.csv", table_as_csv(custom))
+    write_examples(data, folder)
     write_text(folder / "captions.csv", spreadsheet(_all_captions(data)))
 
-    drawn = {"losses": {"any model": _save(figures.losses(), folder, "losses")}}
+    drawn = {"losses": {"any model": _save(figures.losses(data.methods), folder, "losses")}}
     for draw in (figures.word_frequencies, figures.trade_off, figures.training):
         trained = draw is not figures.training or len(data.curves["rl"])
         drawn[draw.__name__] = {
@@ -61,6 +65,10 @@ def write_report(data: ReportData, folder: Path) -> None:
         findings=[say(data) for say in (too_little_data, headline, reranked_headline)],
         cautions=list(cautions(data)),
         has_dial=bool(len(data.dial)),
+        data_name=data.data_name,
+        methods=data.methods,
+        has_judge=data.has("judge_r_at_1"),
+        files={example.id: example.file for example in data.test},
         sizes=data.sizes,
         sampled=next(iter(data.word_counts.values()))["images"],
         tables={table.name: table for table in tables},
@@ -86,6 +94,7 @@ def _save(figure: Figure, folder: Path, name: str) -> str:
 def _all_captions(data: ReportData) -> Iterator[list[str]]:
     runs = data.captions
     systems = {f"{run} {method}": runs[run][method] for run in runs for method in runs[run]}
-    yield ["image", "reference", *systems]
+    yield ["image", "reference", *systems, "file"]
     for image, example in enumerate(data.test):
-        yield [example.id, example.captions[0], *(each[image] for each in systems.values())]
+        said = (each[image] for each in systems.values())
+        yield [example.id, example.captions[0], *said, example.file]

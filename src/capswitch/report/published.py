@@ -31,7 +31,7 @@ def published_table() -> Table:
         texts = [model_name(model), method_name(method), *(n.strip("-") for n in figures)]
         rows.append([Cell(text) for text in texts])
     note = (
-        "The figures of Honda, Watanabe and Matsumoto (WACV 2023), not ours: COCO's 5,000 Karpathy "
+        "The figures of Honda, Watanabe and Matsumoto (WACV 2023), on COCO's 5,000 Karpathy "
         "test images, detector features, R@K by VSE++, one run each."
     )
     return Table("paper", note, ["Model", "Method", *_HEADINGS], rows, labels=2)

@@ -21,10 +21,21 @@ class Work(NamedTuple):
     notes: Mapping[str, Any]
 
 
+class Wishes(NamedTuple):
+    """The user's choices for their paper. An empty one leaves the choice to us."""
+
+    columns: Sequence[str]
+    rows: Sequence[str]  # a method, or such as 'att2in/rl'
+    labels: Mapping[str, str]
+    examples: Sequence[str]
+
+
 @dataclass(frozen=True)
 class ReportData:
     """Runs are named like 'att2in-seed0'."""
 
+    data_name: str
+    wishes: Wishes
     summary: pd.DataFrame
     estimates: pd.DataFrame
     curves: Mapping[str, pd.DataFrame]  # validation CIDEr, by stage

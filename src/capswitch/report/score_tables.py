@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from capswitch.metrics.uncertainty import RESAMPLES
-from capswitch.report.formats import Cell, Table
+from capswitch.report.formats import Cell, Table, note
 from capswitch.report.names import (
     SET_SCORES,
     decimals,
@@ -20,6 +20,8 @@ from capswitch.report.names import (
 )
 from capswitch.report.report_data import ReportData, Work
 from capswitch.switch.selection import RERANKED
+
+LEADING_SCORES = ("cider", "judge_r_at_1", "r_at_1", "unique_1", "unique_s", "length")
 
 
 def _with_interval(line: Any) -> Cell:
@@ -42,7 +44,7 @@ def _table(
     data: ReportData,
     name: str,
     scores: Sequence[str],
-    note: str,
+    remark: str,
     cell: Callable[[Any], Cell] = _with_interval,
 ) -> Table:
     shown, rows = [score for score in scores if data.has(score)], []
@@ -53,46 +55,57 @@ def _table(
             label = Cell(method_name(method), strong=method == data.featured)
             rows.append([Cell(model_name(model)), label, *cells])
     return Table(
-        name, note, ["Model", "Method", *(score_labels()[n] for n in shown)], rows, labels=2
+        name, remark, ["Model", "Method", *(score_labels()[n] for n in shown)], rows, labels=2
     )
 
 
 def score_tables(data: ReportData) -> list[Table]:
     seeds = int(data.estimates["seeds"].max())
     over = f"Mean ± standard deviation of {seeds} seeds" if seeds > 1 else "One seed"
-    main = (
+    has, ran = data.has, set(data.estimates["method"])
+    main = note(
         f"Test split, each method's setting chosen on validation. {over}, with the 95% bootstrap "
         "interval over images, which leaves out the luck of training. R@K is the percentage of "
-        f"captions that rank their own image that high among {data.sizes['test']:,}. Human is "
-        "one reference of each image, scored against the others."
+        f"captions that rank their own image that high among {data.sizes['test']:,}.",
+        ("human" in ran) * "Human is one reference of each image, scored against the others.",
     )
-    paired = (
-        "Each method minus its base: RL minus CE, a switch minus its model, and the others minus "
-        f"RL. p is from a paired test with {RESAMPLES:,} shuffles, not corrected for the number of "
-        "tests. Bold is below 0.05."
+    paired = note(
+        "Each method minus RL.",
+        ("ce" in ran) * "RL itself is set against CE.",
+        any("+" in method for method in ran) * "A change to another model is set against that one.",
+        f"p is from a paired test with {RESAMPLES:,} shuffles, not corrected for the number of "
+        "tests. Bold is below 0.05.",
     )
-    quality = (
-        "A name that ends in -like is the published formula with another model, and cannot be "
-        "compared with published values. TIGEr-like sees the same features as the captioners do."
+    quality = note(
+        any(has(score) for score in score_labels("quality") if "_like" in score)
+        * "A name that ends in -like is the published formula with another model, and cannot be "
+        "compared with published values.",
+        has("tiger_like") * "TIGEr-like sees the same features as the captioners do.",
     )
-    words = (
-        "Rep counts repeated n-grams. OOR counts words in none of the image's references, and its "
-        "rank is their mean rank by frequency in training."
+    words = note(
+        "Rep counts repeated n-grams.",
+        has("oor_number") * "OOR counts words in none of the image's references.",
+        has("oor_rank") * "Its rank is their mean rank by frequency in training.",
     )
-    new_words = (
-        "A recovered word is one that the base says for no test image; it is supported if a "
+    new_words = note(
+        has("recovered")
+        * "A recovered word is one that the base says for no test image; it is supported if a "
         "reference has it. Coverage is the share of references that have one of a caption's "
-        "recovered words. A caption is vaguer if a noun gives way to its hypernym in WordNet, as "
-        "'sheep' does to 'animal', and sharper in the opposite case."
+        "recovered words.",
+        has("vaguer_than_references")
+        * "A caption is vaguer if a noun gives way to its hypernym in WordNet, as 'sheep' does to "
+        "'animal', and sharper in the opposite case.",
     )
-    recalls = "The judge's columns, if any, come from a pretrained model with no part in the study."
-    sets = (
+    recalls = has("judge_r_at_1") * "The judge is a pretrained model with no part in the study."
+    sets = note(
         "Test split. A set is independent samples at temperature 1, unless the method is a way of "
-        "sampling; for reranked it is the best candidates. Accuracy is the mean over the set. "
-        "Lower mBLEU-4 is more diverse. People's references are scored against each other. The "
-        "distance is to the human curve, in set CIDEr and self-CIDEr."
+        "sampling.",
+        (RERANKED in ran) * "For reranked it is the best candidates.",
+        "Accuracy is the mean over the set. Lower mBLEU-4 is more diverse. People's references are "
+        "scored against each other.",
+        has("human_distance") * "The distance is to the human curve, in set CIDEr and self-CIDEr.",
     )
-    leading, counts = ["cider", "judge_r_at_1", "r_at_1"], ["unique_1", "unique_s", "length"]
+    leading, counts = LEADING_SCORES[:3], LEADING_SCORES[3:]
     own, tested = list(score_labels("main")), ["bleu_4", "meteor", "spice"]
     return [
         _table(data, "main", [*leading, *counts, *own], main),
@@ -130,13 +143,15 @@ def grid_table(data: ReportData) -> Table:
         texts = [model_name(model), method_name(method), label, mark if chosen else ""]
         texts += (number(score, seeds[score].mean()) for score in scores)
         rows.append([Cell(text, strong=bool(chosen)) for text in texts])
-    note = (
+    diverse = any(point.axis and point.method not in ("human", "dial") for point in data.points)
+    rule = note(
         "Validation split, mean over seeds. A method's chosen cell has the highest R@1 of those "
-        "that keep enough of the RL model's CIDEr. For reranked, that share has a key of its own. "
-        "A method for diversity takes the cell that is nearest to the human curve."
+        "that keep enough of the RL model's CIDEr.",
+        (RERANKED in data.methods) * "For reranked, that share has a key of its own.",
+        diverse * "A method for diversity takes the cell that is nearest to the human curve.",
     )
     headings = ["Model", "Method", "Setting", "Chosen", *(score_labels()[n] for n in scores)]
-    return Table("grid", note, headings, rows, labels=4)
+    return Table("grid", rule, headings, rows, labels=4)
 
 
 def cost_table(work: Sequence[Work]) -> Table:
@@ -149,8 +164,8 @@ def cost_table(work: Sequence[Work]) -> Table:
         seconds = timedelta(seconds=round(sum(job.notes["seconds"] for job in jobs)))
         texts = [stage, ", ".join(devices), str(len(jobs)), str(seconds)]
         rows.append([Cell(text, strong=stage == "all") for text in texts])
-    note = "Each job's own time, summed. Jobs may have run side by side, or on other days."
-    return Table("costs", note, ["Stage", "Device", "Jobs", "Time"], rows, labels=2)
+    remark = "Each job's own time, summed. Jobs may have run side by side, or on other days."
+    return Table("costs", remark, ["Stage", "Device", "Jobs", "Time"], rows, labels=2)
 
 
 def provenance_tables(data: ReportData) -> list[Table]:
@@ -169,7 +184,7 @@ def provenance_tables(data: ReportData) -> list[Table]:
         jobs.append([Cell(t) for t in (job, fingerprint, (notes["commit"] or "")[:8], versions)])
     params = [[Cell(key), Cell(str(data.params[key]))] for key in sorted(data.params)]
     comparable = "Two scores of one name are comparable if their signatures are equal."
-    last = "Where models differ in a key, this is the last model's value."
+    last = "Where models differ in a key, this is the last model's value." * (len(data.models) > 1)
     return [
         Table("signatures", comparable, ["Score", "Signature"], scores, labels=2),
         Table("jobs", "", ["Job", "Fingerprint", "Commit", "Versions"], jobs, labels=4),

@@ -50,9 +50,8 @@ def style(method: str) -> dict[str, Any]:
 
 
 def canvas(title: str, across: str, up: str, *, wide: bool = False) -> tuple[Figure, Any]:
-    """A wide one has room for its legend at the right."""
-    figure = Figure(figsize=(8.6, 4.6) if wide else (4.6, 3.4))
-    axes = figure.add_axes((0.08, 0.11, 0.54, 0.82) if wide else (0.15, 0.15, 0.82, 0.76))
+    figure = Figure(figsize=(8.6, 4.6) if wide else (4.6, 4.0), layout="constrained")
+    axes = figure.add_subplot()
     axes.set(xlabel=across, ylabel=up)
     axes.set_title(title, loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
@@ -62,5 +61,9 @@ def canvas(title: str, across: str, up: str, *, wide: bool = False) -> tuple[Fig
 
 
 def legend(axes: Any, *, wide: bool = False) -> None:
-    beside = {"loc": "upper left", "bbox_to_anchor": (1.01, 1.03)} if wide else {}
-    axes.legend(fontsize=8, framealpha=0.8, edgecolor="none", **beside)
+    """Never over the data: beside a wide figure, and below any other."""
+    place = "outside right upper" if wide else "outside lower center"
+    axes.figure.legend(loc=place, ncols=1 if wide else 2, fontsize=8, frameon=False)
+    # Lay it out once, and not again for each format.
+    axes.figure.draw_without_rendering()
+    axes.figure.set_layout_engine("none")

@@ -19,10 +19,12 @@ VERSIONS = {
     "retrain": 1,
     "compare": 1,
     "decode_test": 1,
-    "export": 1,
+    "export": 2,
     "score_test": 1,
     "diagnosis": 1,
 }
+# Likewise, of how a user's own files are read. Generated and downloaded data are not touched by it.
+READERS_VERSION = 2
 # These are cheap, and follow any change to capswitch.
 CONCLUSIONS = ("summary", "report")
 # Their work is too dear to discard without a word.

@@ -1,6 +1,7 @@
 """Stage `corpus`: read and check the data, and build the vocabulary."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from capswitch.data.corpus import Corpus
 from capswitch.data.readers.reading import Reading
 from capswitch.data.readers.source import Source
 from capswitch.data.splitting import Shares
+from capswitch.data.tokens import lacks_spaces
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.stages.shared.task import Task
 
@@ -38,11 +40,15 @@ def run(task: Task) -> None:
             != task.job.lineage["data.content"]
         ):
             raise CapswitchError(f"{context.data_path} changed during the run. Run again.")
+        if source.pictures_inside():
+            source = replace(source, image_root=task.folder("data") / "files")
     else:
         source = Source.find(task.folder("data") / "files")
     reading, corpus, files, vocabulary = inspect(
         source, task.params.data, task.params.vocabulary, digests.of
     )
+    for used in reading.used[:3]:
+        say(f"Read {used}")
     for warning in reading.warnings:
         say(f"Warning: {warning}")
     if reading.faults or vocabulary is None:
@@ -74,14 +80,14 @@ def inspect(
         tokenizer=tokenizer,
         shares=shares,
         needs_images=needs_images,
+        known_faulty=list(map(str, data.known_faulty)),
         digest=digest,
     )
     captions = [caption for example in corpus.examples for caption in example.tokenized]
-    unspaced = sum(" " not in each and len(each) > 3 and not each.isascii() for each in captions)
-    if tokenizer == "words" and 2 * unspaced > len(captions):
+    if tokenizer == "words" and lacks_spaces(captions):
         reading.warnings.append(
-            "Most captions are one word. For a script without spaces, set "
-            "vocabulary.tokenizer to characters."
+            "The captions have no spaces between their words, so every score would be near 0. "
+            "Set vocabulary.tokenizer to characters."
         )
     if single := [each.file for each in corpus.examples if len(each.captions) == 1]:
         reading.warnings.append(

@@ -4,8 +4,12 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
+from capswitch.config.locations import data_name
+from capswitch.core.files import write_text
+from capswitch.data.corpus import SPLITS
 from capswitch.models.captioner import Captioner
 from capswitch.models.matching.retriever import Listener
+from capswitch.report.model_card import model_card
 from capswitch.stages.compare import retrained
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import GRID, read_scores, read_selection
@@ -58,14 +62,31 @@ def _write_bundle(
 ) -> None:
     task, lineage, decode = inputs.task, inputs.task.job.lineage, inputs.params.decode
     model.save(task.out, inputs.store.origin)
-    Manifest(
+    manifest = Manifest(
         methods={name: each.description["settings"] for name, each in switches.items()} | more,
         default=main_switch(list(switches)) if switches else None,
         decode=decode.options,
         decoder=decode.decoder,
         tokenizer=lineage.get("vocabulary.tokenizer", "words"),
         precision=lineage["precision"],
-    ).save(task.out, {name: each.classifier for name, each in switches.items()})
+    )
+    manifest.save(task.out, {name: each.classifier for name, each in switches.items()})
+    card = model_card(manifest, _facts(inputs, model), lineage, task.params.method)
+    write_text(task.out / "README.md", card)
     if folder := task.context.places.get(inputs.store.origin["backbone"]):
         hidden = shutil.ignore_patterns(".*")
         shutil.copytree(folder, task.out / BACKBONE, ignore=hidden, dirs_exist_ok=True)
+
+
+def _facts(inputs: Inputs, model: Captioner) -> dict[str, Any]:
+    """The user's own data goes by its digest, as its path is no part of a result."""
+    lineage, origin = inputs.task.job.lineage, inputs.store.origin
+    own = lineage.get("data.content")
+    named = data_name(lineage.get("data.name", "scenes"), None)
+    return {
+        "Data": f"the study's own, with the digest {own}" if own else named,
+        "Images": ", ".join(f"{len(inputs.corpus.split(name)):,} {name}" for name in SPLITS),
+        "Vocabulary": f"{len(model.vocabulary):,} tokens",
+        "Parameters": f"{sum(each.numel() for each in model.parameters()):,}",
+        "Features": origin["backbone"] or "imported: give .npz files in place of pictures",
+    }

@@ -9,7 +9,7 @@ import pandas as pd
 from capswitch.core.files import read_document
 from capswitch.data.corpus import Corpus
 from capswitch.report.page import write_report
-from capswitch.report.report_data import ReportData, Work
+from capswitch.report.report_data import ReportData, Wishes, Work
 from capswitch.stages.shared.outputs import GRID, SCORES, read_captions, read_scores, read_selection
 from capswitch.stages.shared.task import Finished, Task
 from capswitch.stages.shared.test_results import tested_rows, validation_points
@@ -36,7 +36,12 @@ def run(task: Task) -> None:
     for run in (*runs, "human"):
         scores = read_document(task.folders("test_scores")[run] / SCORES, "scores")
         unavailable |= scores["unavailable"]
+    own = task.params.report
     data = ReportData(
+        data_name=task.params.data_name,
+        wishes=Wishes(
+            own.table.columns, own.table.rows, own.table.labels, [*map(str, own.examples)]
+        ),
         summary=pd.read_csv(summary / "summary.csv"),
         estimates=pd.read_csv(summary / "estimates.csv"),
         curves={name: pd.read_csv(summary / f"{name}_validation.csv") for name in ("ce", "rl")},

@@ -1,10 +1,12 @@
 """Bring MLflow in line with views of results/. Doing it twice changes nothing."""
 
+import json
 import math
 import os
 import socket
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -13,18 +15,23 @@ from typing import Any
 from capswitch.config.locations import home
 from capswitch.core import locks
 from capswitch.core.digests import digest_of
-from capswitch.core.files import atomic
+from capswitch.core.files import atomic, read_document
 from capswitch.stages.shared.outputs import REPORT
-from capswitch.stages.shared.task import SCRATCH
-from capswitch.tracking.run_views import UNFINISHED, WEIGHTS, ModelView, Point, RunView
+from capswitch.stages.shared.task import RESULTS, SCRATCH
+from capswitch.tracking.run_views import EXPERIMENT, UNFINISHED, WEIGHTS, ModelView, Point, RunView
 
 DATABASE = "mlflow.db"
 _KEY = "capswitch.key"
 _PARENT = "mlflow.parentRunId"
 _REPORT = "capswitch.report"
+_RUN = "capswitch.run"
+_SETTINGS = "capswitch.settings"
+_POINTS = "capswitch.points"
+_EXAMPLES = "examples.json"
 _WORKSPACE = "capswitch.workspace"
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     # By default a server that is down is retried for minutes.
@@ -64,16 +71,43 @@ def _is_cell(run: Any, view: RunView) -> bool:
     return _agree(run.data.params, view.params) and _agree(run.data.metrics, scores)
 
 
+def _dvc_experiment(parents: list[Any], view: ModelView) -> str:
+    """Its name, also later on, for as long as the study has that experiment's parameters."""
+    if name := os.environ.get("DVC_EXP_NAME"):
+        return name
+    same = (run.data.tags for run in parents if run.data.tags.get(_SETTINGS) == view.settings)
+    return min((tags.get(EXPERIMENT, "") for tags in same), default="")
+
+
+def examples_table(run: str) -> dict[str, list[Any]]:
+    """Columns of pictures, references and one model's captions, from the report's examples."""
+    from PIL import Image
+
+    path = REPORT.with_name(_EXAMPLES)
+    examples = read_document(path, "examples")["examples"] if path.exists() else []
+    table: dict[str, list[Any]] = defaultdict(list)
+    for each in examples:
+        if all(other["picture"] for other in examples):
+            table["picture"].append(Image.open(path.parent / each["picture"]).copy())
+        table["file"].append(each["file"])
+        table["references"].append("\n".join(each["references"]))
+        for method, caption in each["captions"][run].items():
+            table[method].append(caption)
+    return dict(table)
+
+
 class Mirror:
-    def __init__(self, experiment: str) -> None:
+    def __init__(self, experiment: str, data_name: str = "", data_path: str = "") -> None:
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         import mlflow  # only now, as it reads those settings when it is imported
 
         self.mlflow: Any = mlflow
-        self.experiment_name = experiment
+        self.experiment_name, self.data_name, self.data_path = experiment, data_name, data_path
         self.experiment: str | None = None
         self.shown: dict[str, ModelView] = {}
+        # Each curve's steps and values by run, so that a history is read only once.
+        self.logged: dict[str, dict[str, set[tuple[int, Any]]]] = {}
         self.workspace = digest_of([socket.gethostname(), str(Path.cwd())])
 
     def show(self, views: Iterable[ModelView]) -> None:
@@ -83,10 +117,16 @@ class Mirror:
         with closing(lock):
             if self.experiment is None:
                 self._connect()
-            for view in views:
-                if self.shown.get(view.parent.name) != view:
-                    self._show_model(view)
-                    self.shown[view.parent.name] = view
+            changed = [view for view in views if self.shown.get(view.parent.name) != view]
+            try:
+                parents = [self._show_model(view) for view in changed]
+            except Exception:
+                self.logged.clear()  # a batch may have arrived in part
+                raise
+            # Only now, so that a failed upload costs no model its scores.
+            for view, parent in zip(changed, parents, strict=True):
+                self._attach(view, self.client.get_run(parent))
+                self.shown[view.parent.name] = view
 
     def _own_database(self) -> str:
         path = home() / DATABASE
@@ -114,24 +154,26 @@ class Mirror:
             self.client.set_terminated(run.info.run_id, "KILLED")
 
     def _find(self, tag: str, value: str, condition: str = "") -> list[Any]:
-        """Values are digests and run ids, never a user's text."""
+        """Values are digests, run ids and identifiers, never a user's text."""
         query = f"tags.`{tag}` = '{value}'{condition}"
         return list(self.client.search_runs([self.experiment], query, max_results=10_000))
 
-    def _show_model(self, view: ModelView) -> None:
+    def _show_model(self, view: ModelView) -> str:
         query = f"attributes.run_name = '{view.parent.name}'"  # an identifier and a number
         named = self.client.search_runs([self.experiment], query, max_results=10_000)
-        runs = {n.info.run_id: n for n in (*self._find(_KEY, view.parent.key), *named)}.values()
+        tagged = (*self._find(_KEY, view.parent.key), *self._find(_RUN, view.run))
+        runs = {run.info.run_id: run for run in (*tagged, *named)}.values()
         found = [run for run in runs if _is_model(run, view.parent)]
+        if experiment := _dvc_experiment(found, view):
+            view = view.under(experiment)
+        found = [run for run in found if run.data.tags.get(EXPERIMENT, "") == experiment]
         found.sort(key=lambda run: run.data.tags[_KEY].startswith(UNFINISHED))
         for repeat in found[1:]:  # training has ended at weights that already have a run
             self.client.delete_run(repeat.info.run_id)
-        parent = self._show_run(view.parent, found[0] if found else None, {})
-        if view.report and not (found and found[0].data.tags.get(_REPORT) == view.report):
-            self.client.log_artifact(parent, str(REPORT))
-            self._log(parent, {}, {_REPORT: view.report}, [])
+        own = {_RUN: view.run, _SETTINGS: view.settings}
+        parent = self._show_run(view.parent, found[0] if found else None, own)
         if view.children is None:
-            return
+            return parent
         children = [run for run in self._find(_PARENT, parent) if _KEY in run.data.tags]
         for child in view.children:
             same = (run for run in children if run.data.tags[_KEY] == child.key)
@@ -141,6 +183,24 @@ class Mirror:
         for former in children:
             if former.data.tags.get("current") != "false":
                 self._log(former.info.run_id, {}, {"current": "false", "selected": "false"}, [])
+        return parent
+
+    def _attach(self, view: ModelView, parent: Any) -> None:
+        run_id = parent.info.run_id
+        if view.report and parent.data.tags.get(_REPORT) != view.report:
+            self.client.log_artifact(run_id, str(REPORT))
+            if table := examples_table(view.run):
+                # log_table would append to the table of an earlier report.
+                self.client.log_dict(run_id, {"columns": [], "data": []}, _EXAMPLES)
+                self.client.log_table(run_id, table, _EXAMPLES)
+            self._log(run_id, {}, {_REPORT: view.report}, [])
+
+    def _name_data_set(self, run: Any, digest: str) -> None:
+        entities = self.mlflow.entities
+        if not (run.inputs and run.inputs.dataset_inputs):
+            source = json.dumps({"uri": self.data_path or str(RESULTS / "data")})
+            data = entities.Dataset(self.data_name[:500], digest, "local", source)
+            self.client.log_inputs(run.info.run_id, [entities.DatasetInput(data)])
 
     def _show_run(self, view: RunView, run: Any, more_tags: dict[str, str]) -> str:
         tags = {**view.tags, **more_tags, _KEY: view.key, _WORKSPACE: self.workspace}
@@ -149,12 +209,17 @@ class Mirror:
             start = now - int(1000 * (view.seconds or 0))
             run = self.client.create_run(self.experiment, start, tags, view.name)
         run_id = run.info.run_id
+        tags[_POINTS] = digest_of(view.points)
+        points = [] if run.data.tags.get(_POINTS) == tags[_POINTS] else self._new_points(run, view)
+        self._log(run_id, {}, {}, points)  # before the tag which says that they are there
         self._log(
             run_id,
             {key: value for key, value in view.params.items() if key not in run.data.params},
             {key: value for key, value in tags.items() if run.data.tags.get(key) != value},
-            self._new_points(run, view.points),
+            [],
         )
+        if self.data_name and "data_digest" in tags:
+            self._name_data_set(run, tags["data_digest"])
         if run.info.status != view.status:
             if view.status in ("RUNNING", "SCHEDULED"):
                 self.client.update_run(run_id, view.status)
@@ -162,14 +227,19 @@ class Mirror:
                 self.client.set_terminated(run_id, view.status, now)
         return str(run_id)
 
-    def _new_points(self, run: Any, points: list[Point]) -> list[Point]:
-        latest = run.data.metrics
-        logged = {(name, 0, value) for name, value in latest.items()}
-        for name in {name for name, step, _ in points if step} & latest.keys():
-            logged.discard((name, 0, latest[name]))
-            history = self.client.get_metric_history(run.info.run_id, name)
-            logged |= {(name, each.step, each.value) for each in history}
-        return [point for point in points if point not in logged and math.isfinite(point[2])]
+    def _new_points(self, run: Any, view: RunView) -> list[Point]:
+        run_id, latest = run.info.run_id, run.data.metrics
+        curves = self.logged.setdefault(run_id, {})
+        for name in {name for name, step, _ in view.points if step} - curves.keys():
+            history = self.client.get_metric_history(run_id, name) if name in latest else ()
+            curves[name] = {(each.step, each.value) for each in history}
+        new = []
+        for name, step, value in view.points:
+            known = curves[name] if name in curves else {(0, latest.get(name))}
+            if (step, value) not in known and math.isfinite(value):
+                new.append((name, step, value))
+                known.add((step, value))
+        return new
 
     def _log(
         self, run_id: str, params: dict[str, str], tags: dict[str, str], points: list[Point]

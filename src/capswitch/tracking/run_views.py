@@ -1,12 +1,14 @@
 """What MLflow should show for each model and seed, read from the files alone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from capswitch.config.loading import default_values, flatten
 from capswitch.core import locks
 from capswitch.core.digests import digest_of
 from capswitch.core.errors import CapswitchError
@@ -21,6 +23,7 @@ from capswitch.training.files import CURVE
 
 UNFINISHED = "unfinished-"  # starts the key of a model that is still being trained
 WEIGHTS = "weights_digest"
+EXPERIMENT = "dvc_experiment"
 Point = tuple[str, int, float]  # metric, step, value
 _GRID_KEYS = (
     "finetune.methods",
@@ -56,6 +59,19 @@ class ModelView:
     parent: RunView
     children: list[RunView] | None = None  # None until there are scores
     report: str | None = None  # its digest, once there is one that shows this model
+    run: str = ""  # such as 'att2in-seed0'
+    settings: str = ""  # a digest of all that is asked for it, up to its test scores
+
+    def under(self, experiment: str) -> "ModelView":
+        """As runs of their own for one of DVC's experiments."""
+
+        def named(view: RunView) -> RunView:
+            tags = view.tags | {EXPERIMENT: experiment}
+            return replace(view, name=f"{experiment}: {view.name}", tags=tags)
+
+        parent = replace(named(self.parent), key=f"{self.parent.key}-{digest_of(experiment)}")
+        children = None if self.children is None else list(map(named, self.children))
+        return replace(self, parent=parent, children=children)
 
 
 def model_views(
@@ -76,7 +92,24 @@ def model_views(
         trainings = [jobs.get(name) for name in (*rl.needs, rl.id) if name[:3] in ("ce/", "rl/")]
         own = [job for job in trainings if job and job.lineage.items() <= rl.lineage.items()]
         if own == trainings and (view := _model_view(own, done, attempts, live, rl.name in pinned)):
-            yield view
+            asked = jobs.get(f"score_test/{rl.name}", rl)
+            yield replace(view, run=rl.name, settings=_digest_of_settings(asked))
+
+
+def _digest_of_settings(job: Job) -> str:
+    """Without defaults, so that an upgrade which adds a key leaves it as it is."""
+    defaults, settings = _defaults(), _settings(job, ())
+    return digest_of({key: settings[key] for key in settings if settings[key] != defaults.get(key)})
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return flatten(default_values())
+
+
+@lru_cache(maxsize=1)
+def _file_names(folder: Path, _digest: str) -> dict[str, str]:
+    return dict(read_document(folder / "names.json", "names")["files"])
 
 
 def _model_view(
@@ -104,7 +137,9 @@ def _model_view(
     seconds = sum(each.notes["seconds"] for each in finished)
     scored = done.get(f"score_val/{rl.name}")
     if scored:
-        tags["mlflow.note.content"] = _samples(read_scores(scored.job.folder)["rl"]["samples"])
+        tags["mlflow.note.content"] = _samples(
+            read_scores(scored.job.folder)["rl"]["samples"], done
+        )
     parent = RunView(key, name, "FINISHED", params, tags, points, seconds)
     children = list(_children(parent, rl.name, done, pinned)) if scored else None
     report = done.get("report")
@@ -184,7 +219,7 @@ def _children(
         if name in tested:
             points += [(f"test/{k}", 0, float(v)) for k, v in tested[name]["scores"].items()]
         tags = _provenance(record, record.job, done, pinned) | _as_text({"current": True})
-        tags["mlflow.note.content"] = _samples(each["samples"])
+        tags["mlflow.note.content"] = _samples(each["samples"], done)
         if test:
             tags |= _as_text({"selected": name in tested})
         inherited = ("lr", "beta_prime") if record is dial else ()
@@ -203,9 +238,10 @@ def _short(setting: tuple[str, float | str]) -> str:
     return f"{_SYMBOLS.get(key, key)}={value:g}"
 
 
-def _samples(samples: list[dict[str, Any]]) -> str:
+def _samples(samples: list[dict[str, Any]], done: Mapping[str, Record]) -> str:
     """Indented, so that Markdown shows them as they are."""
-    lines = (" ".join(f"{each['image_id']}: {each['caption']}".split()) for each in samples)
+    files = _file_names(done["corpus"].job.folder, done["corpus"].digest)
+    lines = (" ".join(f"{files[str(n['image_id'])]}: {n['caption']}".split()) for n in samples)
     return "Validation captions:\n\n" + "\n".join(f"    {line[:500]}" for line in lines)
 
 

@@ -10,6 +10,8 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
+from capswitch.config.locations import data_name, user_path
+from capswitch.config.schema import Params
 from capswitch.core.errors import CapswitchError
 from capswitch.provenance.job_spec import JobSpec
 from capswitch.provenance.records import all_records
@@ -22,11 +24,17 @@ _RETRY_SECONDS = 60
 _LAST_SYNC_SECONDS = 300
 
 
+def _names(params: Params) -> tuple[str, str, str]:
+    """Of the experiment and the data set, and that one's path."""
+    data = params.data
+    return params.tracking.experiment, data_name(data.name, data.path), user_path(data.path) or ""
+
+
 class Tracker:
     """It outlives a killed workflow, sees its input close, and marks the runs as ended."""
 
-    def __init__(self, experiment: str) -> None:
-        command = [sys.executable, "-m", __name__, experiment]
+    def __init__(self, params: Params) -> None:
+        command = [sys.executable, "-m", __name__, *_names(params)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
     def stop(self) -> None:
@@ -37,7 +45,7 @@ class Tracker:
             print("Warning: MLflow is not answering. Run `capswitch track` later.", file=sys.stderr)
 
 
-def track_results(experiment: str) -> int:
+def track_results(params: Params) -> int:
     """Log all that results/ holds, and return the number of models."""
     records = all_records()
     jobs = {name: record.job for name, record in records.items()}
@@ -47,7 +55,7 @@ def track_results(experiment: str) -> int:
             "results/ holds no trained model. Run `snakemake` or `dvc pull` first."
         )
     try:
-        Mirror(experiment).show(views)
+        Mirror(*_names(params)).show(views)
     except Exception as error:  # MLflow passes on whatever its stores and transports raise
         raise CapswitchError(
             f"MLflow could not be updated: {_first_line(error)}. Check MLFLOW_TRACKING_URI; "
@@ -74,10 +82,10 @@ def _sync(mirror: Mirror, jobs: Mapping[str, Job], live: bool) -> Exception | No
     return None
 
 
-def follow(experiment: str) -> None:
+def follow(*names: str) -> None:
     gc.set_threshold(100_000)
     jobs = {spec.job.id: spec.job for spec in JobSpec.read_all()}
-    mirror, warned = Mirror(experiment), False
+    mirror, warned = Mirror(*names), False
     live = True
     while live:
         failure = _sync(mirror, jobs, live=True)
@@ -92,4 +100,4 @@ def follow(experiment: str) -> None:
 
 
 if __name__ == "__main__":
-    follow(sys.argv[1])
+    follow(*sys.argv[1:])

@@ -1,1 +1,1 @@
-"""A file for each format of captions. All give entries, from which one corpus is assembled."""
+"""From users' files to entries, by one path: each format gives a table, and `columns` reads it."""

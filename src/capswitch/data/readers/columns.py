@@ -1,227 +1,273 @@
-"""Find the header and the columns of a table, by their names or else by what they hold."""
+"""From a table to entries. Columns are found by their names, or else by what they hold."""
 
-import ast
+import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from capswitch.core.errors import CapswitchError, some
-from capswitch.data.limits import MAX_CAPTION_CHARACTERS
-from capswitch.data.names import is_image_name
-from capswitch.data.readers.reading import SPLIT_WORDS, Entry, Reading
+from capswitch.data.readers.captions import (
+    CaptionReader,
+    Unreadable,
+    caption_fields,
+    is_rejected,
+    is_true,
+    parsed,
+    plain,
+)
+from capswitch.data.readers.reading import Entry, Reading, Used, shown, split_in, split_named
+from capswitch.data.readers.tables import (
+    IMAGE_HEADERS,
+    SAMPLE_ROWS,
+    Table,
+    image_name,
+    is_address,
+    names_an_image,
+)
 
-Rows = list[tuple[int, list[str]]]  # each with its number in the file
-RestOfLine = Callable[[int, int], str]  # a text line's number and a column -> all from there on
-
-# Headers, as lower-case letters alone. Within each role, an earlier one wins.
-_HEADERS = {
-    "image": (
-        *("filename", "imagename", "imagefile", "imagepath", "filepath", "image", "file", "path"),
-        *("img", "photo", "picture", "imageid", "imgid", "photoid", "cocoid", "id"),
-    ),
-    "caption": (
-        *("caption", "captions", "captiontext", "sentence", "sentences", "raw", "text"),
-        *("description", "comment", "prediction", "reference", "references", "alttext", "alt"),
-    ),
-    "split": ("split", "subset", "set", "partition"),
-}
-_TITLE_ROWS = 30
-_SAMPLE_ROWS = 500
+_SPLIT_HEADER = re.compile(r"(\w*split|subset|(data)?set|partition|phase|fold)(name|type)?")
+_FLAG_HEADER = re.compile(r"(?:is|in)?(train|val|test)(?:ing|idation)?(?:set|image|img)?")
+_OTHER_SPLITS = {"trainval": "train", "eval": "val", "holdout": "test", "heldout": "test"}
+_ID = re.compile(r"\S*\d\S*")
 # Kaggle's Flickr30k has one row whose number and caption lack the bar between them.
 _NUMBER_AND_CAPTION = re.compile(r"(\d+)\s{2,}(.+)")
 
 
-def image_name(cell: str) -> str:
-    """Without Flickr's caption number, and the marks that keep a spreadsheet's zeros."""
-    name = re.sub(r"""^="(.*)"$|^'(.*?)'?$""", r"\1\2", cell.strip())
-    unnumbered = re.sub(r"#\d+$", "", name)
-    return unnumbered if is_image_name(unnumbered) else name
+def _text(cell: Any) -> str:
+    """Of a cell that should hold a name. It may stand alone in a list."""
+    cell = parsed(cell)
+    if isinstance(cell, list | tuple) and len(cell) == 1:
+        cell = cell[0]
+    if isinstance(cell, str):
+        return cell.strip()
+    return "" if cell is None or cell != cell else json.dumps(cell, default=str, skipkeys=True)
 
 
-def names_an_image(cell: str) -> bool:
-    return is_image_name(image_name(cell))
-
-
-def _is_sentence(cell: str) -> bool:
-    return " " in cell or not cell.isascii()
-
-
-def _plain(header: str) -> str:
-    return re.sub("[^a-z]", "", header.lower())
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    filled = [place for place, cell in enumerate(cells) if cell.strip()]
-    return [cell.strip() for cell in cells[: filled[-1] + 1]] if filled else []
+def _split_of(cell: str) -> str:
+    return _OTHER_SPLITS.get(plain(cell)) or split_in(cell)
 
 
 class _Layout:
-    def __init__(self, rows: Rows, where: str, reading: Reading, has_header: bool) -> None:
-        self.file, self.reading = where.rpartition(",")[0], reading
-        tops = list(enumerate(cells for _, cells in rows[:_TITLE_ROWS]))
-        first = next((n for n, cells in tops if self._is_data(cells)), None)
-        named = [
-            n for n, cells in tops[: None if first is None else first + 1] if self._is_header(cells)
-        ]
-        by_number = isinstance(reading.columns.get("caption"), int)
-        first = 1 if has_header else named[0] + 1 if named else first
-        if first is None:
-            first = 0 if by_number else len(rows)
-        above = rows[first - 1][1] if 0 < first <= len(rows) else []
-        self.header = above if sum(map(bool, above)) > 1 else []
-        self.rows = [row for row in rows[first:] if row[1] != self.header]
-        if not self.rows:
-            raise CapswitchError(
-                f"{self.file} has no rows of an image and a caption. If it should, set "
-                "data.separator, data.columns.image and data.columns.caption."
-            )
-        if titles := [n for n, cells in rows[: max(0, first - 1)] if sum(map(bool, cells)) > 1]:
-            reading.warnings.append(f"{where} {some(titles)}: taken for a title, and skipped.")
-        self.sample = [cells for _, cells in self.rows[:_SAMPLE_ROWS]]
-        usual = Counter(map(len, self.sample)).most_common(1)[0][0]
-        if len(self.header) > usual and not (has_header or named or by_number):
-            if any(len(cells) > usual for _, cells in self.rows):
-                raise CapswitchError(
-                    f"{where} {rows[first - 1][0]} could be a title or the header. Remove it, or "
-                    "set data.columns.caption to one of its names."
-                )
-            self.header = []
-        self.width = len(self.header) or max(2, usual)
-        self.image = self._image()
-        self.split = next(iter(self._chosen("split") or self._split()), None)
-        self.captions = self._chosen("caption") or self._captions()
+    def __init__(self, table: Table, reading: Reading) -> None:
+        self.table, self.reading = table, reading
+        self.names = [*table.header, *[""] * table.width][: table.width]
+        sample = [cells + [""] * table.width for _, cells in table.rows[:SAMPLE_ROWS]]
+        self.cells = [[cells[n] for cells in sample] for n in range(table.width)]
+        self.texts = [list(map(_text, column)) for column in self.cells]
+        self.reader = CaptionReader(reading.of_system)
+        self.addresses = self._mostly(is_address, range(table.width))
+        captions = self._chosen("caption")
+        self.image = self._only("image", self._chosen("image") or self._image(captions))
+        self.id = self.names.index(table.id) if table.id and not self._chosen("image") else None
+        self.split = next(iter(self._chosen("split") or self._split(captions)), None)
+        self.captions = captions or self._captions()
 
-    def _is_image(self, cell: str) -> bool:
-        return names_an_image(cell) or self.reading.is_image(image_name(cell))
+    def label(self, *columns: int) -> str:
+        return shown(self._headers(columns))
 
-    def _is_data(self, cells: list[str]) -> bool:
-        if sum(map(bool, cells)) < 2:
-            return False
-        key, has_sentence = image_name(cells[0]), any(map(_is_sentence, cells[1:]))
-        is_id = key.isdigit() or (has_sentence and re.fullmatch(r"\S*\d\S*", key))
-        # pandas heads nameless columns 0, 1, 2.
-        numbered = list(filter(None, cells)) == [str(n) for n in range(sum(map(bool, cells)))]
-        return not numbered and bool(is_id or any(map(self._is_image, cells)))
-
-    def _is_header(self, cells: list[str]) -> bool:
-        given = {name for name in self.reading.columns.values() if isinstance(name, str)}
-        plain = {_plain(cell) for cell in cells if not names_an_image(cell)}
-        known = all(plain.intersection(_HEADERS[role]) for role in ("image", "caption"))
-        return known or bool(given.intersection(cells))
-
-    def _cells(self, column: int) -> list[str]:
-        return [cells[column] for cells in self.sample if column < len(cells) and cells[column]]
+    def _headers(self, columns: Iterable[int]) -> list[str | int]:
+        return [self.names[column] or column + 1 for column in columns]
 
     def _mostly(self, test: Callable[[str], object], among: Iterable[int]) -> list[int]:
-        return [
-            n for n in among if 2 * sum(bool(test(c)) for c in self._cells(n)) > len(self.sample)
-        ]
+        hits = {n: sum(bool(text and test(text)) for text in self.texts[n]) for n in among}
+        return [n for n in hits if 2 * hits[n] > len(self.texts[n])]
+
+    def _leaf(self, column: int) -> str:
+        return plain(self.names[column].rpartition(".")[2])
 
     def _chosen(self, role: str) -> list[int]:
         given = self.reading.columns.get(role)
         if given is None:
             return []
-        if isinstance(given, int) and given <= self.width:
+        if isinstance(given, int) and given <= self.table.width:
             return [given - 1]
-        if given in self.header:
-            return [self.header.index(str(given))]
-        listed = some(self.header, 12) or f"1 to {self.width}"
-        raise CapswitchError(
-            f"{self.file} has no column {given!r}. Set data.columns.{role} to one of: {listed}."
-        )
+        outer, _, inner = str(given).rpartition(".")
+        if role == "caption" and given not in self.names and outer and outer in self.names:
+            given, self.reader.key = outer, inner
+        if given in self.names:
+            return [self.names.index(str(given))]
+        listed = some(self.table.header, 12) or f"1 to {self.table.width}"
+        advice = self.reading.advice(f"columns.{role}", f"one of: {listed}")
+        raise CapswitchError(f"{self.table.file} has no column {given!r}. {advice}")
 
-    def _named(self, role: str, among: Iterable[int]) -> list[int]:
-        """Several come back for headers such as caption_1 and caption_2."""
-        plain = {n: _plain(self.header[n]) for n in among if n < len(self.header)}
-        best = next((name for name in _HEADERS[role] if name in plain.values()), None)
-        return [n for n in plain if plain[n] == best]
-
-    def _only(self, role: str, columns: list[int]) -> int:
-        if len(columns) == 1:
+    def _only(self, role: str, columns: Sequence[int]) -> int:
+        if len({tuple(self.texts[n]) for n in columns}) == 1:
             return columns[0]
-        names = [repr(self.header[n]) if self.header else str(n + 1) for n in columns]
-        cause = f"columns {some(names)} could each be" if columns else "no column looks like"
-        raise CapswitchError(
-            f"{self.file}: {cause} the {role}. Set data.columns.{role} to a header or a number."
-        )
+        raise self._doubt(role, columns)
 
-    def _image(self) -> int:
-        every = range(self.width)
-        files = self._mostly(names_an_image, every)
+    def _doubt(self, role: str, columns: Sequence[int]) -> CapswitchError:
+        cause = f"{self.label(*columns)} could each be" if columns else "no column looks like"
+        advice = self.reading.advice(f"columns.{role}", "its header or its number")
+        return CapswitchError(f"{self.table.file}: {cause} the {role}. {advice}")
+
+    def _image(self, captions: list[int]) -> list[int]:
+        if self.table.image:
+            return [self.names.index(self.table.image)]
+        every = [n for n in range(self.table.width) if n not in captions]
+        outer = [n for n in every if "." not in self.names[n]]
         known = self._mostly(lambda cell: self.reading.is_image(image_name(cell)), every)
-        likely = [n for n in files if n in known] or files
-        if not likely and not self._named("image", every):
-            ids = self._mostly(lambda cell: re.fullmatch(r"\S*\d\S*", cell), every)
-            # A column without a header, beside those with one, is pandas's row number.
-            likely = [n for n in known or ids if not self.header or self.header[n]]
-        named = self._named("image", likely or every)
-        return self._only("image", self._chosen("image") or named or likely)
+        for among in (outer, every):
+            files = self._mostly(names_an_image, among)
+            local = [n for n in files if n not in self.addresses]
+            files = [n for n in files if n in known] or local
+            if found := self._named(files or [n for n in among if self._holds_names(n)]) or files:
+                return found
+        # A column without a header, beside those with one, is pandas's row number.
+        ids = [n for n in known or self._mostly(_ID.fullmatch, every) if n not in self.addresses]
+        ids = [n for n in ids if not self.table.header or self._leaf(n) not in ("", "docid")]
+        return ids or self.addresses
 
-    def _split(self) -> list[int]:
-        others = [n for n in range(self.width) if n != self.image]
-        splits = self._mostly(lambda cell: cell.lower() in SPLIT_WORDS, others)
-        return [
-            n for n in self._named("split", others) if _plain(self.header[n]) == "split"
-        ] or splits
+    def _holds_names(self, column: int) -> bool:
+        return not any(text.startswith(("[", "{")) for text in self.texts[column])
+
+    def _named(self, among: list[int]) -> list[int]:
+        best = next((name for name in IMAGE_HEADERS if name in map(self._leaf, among)), None)
+        return [n for n in among if self._leaf(n) == best]
+
+    def _split(self, captions: list[int]) -> list[int]:
+        others = [n for n in range(self.table.width) if n not in (self.image, *captions)]
+        headed = [n for n in others if _SPLIT_HEADER.fullmatch(self._leaf(n))]
+        flags = [n for n in others if _FLAG_HEADER.fullmatch(self._leaf(n))]
+        flags = self._mostly(
+            lambda cell: re.fullmatch("(?i)true|false|[01](.0)?|yes|no", cell), flags
+        )
+        found = (
+            [n for n in headed if self._leaf(n) == "split"][:1]
+            or self._mostly(_split_of, headed)
+            or self._mostly(split_named, others)
+            or flags
+        )
+        if len(found) > 1 and not self.reading.of_system:
+            self._only("split", found)
+        if headed and not found and not self.reading.of_system:
+            self.reading.warnings.append(
+                f"{self.table.file}: {self.label(headed[0])} may be your split, but is not used. "
+                "If it is, write train, val or test in it."
+            )
+        return found
+
+    def split_in(self, cell: str) -> str | None:
+        """None if the cell says something else. An empty one leaves the split open."""
+        assert self.split is not None
+        flag = _FLAG_HEADER.fullmatch(self._leaf(self.split))
+        if flag and cell and not _split_of(cell):
+            return flag[1] if is_true(cell) else "test" if flag[1] == "train" else "train"
+        return _split_of(cell) or (None if cell else "")
 
     def _captions(self) -> list[int]:
-        others = [n for n in range(self.width) if n not in (self.image, self.split)]
-        numbers = self._mostly(lambda cell: re.fullmatch(r"[\d.,]+", cell), others)
-        others = [n for n in others if n not in numbers] or others
-        if named := self._named("caption", others):
-            return named
-        texts = self._mostly(lambda cell: not names_an_image(cell), others)
-        sentences = self._mostly(_is_sentence, texts)
-        return [self._only("caption", sentences or texts)]
+        others = [n for n in range(self.table.width) if n not in (self.image, self.id, self.split)]
+        fields = {n: self.reader.field(self.names[n], self.cells[n]) for n in others}
+        fit = [fields[n] for n in others if n not in self.addresses]
+        found, is_clear = caption_fields(fit, self.reading.of_system)
+        columns = [n for n in others if any(fields[n] is each for each in found)]
+        if not is_clear:
+            raise self._doubt("caption", columns)
+        texts = [text for each in found for text in each.texts]
+        numbers = [text for text in texts if re.fullmatch(r"([-+\d.e]+[\s,]+){2,}[-+\d.e]+", text)]
+        if 2 * len(numbers) > len(texts):
+            raise CapswitchError(
+                f"{self.table.file}: {self.label(columns[0])} holds numbers, such as token ids or "
+                f"boxes: {numbers[0][:40]!r}. Give the captions as text. Or: "
+                + self.reading.advice("columns.caption", "its header or its number")
+            )
+        return columns
+
+    def used(self) -> Used:
+        taken = (self.image, self.id, self.split, *self.captions)
+        left = self._headers(n for n in range(self.table.width) if n not in taken)
+        image, *split = self._headers(n for n in (self.image, self.split) if n is not None)
+        return Used(self.table.file, image, self._headers(self.captions), [*split, None][0], left)
 
 
-def entries_of(
-    rows: Rows,
-    where: str,
-    reading: Reading,
-    rest_of: RestOfLine | None = None,
-    *,
-    has_header: bool = False,
-) -> list[Entry]:
-    """`where` ends in the word for a row, such as 'captions.csv, line'."""
-    filled = [(number, kept) for number, cells in rows if (kept := _trimmed(cells))]
-    layout = _Layout(filled, where, reading, has_header)
-    width, ends_in_caption = layout.width, layout.captions == [layout.width - 1]
-    entries: list[Entry] = []
-    faulty: dict[str, list[int]] = {}
+def entries_of(table: Table, reading: Reading) -> list[Entry]:
+    """One for each image and split, with the captions of all its rows."""
+    if not table.rows:
+        raise CapswitchError(f"{table.file} has no records. Give a file of images and captions.")
+    layout, entries = _Layout(table, reading), dict[tuple[str, str | None, str], Entry]()
+    reader, lists = layout.reader, set[tuple[str, ...]]()
+    flags = {name: n for n, name in enumerate(layout.names) if is_rejected({name: True})}
+    faulty: dict[tuple[str, str], list[int]] = {}
     blank = []
-    for number, cells in layout.rows:
-        if ends_in_caption and len(cells) > width and rest_of:  # a caption without its quotes
-            cells = [*cells[: width - 1], rest_of(number, width - 1)]
-        elif len(cells) == width - 1 > 1 and (pair := _NUMBER_AND_CAPTION.fullmatch(cells[-1])):
-            cells = [*cells[:-1], *pair.groups()]
-        too_many, cells = len(cells) > width and rest_of, cells + [""] * width
-        name = image_name(cells[layout.image])
-        split = "" if layout.split is None else cells[layout.split].lower()
-        captions = [each for n in layout.captions for each in _listed(cells[n])]
-        if too_many:
-            faulty.setdefault("more cells than the other rows", []).append(number)
-        elif not name:
-            faulty.setdefault("no image is named", []).append(number)
-        elif split and split not in SPLIT_WORDS:
-            faulty.setdefault("the split is not train, val or test", []).append(number)
-        else:
-            entries.append(Entry(name, captions, SPLIT_WORDS.get(split, "")))
-            if not captions:
-                blank.append(number)
-    if blank:
-        reading.warnings.append(f"{where} {some(blank)}: the caption is empty.")
-    for fault, numbers in faulty.items():
-        reading.faulty(f"{where} {some(numbers)}: {fault}", "Correct it there")
-    return entries
+    for number, row in table.rows:
+        cells = _mended(table, layout, number, row)
+        if flags and not reading.of_system and is_rejected({k: cells[flags[k]] for k in flags}):
+            reader.rejected += 1
+            continue
+        try:
+            name, split, captions = _row(layout, cells)
+        except _Faulty as fault:
+            faulty.setdefault(fault.args, []).append(number)
+            continue
+        key = (name, None if layout.id is None else cells[layout.id], split or table.split)
+        if key not in entries:
+            entries[key] = Entry(name, [], key[2], key[1])
+        if not captions and layout.id is None:
+            blank.append(number)
+        if reading.of_system:
+            captions = captions or [""]
+        elif len(captions) > 1:  # some files repeat an image's whole list in each of its rows
+            captions = [] if (listed := (str(key), *captions)) in lists else captions
+            lists.add(listed)
+        entries[key].captions += captions
+        entries[key].tokenized |= reader.tokenized
+        reader.tokenized.clear()
+
+    def where(numbers: list[int]) -> str:
+        return f"{table.file}, {table.place.replace('{}', some(numbers))}"
+
+    if unreadable := [each for each in faulty if each[0].startswith("the caption")]:
+        # To leave these out would score a system, or train a model, on a part that nobody chose.
+        cause, remedy = unreadable[0]
+        raise CapswitchError(f"{where(faulty[cause, remedy])}: {cause}. {remedy}")
+    for (cause, remedy), numbers in faulty.items():
+        reading.faulty(f"{where(numbers)}: {cause}", remedy)
+    if blank and not reading.of_system:
+        reading.warnings.append(f"{where(blank)}: the caption is empty.")
+    if reader.rejected:
+        reading.warnings.append(
+            f"{table.file}: {reader.rejected:,} captions are flagged as rejected or precanned, and "
+            "are left out."
+        )
+    reading.used.append(layout.used())
+    reading.has_addresses |= bool(layout.addresses)
+    return list(entries.values())
 
 
-def _listed(cell: str) -> list[str]:
-    """A cell may hold a list of captions, as JSON or pandas writes one."""
-    if cell.startswith("[") and cell.endswith("]") and len(cell) < 100 * MAX_CAPTION_CHARACTERS:
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-            items = ast.literal_eval(cell)
-            if all(isinstance(item, str) for item in items):
-                return [item.strip() for item in items]
-    return [cell] if cell else []
+class _Faulty(Exception):
+    """A row's fault, and its remedy."""
+
+
+def _mended(table: Table, layout: _Layout, number: int, cells: list[Any]) -> list[Any]:
+    """A line of text as wide as its table, where that can be done."""
+    width = table.width
+    if table.rest_of is None:
+        return (cells + [""] * width)[:width] if len(cells) != width else cells
+    if len(cells) > width and layout.captions == [width - 1]:  # a caption without its quotes
+        return [*cells[: width - 1], table.rest_of(number, width - 1)]
+    if len(cells) == width - 1 > 1 and (pair := _NUMBER_AND_CAPTION.fullmatch(cells[-1])):
+        return [*cells[:-1], *pair.groups()]
+    return cells + [""] * (width - len(cells))
+
+
+def _row(layout: _Layout, cells: list[Any]) -> tuple[str, str, list[str]]:
+    if len(cells) > layout.table.width:
+        raise _Faulty("more cells than the other rows", "Correct it there")
+    name = cells[layout.image] if layout.id is not None else image_name(_text(cells[layout.image]))
+    if not name or name.startswith('["'):
+        raise _Faulty(f"{'several images are' if name else 'no image is'} named", "Name one there")
+    stated = "" if layout.split is None or layout.reading.of_system else _text(cells[layout.split])
+    if (split := layout.split_in(stated) if stated else "") is None:
+        raise _Faulty(f"the split is {stated[:40]!r}, not train, val or test", "Correct it there")
+    captions = []
+    for column in layout.captions:
+        try:
+            captions += layout.reader.read(cells[column])
+        except Unreadable as held:
+            advice = layout.reading.advice("columns.caption", "another column, or COLUMN.KEY")
+            cause = f"the caption in {layout.label(column)} is {held}"
+            raise _Faulty(cause, f"Put plain text there. Or: {advice}") from None
+    return (
+        name,
+        split,
+        captions if layout.id is not None else [*filter(None, map(str.strip, captions))],
+    )

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from capswitch.data.readers.columns import RestOfLine, Rows, names_an_image
+from capswitch.data.readers.tables import RestOfLine, Rows, is_address, names_an_image
 from capswitch.data.readers.text_files import LINE_END
 
 _SEPARATORS = "\t|;,"
@@ -48,7 +48,8 @@ def _guess(lines: list[str]) -> str:
 
 
 def _is_key(cell: str) -> bool:
-    return bool(_KEY.fullmatch(cell)) or (names_an_image(cell) and not re.search("[\t|;]", cell))
+    is_name = (names_an_image(cell) or is_address(cell)) and not re.search("[\t|;]", cell)
+    return is_name or bool(_KEY.fullmatch(cell))
 
 
 def _reader(text: str, separator: str) -> Any:

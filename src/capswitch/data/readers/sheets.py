@@ -8,8 +8,9 @@ from typing import Any
 
 from capswitch.core.errors import CapswitchError, some, suggest
 from capswitch.data.limits import check_expansion
-from capswitch.data.readers.columns import Rows, entries_of
+from capswitch.data.readers.columns import entries_of
 from capswitch.data.readers.reading import Entry, Reading, split_in
+from capswitch.data.readers.tables import Rows, from_rows
 
 
 def read_workbook(path: Path, reading: Reading) -> list[Entry]:
@@ -19,12 +20,13 @@ def read_workbook(path: Path, reading: Reading) -> list[Entry]:
     if reading.sheet is not None:
         if reading.sheet not in sheets:
             hint = suggest(reading.sheet, sheets)
-            raise CapswitchError(f"{path} has no sheet '{reading.sheet}' for data.sheet. {hint}")
+            raise CapswitchError(f"{path} has no sheet '{reading.sheet}'. {hint}")
         sheets = {reading.sheet: sheets[reading.sheet]}
     found, refusals = {}, []
     for title in sorted(sheets, key=lambda title: -len(sheets[title])):
         try:
-            found[title] = entries_of(sheets[title], f"{path}, sheet '{title}', row", reading)
+            table = from_rows(sheets[title], f"{path}, sheet '{title}'", "row {}", reading)
+            found[title] = entries_of(table, reading)
         except CapswitchError as error:
             refusals.append(error)
     if not found:
@@ -32,7 +34,8 @@ def read_workbook(path: Path, reading: Reading) -> list[Entry]:
     if len(found) == 1:
         return found.popitem()[1]
     if not all(map(split_in, found)):
-        raise CapswitchError(f"{path} has captions in {some(found)}. Name one in data.sheet.")
+        advice = reading.advice("sheet", "one of them")
+        raise CapswitchError(f"{path} has captions in {some(found)}. {advice}")
     for title, entries in found.items():
         for entry in entries:
             entry.split = entry.split or split_in(title)

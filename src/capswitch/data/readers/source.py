@@ -1,81 +1,134 @@
-"""Recognise a data set on disk, by the names of its files. Nothing here writes."""
+"""Recognise a data set on disk, by the names of its files. Nothing here writes there."""
 
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from capswitch.core.errors import CapswitchError, some
-from capswitch.data.names import is_image_name, without_suffix
-from capswitch.data.readers import caption_files, flickr8k, sidecars
+from capswitch.data.names import Names, is_image_name, without_suffix
+from capswitch.data.readers import parquet
+from capswitch.data.readers.caption_files import read_files, read_sidecars
 from capswitch.data.readers.reading import Entry, Reading, split_in
+from capswitch.data.readers.split_lists import lists_near, read_list, with_splits
 
-FLICKR8K_CAPTIONS = "Flickr8k.token.txt"
-FLICKR8K_SPLITS = tuple(f"Flickr_8k.{split}Images.txt" for split in ("train", "dev", "test"))
-_TABLE = r"\.(csv|tsv|xlsx|xlsm|jsonl|ndjson|json)"
+_TABLE = r"\.(csv|tsv|xlsx|xlsm|jsonl|ndjson|json|parquet|arrow)"
+_SIDECARS = "*.txt"  # as the end of a path, it chooses the text files beside the images
+_METADATA = rf"metadata{_TABLE}"
 # The first kind that a folder has is taken for its captions.
 _USUAL_NAMES = (
-    re.escape(FLICKR8K_CAPTIONS.lower()),
+    r"(?!.*lemma).*\.token\.txt",
     r"dataset.*\.json",
-    rf"metadata{_TABLE}",
-    rf".*caption.*{_TABLE}|captions?(_\w+)?\.txt|.*\.token(\.txt)?|results\.csv",
+    _METADATA,
+    rf".*caption.*{_TABLE}|(.*\.)?captions?(_\w+)?\.txt|.*\.token|results\.csv",
 )
 _ANY_NAMES = (
     r".*\.(csv|tsv|xlsx|xlsm|jsonl|ndjson)",
+    r".*\.(parquet|arrow)",
     r".*\.json",
     r"(?!readme|licen[cs]e).*\.txt",
-    r".*\.(xls|ods|parquet)",  # to say that these must be saved otherwise
+    r".*\.(xls|ods)",  # to say that these must be saved otherwise
 )
-_ABOUT_THE_DATA = re.compile(
-    r"dataset[-_](metadata|infos?|dict)\.json$"
-)  # Kaggle's, Hugging Face's
+# Kaggle's and Hugging Face's.
+_ABOUT_THE_DATA = re.compile(r"(dataset[-_](metadata|infos?|dict)|\bstate)\.json$")
 _DEEPEST = 2
+_MOST_RIVALS = 10
 
 
 @dataclass(frozen=True)
 class Source:
-    format: str
-    annotations: list[Path]
+    captions: list[Path]
     image_root: Path
+    split_lists: list[Path] = field(default_factory=list)
+    are_sidecars: bool = False
+    left: list[Path] = field(default_factory=list)  # other tables in the folder
 
     @classmethod
     def find(cls, path: Path, image_root: Path | None = None) -> "Source":
-        if not path.exists():
-            raise CapswitchError(f"{path} does not exist. Correct the path of the captions.")
+        folder = path.parent if path.name == _SIDECARS else path
+        if not folder.exists():
+            raise CapswitchError(f"{folder} does not exist. Correct the path of the captions.")
         if image_root is not None and not image_root.is_dir():
             raise CapswitchError(f"{image_root} is not a folder. Correct the path of the images.")
-        if not path.is_dir():
-            return cls._of([path], image_root or _root_beside(path))
-        names = files_below(path)
-        if found := _first_kind(path, names, _USUAL_NAMES):
-            return cls._of(found, image_root or path)
-        if found := _sidecars(path, names):
-            return cls("sidecars", found, path)
-        if found := _first_kind(path, names, _ANY_NAMES):
-            return cls._of(found, image_root or path)
-        raise CapswitchError(
-            f"{path} holds no captions that capswitch can find. Add a CSV file with an image's "
-            "name and a caption on each row, or give the path of the file that has them."
-        )
-
-    @classmethod
-    def _of(cls, files: list[Path], image_root: Path) -> "Source":
-        lists = [files[0].with_name(name) for name in FLICKR8K_SPLITS]
-        if files[0].name != FLICKR8K_CAPTIONS or not any(map(Path.is_file, lists)):
-            return cls("files", files, image_root)
-        if missing := [file.name for file in lists if not file.is_file()]:
+        if not folder.is_dir():
+            lists = [each for each in lists_near(path.parent) if each.name != path.name]
+            return cls([path], image_root or _root_beside(path), lists)
+        names, lists = files_below(folder), lists_near(folder)
+        sidecars = _sidecars(folder, names)
+        taken = {*sidecars, *lists}
+        near = [n for n in names if n.count("/") <= _DEEPEST and not is_image_name(n)]
+        near = [n for n in near if not _ABOUT_THE_DATA.search(n) and folder / n not in taken]
+        usual = _first_kind(folder, near, _USUAL_NAMES) if folder is path else []
+        if sidecars and not usual:
+            source = cls(sidecars, folder, lists, are_sidecars=True)
+        elif folder is path and (found := usual or _first_kind(folder, near, _ANY_NAMES)):
+            lists = [each for each in lists_near(found[0].parent) or lists if each not in found]
+            source = cls(found, image_root or folder, lists)
+        else:
             raise CapswitchError(
-                f"{files[0].parent} lacks {some(missing)}. Unpack all of Flickr8k_text.zip there."
+                f"{path} holds no captions that capswitch can find. Add a CSV file with an image's "
+                "name and a caption on each row, or give the path of the file that has them."
             )
-        return cls("flickr8k", [files[0], *lists], image_root)
+        pictured, used = set(map(without_suffix, names)), set(source.annotations)
+        tables = [
+            n for n in near if re.search(f"{_TABLE}$", n) and n.rpartition(".")[0] not in pictured
+        ]
+        left = [folder / name for name in tables if folder / name not in used]
+        if folder is path and (not usual or re.fullmatch(_METADATA, usual[0].name)):
+            source._refuse_rivals(left[:_MOST_RIVALS])
+        return replace(source, left=left + [folder / _SIDECARS] * bool(sidecars and usual))
+
+    def _refuse_rivals(self, others: list[Path]) -> None:
+        """Its own name does not say that it has the captions, so no other file may have any."""
+        names = Names(self.image_files() if others else ())
+
+        def captions(source: Source) -> set[str]:
+            with suppress(CapswitchError, OSError):
+                entries = source.entries(Reading(is_image=lambda cell: bool(names.find(cell))))
+                texts = (
+                    text for n in entries if names.find(n.file, n.folder) for text in n.captions
+                )
+                return {text.strip() for text in texts if " " in text or not text.isascii()}
+            return set()
+
+        found = {
+            path: texts for path in others if (texts := captions(Source([path], self.image_root)))
+        }
+        own = captions(self) if found else set()
+        if rivals := [path for path in found if not found[path] <= own]:
+            first = self.image_root / _SIDECARS if self.are_sidecars else self.captions[0]
+            such = f" (such as {self.captions[0].name})" if self.are_sidecars else ""
+            raise CapswitchError(
+                f"Both {first}{such} and {some(rivals)} could be the captions. Give one of these "
+                "paths, as data.path in a study. Put a path with * in quotes."
+            )
+
+    @property
+    def annotations(self) -> list[Path]:
+        return [*self.captions, *self.split_lists]
 
     def entries(self, reading: Reading) -> list[Entry]:
-        read = {"flickr8k": flickr8k.read, "files": caption_files.read, "sidecars": sidecars.read}
-        return read[self.format](self.annotations, self.image_root, reading)
+        read = read_sidecars if self.are_sidecars else read_files
+        entries = read(self.captions, self.image_root, reading)
+        listed = (pair for path in self.split_lists for pair in read_list(path, reading))
+        return with_splits(entries, listed, self.split_lists, reading)
 
     def image_files(self) -> list[str]:
+        """Dangling links are among them."""
         return [name for name in files_below(self.image_root) if is_image_name(name)]
+
+    def pictures_inside(self) -> int:
+        """About so many lie inside the files of captions."""
+        return parquet.picture_count(self.captions)
+
+    def unpacked(self, folder: Path) -> "Source":
+        """With those pictures written into the folder."""
+        pictures = parquet.Pictures(folder)
+        for path in self.captions:
+            pictures.table(path)
+        return replace(self, image_root=folder)
 
 
 def files_below(root: Path) -> list[str]:
@@ -110,17 +163,17 @@ def _root_beside(file: Path) -> Path:
 
 
 def _first_kind(root: Path, names: list[str], kinds: tuple[str, ...]) -> list[Path]:
-    near = [name for name in names if name.count("/") <= _DEEPEST and not is_image_name(name)]
-    near = [name for name in near if not _ABOUT_THE_DATA.search(name)]
     for kind in kinds:
-        found = [name for name in near if re.fullmatch(kind, name.rpartition("/")[2].lower())]
+        found = [name for name in names if re.fullmatch(kind, name.rpartition("/")[2].lower())]
         if found:
             top = min(name.count("/") for name in found)
             files = [root / name for name in found if name.count("/") == top]
             splits = [split_in(file.stem) or split_in(file.parent.name) for file in files]
             alike = len({file.suffix for file in files}) == 1
-            one_each = len({file.name for file in files}) == 1 and "metadata" in kind
-            if len(files) > 1 and not (alike and all(splits)) and not one_each:
+            one_each = len({file.name for file in files}) == 1 and kind == _METADATA
+            shards = len({(n.parent, re.sub(r"\d+", "", n.name)) for n in files}) == 1
+            parts = one_each or (shards and files[0].suffix in parquet.SUFFIXES)
+            if len(files) > 1 and not (alike and all(splits)) and not parts:
                 raise CapswitchError(
                     f"{root} holds {some(file.relative_to(root) for file in files)}, and any could "
                     "be the captions. Give the path of one of them, as data.path in a study."

@@ -1,6 +1,5 @@
 """Read users' text and JSON files, whichever system saved them."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -9,60 +8,71 @@ from typing import Any
 
 from capswitch.core.errors import CapswitchError
 from capswitch.data.limits import MAX_JSON_DEPTH
+from capswitch.data.readers.reading import Reading
 
-_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8": (codecs.BOM_UTF8,),
-}
-# Western text has no such runs, but Cyrillic, Greek and East Asian code pages are made of them.
-# The second kind is a Mac's or DOS's accent, which Windows-1252 would show as a sign or capital.
-_NOT_WESTERN = re.compile(
-    rb"[\x80-\xff]{4}|[a-z][\x80-\x84\x86-\x8c\x8e\x98\xa1-\xa5\xa7\xa8\xb1\xb3\xb9][a-z]|[a-z][\x82\x8e]"
-)
 LINE_END = re.compile(r"\r*\n|\r")
+_WESTERN = "Windows-1252"
+_NEARLY_AS_LIKELY = 0.55  # a few accents fit several code pages, of which this is the commonest
 
 
-def _encoding_of(content: bytes) -> str:
-    for encoding, marks in _MARKS.items():
-        if content.startswith(marks):
-            return encoding
-    start = content[:200]
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if 3 * high_bytes.count(0) > len(high_bytes) and start.count(0) < 1.2 * high_bytes.count(0):
-            return encoding
-    # Where valid UTF-8 stands beside the bad bytes, Windows-1252 would garble it.
-    if content.isascii() or not content.decode("utf-8", errors="ignore").isascii():
+def _detected(content: bytes) -> str:
+    # A few accents must not drown among a million plain lines. UTF-16 has no such lines.
+    lines = [content] if b"\0" in content else content.splitlines()
+    if not (telling := b"\n".join(n for n in lines if not n.isascii() or b"\0" in n)):
         return "utf-8"
-    return "utf-8" if _NOT_WESTERN.search(content) else "cp1252"
+    import chardet
+
+    guesses = chardet.detect_all(telling, True, encoding_era=chardet.EncodingEra.MODERN_WEB)
+    least = _NEARLY_AS_LIKELY * guesses[0]["confidence"]
+    likely = [str(each["encoding"]) for each in guesses if each["confidence"] >= least]
+    return _WESTERN if _WESTERN in likely and not likely[0].lower().startswith("utf") else likely[0]
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    content = path.read_bytes()
+def read_text(path: Path, reading: Reading | None = None) -> str:
+    """Unicode and Windows-1252 are recognised. Any other encoding must be named."""
+    content, given = path.read_bytes(), reading and reading.encoding
+    encoding = given or _detected(content)
+    # Where valid UTF-8 stands beside the bad bytes, Windows-1252 would garble it.
+    is_western = encoding == _WESTERN and content.decode("utf-8", errors="ignore").isascii()
+    is_sure = given or is_western or encoding.lower().startswith("utf")
     try:
-        text = content.decode(encoding or _encoding_of(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        text = content.decode(encoding if is_sure else "utf-8")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        guess = "cp1251" if is_sure or encoding == "None" else encoding
+        advice = (
+            f" Or: {reading.advice('encoding', f'its own, such as {guess}')}" if reading else ""
+        )
         raise CapswitchError(
-            f"{path}, line {line}: this is not {error.encoding} text. Save the file as UTF-8, or, "
-            "for captions, name its encoding in data.encoding, such as cp1251 or gb18030."
+            f"{path}, line {line}: this is not {encoding if is_sure else 'UTF-8'} text. Save the "
+            f"file as UTF-8.{advice}"
         ) from None
+    if reading and is_western and not given and not any(_WESTERN in n for n in reading.warnings):
+        word = next(word for word in text.split(" ") if not word.isascii())
+        reading.warnings.append(
+            f"{path} is read as {_WESTERN}, which gives {word[-40:]!r}. If that is wrong: "
+            + reading.advice("encoding", "its own, such as cp1250 or mac_roman")
+        )
     text = text.rstrip("\0\x1a").replace("\ufeff", "")
     if "\0" in text:
         raise CapswitchError(f"{path} is not plain text. Save the file as UTF-8.")
     return text
 
 
-def numbered_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, reading: Reading | None = None) -> Iterator[tuple[int, str]]:
     """Yield the lines that hold anything. U+2028 and its like stay inside their line."""
-    for number, line in enumerate(LINE_END.split(read_text(path, encoding)), start=1):
+    for number, line in enumerate(LINE_END.split(read_text(path, reading)), start=1):
         if stripped := line.strip():
             yield number, stripped
 
 
-def read_json(path: Path, encoding: str | None = None) -> Any:
+def read_json(path: Path, reading: Reading | None = None) -> Any:
+    return json_of(read_text(path, reading), path)
+
+
+def json_of(text: str, path: Path) -> Any:
     """One document, or several in a row, as JSON Lines has them, which come as a list."""
-    text, decoder = read_text(path, encoding), json.JSONDecoder(strict=False)
+    decoder = json.JSONDecoder(strict=False)
     documents, place, gap = [], 0, re.compile(r"\S")
     try:
         while start := gap.search(text, place):

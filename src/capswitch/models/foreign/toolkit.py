@@ -22,6 +22,8 @@ _ARCHITECTURES = {
     "poe_butd": "updown",
     "poe": "transformer",
 }
+# Options that change a model's input or layers in ways that we lack, with their usual values.
+_PLAIN = {"use_box": 0, "use_bn": 0, "logit_layers": 1, "bos_idx": 0, "eos_idx": 0, "pad_idx": 0}
 _POSITION_TABLE = "model.tgt_embed.1.pe"  # fixed, so we compute it
 # Applied in order, each to the result of those before.
 _RENAMES = [
@@ -60,13 +62,23 @@ def from_toolkit(
     if name not in _ARCHITECTURES:
         raise CapswitchError(f"caption_model is '{name}'. {suggest(name, _ARCHITECTURES)}")
     architecture = _ARCHITECTURES[name]
+    if odd := [
+        f"{key}={options[key]}" for key in _PLAIN if options.get(key) not in (None, _PLAIN[key])
+    ]:
+        raise CapswitchError(
+            f"The run has {' and '.join(odd)}, which capswitch cannot follow: its captions would "
+            "be wrong. Give a run that was trained without."
+        )
     by_id = {int(number): str(word) for number, word in dict(words).items()}
     vocabulary = Vocabulary([by_id[number] for number in range(1, len(by_id) + 1)])
+    if any(word.endswith("@@") for word in by_id.values()):
+        raise CapswitchError("The run's vocabulary is of BPE pieces. Give one of whole words.")
     sizes = _transformer_sizes(options) if architecture == "transformer" else _lstm_sizes(options)
     if sizes.get("encoder_layers", 0) + sizes.get("decoder_layers", 0) > len(weights):
         raise ValueError("it has too few tensors for so many layers")
+    unit = bool(options.get("norm_att_feat"))
     with torch.device("meta"):  # sizes that the weights do not bear out must cost no memory
-        model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes)
+        model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes, unit)
     renamed = {_rename(key): tensor for key, tensor in weights.items() if key != _POSITION_TABLE}
     model.load_state_dict({key: renamed[key].float().clone() for key in renamed}, assign=True)
     return model.eval()

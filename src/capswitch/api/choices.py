@@ -1,0 +1,82 @@
+"""How to read each file that a command is given, where it could be read in two ways."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from capswitch.core.errors import CapswitchError, suggest
+from capswitch.data.readers.reading import Reading
+
+REFERENCES = "references"
+_ALL_SYSTEMS = "captions"
+_KEYS = ("columns.image", "columns.caption", "columns.split", "encoding", "separator", "sheet")
+
+
+def parse_choices(settings: Sequence[str]) -> dict[str, str | int]:
+    if wrong := [setting for setting in settings if "=" not in setting]:
+        raise CapswitchError(f"--set {wrong[0]}: write KEY=VALUE, such as captions.encoding=gbk.")
+    pairs = (setting.split("=", 1) for setting in settings)
+    return {
+        k: int(v) if ".columns." in k and v.isdecimal() else v.replace("\\t", "\t")
+        for k, v in pairs
+    }
+
+
+class Choices:
+    """A key starts with its file: 'references', 'captions' for all systems, or a system's name.
+
+    `tell` is how a command says what it has read. The Python interface has none.
+    """
+
+    def __init__(
+        self,
+        given: Mapping[str, Any],
+        systems: Mapping[str, Any],
+        tell: Callable[[str], None] | None = None,
+    ) -> None:
+        self.given, self.systems, self.is_command = given, systems, tell is not None
+        self.tell = tell or (lambda _: None)
+        files = (REFERENCES, _ALL_SYSTEMS, *(n for each in systems for n in self._names(each)))
+        known = [f"{file}.{key}" for file in files for key in _KEYS]
+        for key, value in given.items():
+            if key not in known:
+                raise CapswitchError(f"There is no choice '{key}'. {suggest(key, known)}")
+            _check(key, value)
+
+    def _names(self, system: str) -> list[str]:
+        source = self.systems[system]
+        return [str(source), source.name, system] if isinstance(source, Path) else [system]
+
+    def reading(self, name: str) -> Reading:
+        of_system = name is not REFERENCES
+        files = [_ALL_SYSTEMS, *self._names(name)] if of_system else [name]
+        keys = ((key, f"{file}.{key}") for file in files for key in _KEYS)
+        chosen = {key: self.given[whole] for key, whole in keys if whole in self.given}
+        columns = {key[8:]: chosen.pop(key) for key in _KEYS[:3] if key in chosen}
+        file = _ALL_SYSTEMS if of_system and len(self.systems) == 1 else name
+        how = f"Add --set {shlex.quote(file)}.{{key}}=VALUE, where VALUE is {{value}}."
+        if not self.is_command:
+            how = f"Pass choices={{'{file}.{{key}}': VALUE}}, where VALUE is {{value}}."
+        return Reading(
+            columns, **chosen, skip_faulty=not of_system, of_system=of_system, how_to_choose=how
+        )
+
+    def tell_used(self, reading: Reading) -> None:
+        for used in reading.used:
+            self.tell(f"Read {used}")
+
+
+def _check(key: str, value: Any) -> None:
+    is_number = ".columns." in key and isinstance(value, int) and value > 0
+    if not is_number and not (isinstance(value, str) and value):
+        raise CapswitchError(f"{key} is {value!r}. Give a name, or a column's number from 1 up.")
+    if key.endswith(".separator") and (len(value) != 1 or value in '"\r\n'):
+        raise CapswitchError(f"{key} is {value!r}. Give one character.")
+    if key.endswith(".encoding"):
+        try:
+            b"a".decode(value, errors="ignore")
+        except LookupError:
+            raise CapswitchError(
+                f"{key}: '{value}' is no encoding. Give one such as gbk."
+            ) from None
