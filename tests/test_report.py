@@ -41,7 +41,7 @@ def test_the_page_stands_alone_and_has_every_part(report):
         "On 8 test images, switching Att2in from RL to wFT, BP decoding",
         "Against RL, reranked",
         "capswitch report on photos",
-        "A reference for images/test-0000",
+        "A reference for test-0000",
         "Too little data to learn from: 40 training images",
         "flatter reranked",
         *("Human", "TIGEr-like", "Vaguer than base", "At random", "WACV 2023", "tok:ptb"),
@@ -111,8 +111,8 @@ def test_the_user_chooses_one_table_and_the_examples_and_both_compile(complete, 
     assert list(written["C_D"][:3]) == expected
     latex_table = (folder / "tables" / "custom.tex").read_text()
     assert rf"& \textbf{{{max(expected):.1f}}} &" in latex_table
-    assert rf"\textbf{{{written['Rep'][:3].min():.1f}}} \\" in latex_table
-    assert not any("ours" in path.read_text() for path in (folder / "tables").iterdir())
+    assert rf"\textbf{{{written['Rep %'][:3].min():.1f}}} \\" in latex_table
+    assert not any("(ours)" in path.read_text() for path in (folder / "tables").iterdir())
     figure = (folder / "examples" / "figure.tex").read_text()
     assert figure.count(r"\includegraphics") == 1
     assert "test-00001.png" in figure

@@ -57,6 +57,7 @@ def test_a_file_or_an_export_is_a_target_that_runs_only_what_it_needs(study):
     assert scheduled(study, f"results/export/{RUN}/wft_bp.safetensors") > exporting
     assert scheduled(study, "results/report/tables/main.tex") > exporting | {"report"}
     assert scheduled(study, "--until", "finetune") == {"rl", "finetune"}
+    assert scheduled(study, "--until", "listener", "matcher") == set()  # this study has neither
 
 
 def test_a_file_that_its_job_does_not_make_is_an_error_that_lists_the_others(study):

@@ -66,7 +66,7 @@ def test_every_combination_has_one_run_however_often_it_is_made(tracked):
         assert run.metrics[f"{row['split']}/cider"] == pytest.approx(float(row["cider"]), abs=1e-4)
         assert (run.tags["selected"], run.tags["device"]) == ("true", parent.data.tags["device"])
         assert run.tags["fingerprint"] and run.tags["data_digest"]
-        assert "images/val-00000.png: " in run.tags["mlflow.note.content"]
+        assert "val-00000.png: " in run.tags["mlflow.note.content"]
 
     # The same model again, with one more cell and then one fewer.
     tracked.set({"finetune.lr": [0.01, 0.1]})

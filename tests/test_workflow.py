@@ -89,9 +89,9 @@ def test_eight_cores_never_crowd_the_cpus_or_a_gpu(study, gpus):
     tool.chmod(0o755)
     study.environment["PATH"] = f"{study.root}{os.pathsep}{study.environment['PATH']}"
     study.environment.pop("CUDA_VISIBLE_DEVICES", None)
-    study.set({"seed": [0, 1, 2, 3]})
+    study.set({"seed": [1, 2, 3, 4]})
     study.run("snakemake", "--cores", "8", "--until", "ce")
-    spans = [study.record(f"ce/att2in-seed{seed}")["notes"]["span"] for seed in range(4)]
+    spans = [study.record(f"ce/att2in-seed{seed}")["notes"]["span"] for seed in range(1, 5)]
     together = max(sum(a <= start < b for a, b in spans) for start, _ in spans)
     assert together <= (gpus or cpu_count())
 

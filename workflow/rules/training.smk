@@ -1,4 +1,7 @@
 # Everything that learns.
+#
+# A study may do without the first three. Their wildcard has one value, and keeps `--until listener`
+# from training one that nothing reads: Snakemake would take a rule without wildcards as a target.
 
 
 rule retriever:
@@ -9,12 +12,12 @@ rule retriever:
         features=FEATURES,
         stale=if_stale("retriever"),
     output:
-        weights=update("results/retriever/weights.safetensors"),
-        record=update("results/retriever/record.json"),
+        weights=update("results/{stage,retriever}/weights.safetensors"),
+        record=update("results/{stage,retriever}/record.json"),
     log:
-        "logs/retriever.log",
+        "logs/{stage}.log",
     benchmark:
-        "logs/retriever.tsv"
+        "logs/{stage}.tsv"
     threads: THREADS
     resources:
         **sized(16, hours=6, times=P.retriever.epochs / 30),
@@ -33,12 +36,12 @@ rule matcher:
         features=FEATURES,
         stale=if_stale("matcher"),
     output:
-        weights=update("results/matcher/weights.safetensors"),
-        record=update("results/matcher/record.json"),
+        weights=update("results/{stage,matcher}/weights.safetensors"),
+        record=update("results/{stage,matcher}/record.json"),
     log:
-        "logs/matcher.log",
+        "logs/{stage}.log",
     benchmark:
-        "logs/matcher.tsv"
+        "logs/{stage}.tsv"
     threads: THREADS
     resources:
         **sized(16, hours=12, times=P.retriever.epochs / 30),
@@ -57,12 +60,12 @@ rule listener:
         features=FEATURES,
         stale=if_stale("listener"),
     output:
-        weights=update("results/listener/weights.safetensors"),
-        record=update("results/listener/record.json"),
+        weights=update("results/{stage,listener}/weights.safetensors"),
+        record=update("results/{stage,listener}/record.json"),
     log:
-        "logs/listener.log",
+        "logs/{stage}.log",
     benchmark:
-        "logs/listener.tsv"
+        "logs/{stage}.tsv"
     threads: THREADS
     resources:
         **sized(16, hours=12, times=P.listener.epochs / 30),

@@ -62,6 +62,8 @@ def _agree(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 def _is_model(run: Any, view: RunView) -> bool:
     tags, key = run.data.tags, run.data.tags.get(_KEY, "")
     weights = key.startswith(UNFINISHED) or tags.get(WEIGHTS, "") == view.tags.get(WEIGHTS)
+    # A run of format 1 has no such tag, but its key was made from its weights.
+    weights = weights or key == digest_of([run.data.params, *view.origin])
     data = tags.get("data_digest") == view.tags.get("data_digest")
     return bool(key == view.key or (weights and data and _agree(run.data.params, view.params)))
 

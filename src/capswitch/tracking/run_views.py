@@ -52,6 +52,7 @@ class RunView:
     tags: dict[str, str]
     points: list[Point]
     seconds: float | None = None
+    origin: tuple[str | None, ...] = ()  # what a model's key is made of, besides its parameters
 
 
 @dataclass(frozen=True)
@@ -133,14 +134,16 @@ def _model_view(
         status = _status([job for job in trainings if job.id not in done], attempts, live)
         return ModelView(RunView(UNFINISHED + rl.fingerprint, name, status, params, tags, points))
     tags[WEIGHTS] = weights = done[rl.id].made["weights.safetensors"]
-    key = digest_of([params, done[rl.id].read["results/corpus/corpus.json"], weights])
+    origin = (done[rl.id].read["results/corpus/corpus.json"], weights)
     seconds = sum(each.notes["seconds"] for each in finished)
     scored = done.get(f"score_val/{rl.name}")
     if scored:
         tags["mlflow.note.content"] = _samples(
             read_scores(scored.job.folder)["rl"]["samples"], done
         )
-    parent = RunView(key, name, "FINISHED", params, tags, points, seconds)
+    parent = RunView(
+        digest_of([params, *origin]), name, "FINISHED", params, tags, points, seconds, origin
+    )
     children = list(_children(parent, rl.name, done, pinned)) if scored else None
     report = done.get("report")
     shown = report and rl.name in report.job.params["runs"]

@@ -151,7 +151,7 @@ class CaptionReader:
     _chosen: dict[tuple[str, ...], list[str]] = field(default_factory=dict)
 
     def field(self, name: str, values: Iterable[Any]) -> Field:
-        values, texts, trial = list(values), [], CaptionReader(self.of_system)
+        values, texts, trial = list(values), list[str](), CaptionReader(self.of_system)
         for value in values:
             with suppress(Unreadable):
                 texts += filter(None, map(str.strip, trial.read(value)))
