@@ -221,6 +221,8 @@ def numbers_in(value):
 
 
 def values_of(path):
+    if path.suffix == ".md":  # a model card's wording is no result
+        return []
     if path.name == "curve.json":
         return numbers_in(json.loads(path.read_text())["points"])
     if path.suffix == ".json":

@@ -414,3 +414,9 @@ def test_bleu_1_to_4_are_pycocoevalcaps():
     for order, value in enumerate(theirs, start=1):
         for end in ("", "_low", "_high"):  # all images score alike
             assert ours[f"bleu_{order}{end}"] == pytest.approx(100 * value)
+
+
+def test_an_accent_that_is_stored_apart_scores_as_one_that_is_not():
+    truth = {1: ["a caf\u00e9 dog"], 2: ["a cat"]}
+    said = {1: "a cafe\u0301 dog", 2: "a cat"}
+    assert capswitch.score(said, truth, metrics="rouge_l")["rouge_l"] == 100

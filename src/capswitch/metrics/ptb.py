@@ -83,6 +83,7 @@ _ALWAYS_SPLIT = re.compile(r"\b(?:cannot|gonna|wanna|gotta|lemme|gimme)\b", re.I
 
 def ptb_tokenize(caption: str) -> str:
     """Lower-case tokens, joined by single spaces. Any kind of line break is a space."""
+    caption = unicodedata.normalize("NFC", caption)  # a Mac may store an accent apart
     text = " ".join(caption.translate(_RESPELT).replace("&amp;", "&").split())
     tokens, place = [], 0
     while place < len(text):
