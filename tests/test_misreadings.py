@@ -96,6 +96,11 @@ NESTINGS = {
     "chat pipeline": lambda text: [{"generated_text": chat(text, "role", "content")}],
     "a null": lambda text: [text, None],
     "a record": lambda text: {"text": text, "score": 0.5},
+    "parts": lambda text: chat([{"text": text}], "role", "parts", ("user", "model")),
+    "turns as columns": lambda text: {"from": ["human", "gpt"], "value": ["Say it now.", text]},
+    "bare turns": lambda text: ["<image> Say it now.", text],
+    "a fence": lambda text: f"```json\n{json.dumps({'caption': text})}\n```",
+    "bytes": lambda text: repr(text.encode()),
     "JSON twice": lambda text: json.dumps({"caption": text}),
 }
 
@@ -116,6 +121,9 @@ def test_the_text_inside_a_nested_value_is_the_caption(folder, capsys, nesting, 
         ([101, 1037, 3899], "token ids"),
         ("101 1037 3899 102", "token ids"),
         ("tensor([101, 1037])", "cut short|token ids"),
+        ("[101 2023 2003 102]", "printed data"),
+        ('c("a dog runs", "a cat sits")', "printed data"),
+        ("Message(content='a dog runs')", "printed data"),
         (["a", "dog", "runs"], "single words"),
         (chat("A dog.") * 2, "several answers"),
         ([{"en": "a dog runs", "de": "ein Hund läuft"}], r"en, de"),
@@ -129,7 +137,9 @@ def test_what_is_no_caption_is_refused(folder, capsys, value, cause, suffix):
     assert re.search(cause, score(capsys, "truth.json", references=path, fails=True))
 
 
-@pytest.mark.parametrize("text", ["[sign] a dog", "(a dog)", "{a} dog [1]", "[a dog, a cat]"])
+@pytest.mark.parametrize(
+    "text", ["[sign] a dog", "(a dog)", "{a} dog [1]", "[a dog, a cat]", "array(s) of dogs"]
+)
 def test_a_caption_with_brackets_stays_text(folder, text):
     path = save(folder / "a.csv", [{"image": file, "caption": text} for file in SAID])
     assert captions(path) == {file: [text] for file in SAID}
@@ -157,6 +167,8 @@ def test_a_printed_list_gives_its_captions(folder, seed):
         ("ground_truth", "ours"),
         ("text", "model_output"),
         ("target", "hyp"),
+        ("caption", "predicted_label"),
+        ("author_caption", "generated_caption"),
     ],
 )
 @pytest.mark.parametrize("turned", [1, -1])
@@ -228,6 +240,15 @@ OWN_SPLITS = {
     },
     "lists": {"a.csv": PLAIN, **{f"{s}.txt": "\n".join(n[:-4] for n in named(s)) for s in EACH}},
     "a file of lists": {"a.csv": PLAIN, "splits.json": {s: named(s) for s in EACH}},
+    "tables of names": {
+        "a.csv": PLAIN,
+        **{f"{s}.csv": "\n".join(["image", *named(s)]) for s in EACH},
+    },
+    "lists with labels": {
+        "a.csv": PLAIN,
+        **{f"{s}list.txt": " 3\n".join([*named(s), ""]) for s in EACH},
+    },
+    "records": {"a.csv": PLAIN, "data_split.json": [{"id": n, "part": SPLITS[n]} for n in SPLITS]},
     "a table": {"a.csv": PLAIN, "split.csv": pd.Series(SPLITS, name="split").to_csv()},
 }
 
@@ -420,3 +441,49 @@ def test_an_accent_that_is_stored_apart_scores_as_one_that_is_not():
     truth = {1: ["a caf\u00e9 dog"], 2: ["a cat"]}
     said = {1: "a cafe\u0301 dog", 2: "a cat"}
     assert capswitch.score(said, truth, metrics="rouge_l")["rouge_l"] == 100
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"gen_model": "llava 1.5 large"},
+        {"generated_by": "a large model"},
+        {"output_dir": "my first runs"},
+        {"generation_config": {"decoding": "beam"}},
+        {"reference": "Smith et al. 2019"},
+    ],
+    ids=str,
+)
+def test_a_field_about_the_captions_is_never_taken_for_them(folder, capsys, other):
+    path = save(folder / "a.jsonl", [{"image": n, "caption": SAID[n], **other} for n in SAID])
+    assert score(capsys, path) == CIDER
+    assert captions(path) == {file: [SAID[file]] for file in SAID}
+
+
+def test_one_answer_that_is_null_spoils_no_other(folder, capsys):
+    def answer(name):
+        message = {"role": "assistant", "content": None if name == "0.jpg" else SAID[name]}
+        return {"model": "m", "choices": [{"message": message, "finish_reason": "stop"}]}
+
+    path = save(folder / "a.jsonl", [{"custom_id": n, "response": answer(n)} for n in SAID])
+    assert (
+        score(capsys, path)
+        == capswitch.score(SAID | {"0.jpg": ""}, TRUTH, metrics="cider")["cider"]
+    )
+
+
+def test_a_systems_file_does_not_win_a_folder(folder, capsys):
+    (folder / "annotations.csv").write_text(PLAIN)
+    (folder / "generated_captions.json").write_text(json.dumps(SAID))
+    said = command(capsys, "check", folder, fails=True).out
+    assert re.search("generated_captions.json and .*annotations.csv", said)
+
+
+def test_lists_of_splits_drop_no_reference_and_an_unusable_one_is_named(folder, capsys):
+    (folder.parent / "train.txt").write_text("0.jpg\n1.jpg")
+    (folder.parent / "val.txt").write_text("1.jpg")
+    assert (
+        score(capsys, save(folder / "a.csv", [{"id": n, "text": SAID[n]} for n in SAID])) == CIDER
+    )
+    (folder / "train_test_split.txt").write_text("101 1\n102 0\n")
+    assert "train_test_split.txt may give your split" in command(capsys, "check", folder).out

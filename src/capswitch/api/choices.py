@@ -58,9 +58,8 @@ class Choices:
         how = f"Add --set {shlex.quote(file)}.{{key}}=VALUE, where VALUE is {{value}}."
         if not self.is_command:
             how = f"Pass choices={{'{file}.{{key}}': VALUE}}, where VALUE is {{value}}."
-        return Reading(
-            columns, **chosen, skip_faulty=not of_system, of_system=of_system, how_to_choose=how
-        )
+        role: dict[str, Any] = {"skip_faulty": not of_system, "of_system": of_system}
+        return Reading(columns, **chosen, **role, needs_splits=False, how_to_choose=how)
 
     def tell_used(self, reading: Reading) -> None:
         for used in reading.used:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from capswitch.data.images import image_fault
 from capswitch.data.leaks import leaks
 from capswitch.data.limits import MAX_CAPTION_CHARACTERS
 from capswitch.data.names import Names, is_image_name, parent, stem, without_suffix
-from capswitch.data.readers.reading import Entry, Reading, split_named
+from capswitch.data.readers.reading import Entry, Reading, split_in, split_named
 from capswitch.data.readers.source import Source, files_below
 from capswitch.data.readers.tables import is_address
 from capswitch.data.splitting import Shares, complete_splits
@@ -49,8 +50,9 @@ def assemble(
     broken = _broken(located, root)
     entries = _without(broken, entries, located, reading, needs_images, known_faulty, root)
     if not any(entry.split for entry in entries):
-        for entry in entries:
-            entry.split = _split_by_folder(located.get(entry.file, ""))
+        paths = [located.get(entry.file, "") for entry in entries]
+        for entry, split in zip(entries, _splits_by_folder(paths), strict=True):
+            entry.split = split
     complete_splits(entries, shares, reading)
     corpus = Corpus(examples_of(entries))
     try:
@@ -220,6 +222,11 @@ def _without(
     return [entry for entry in entries if located.get(entry.file) not in gone]
 
 
-def _split_by_folder(file: str) -> str:
-    folders = (folder.rstrip("0123456789") for folder in file.split("/")[:-1])
-    return next(filter(None, map(split_named, folders)), "")
+def _splits_by_folder(files: list[str]) -> list[str]:
+    """'seg_train' counts only beside such as 'seg_test', as 'train_station' may be a class."""
+    paths = [[name.rstrip("0123456789") for name in file.split("/")[:-1]] for file in files]
+    sure, loose = (
+        [next(filter(None, map(split, folders)), "") for folders in paths]
+        for split in (cache(split_named), cache(split_in))
+    )
+    return loose if not any(sure) and all(loose) and len(set(loose)) > 1 else sure

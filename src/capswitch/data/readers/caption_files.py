@@ -1,5 +1,6 @@
 """Files of captions, in any format. Several may hold a split each."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ def read_file(
         return entries_of((pictures or parquet.Pictures()).table(path), reading)
     text = read_text(path, reading)
     looks_like_json = text[:1000].lstrip().startswith(('{"', '[{"', "{\n", "[\n", "{\r", "[\r"))
-    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
+    if suffix in (".json", ".jsonl", ".jsonlines", ".ndjson") or looks_like_json:
         return json_entries(json_of(text, path), str(path), reading)
     rows, rest_of = delimited_rows(text, reading.separator)
     reading.format = "a table"
@@ -63,10 +64,10 @@ def read_sidecars(files: Sequence[Path], root: Path, reading: Reading) -> list[E
     """A caption on each line. Both photo.txt and photo.jpg.txt go with photo.jpg."""
     reading.format = "a text file beside each image"
     lines = (
-        {"name": path.relative_to(root).with_suffix("").as_posix(), "text": line}
+        {"name": Path(os.path.relpath(path, root)).with_suffix("").as_posix(), "text": line}
         for path in files
         for _, line in [*numbered_lines(path, reading)] or [(0, "")]
     )
-    shown = some((path.relative_to(root) for path in files), 1)
+    shown = some((path.name for path in files), 1)
     table = from_records(enumerate(lines, 1), f"{root}: {shown}", "line {} of all", image="name")
     return entries_of(table, reading)

@@ -26,8 +26,8 @@ from capswitch.data.readers.tables import (
 )
 
 _SPLIT_HEADER = re.compile(r"(\w*split|subset|(data)?set|partition|phase|fold)(name|type)?")
-_FLAG_HEADER = re.compile(r"(?:is|in)?(train|val|test)(?:ing|idation)?(?:set|image|img)?")
-_OTHER_SPLITS = {"trainval": "train", "eval": "val", "holdout": "test", "heldout": "test"}
+_FLAG_HEADER = re.compile(r"(?:is|in)?(.*?)(?:set|image|img)?")
+_NUMBERS = r"([-+\d.e]+[\s,]+){2,}[-+\d.e]+"
 _ID = re.compile(r"\S*\d\S*")
 # Kaggle's Flickr30k has one row whose number and caption lack the bar between them.
 _NUMBER_AND_CAPTION = re.compile(r"(\d+)\s{2,}(.+)")
@@ -43,8 +43,11 @@ def _text(cell: Any) -> str:
     return "" if cell is None or cell != cell else json.dumps(cell, default=str, skipkeys=True)
 
 
-def _split_of(cell: str) -> str:
-    return _OTHER_SPLITS.get(plain(cell)) or split_in(cell)
+def flagged_split(header: str, cell: str) -> str:
+    """From a column such as is_train. Empty for any other."""
+    found = _FLAG_HEADER.fullmatch(plain(header))
+    split = split_named(found[1]) if found else ""
+    return split and (split if is_true(cell) else "test" if split == "train" else "train")
 
 
 class _Layout:
@@ -60,7 +63,10 @@ class _Layout:
         self.image = self._only("image", self._chosen("image") or self._image(captions))
         self.id = self.names.index(table.id) if table.id and not self._chosen("image") else None
         self.split = next(iter(self._chosen("split") or self._split(captions)), None)
+        if table.captions in self.names and not (captions or reading.of_system):
+            captions = [self.names.index(str(table.captions))]
         self.captions = captions or self._captions()
+        self._refuse_tokens()
 
     def label(self, *columns: int) -> str:
         return shown(self._headers(columns))
@@ -84,7 +90,7 @@ class _Layout:
         outer, _, inner = str(given).rpartition(".")
         if role == "caption" and given not in self.names and outer and outer in self.names:
             given, self.reader.key = outer, inner
-        if given in self.names:
+        if str(given) in self.names:
             return [self.names.index(str(given))]
         listed = some(self.table.header, 12) or f"1 to {self.table.width}"
         advice = self.reading.advice(f"columns.{role}", f"one of: {listed}")
@@ -111,11 +117,19 @@ class _Layout:
             local = [n for n in files if n not in self.addresses]
             files = [n for n in files if n in known] or local
             if found := self._named(files or [n for n in among if self._holds_names(n)]) or files:
-                return found
+                return found if files else self._among_ids(found, known)
         # A column without a header, beside those with one, is pandas's row number.
         ids = [n for n in known or self._mostly(_ID.fullmatch, every) if n not in self.addresses]
         ids = [n for n in ids if not self.table.header or self._leaf(n) not in ("", "docid")]
         return ids or self.addresses
+
+    def _among_ids(self, named: list[int], known: list[int]) -> list[int]:
+        """A bare 'id' may count the rows, beside another id that is the image's."""
+        others = [n for n in known if re.search("^im(g|age)|id$", self._leaf(n)) and n not in named]
+        others = [n for n in others if self._leaf(n) != "docid"]
+        if others and not set(named) & set(known):
+            return others
+        return named + others * (self._leaf(named[0]) == "id")
 
     def _holds_names(self, column: int) -> bool:
         return not any(text.startswith(("[", "{")) for text in self.texts[column])
@@ -126,33 +140,40 @@ class _Layout:
 
     def _split(self, captions: list[int]) -> list[int]:
         others = [n for n in range(self.table.width) if n not in (self.image, *captions)]
+        filled = {n: [text for text in self.texts[n] if text] for n in others}
+
+        def mostly(test: Callable[[str], object], among: list[int]) -> list[int]:
+            return [n for n in among if 2 * sum(bool(test(c)) for c in filled[n]) > len(filled[n])]
+
         headed = [n for n in others if _SPLIT_HEADER.fullmatch(self._leaf(n))]
-        flags = [n for n in others if _FLAG_HEADER.fullmatch(self._leaf(n))]
-        flags = self._mostly(
-            lambda cell: re.fullmatch("(?i)true|false|[01](.0)?|yes|no", cell), flags
-        )
+        flags = [n for n in others if flagged_split(self._leaf(n), "")]
+        flags = mostly(re.compile("(?i)true|false|[01](.0)?|yes|no").fullmatch, flags)
+        # 'train' may be a class of objects, and is_valid a mark of quality.
+        unsure = [n for n in flags if self._leaf(n) == "train" or self._leaf(n).endswith("valid")]
+        unsure = [n for n in unsure if self._leaf(n) == "train" or self._mostly(is_true, [n])]
+        is_strict = (
+            self.reading.needs_splits and self.id is None
+        ) or self.table.captions == "sentences"
         found = (
-            [n for n in headed if self._leaf(n) == "split"][:1]
-            or self._mostly(_split_of, headed)
+            [n for n in headed if self._leaf(n) == "split" and is_strict][:1]
+            or mostly(split_in, headed)
             or self._mostly(split_named, others)
-            or flags
+            or [n for n in flags if n not in unsure]
         )
-        if len(found) > 1 and not self.reading.of_system:
+        if len(found) > 1 and self.reading.needs_splits:
             self._only("split", found)
-        if headed and not found and not self.reading.of_system:
+        if (headed or unsure) and not found and self.reading.needs_splits:
             self.reading.warnings.append(
-                f"{self.table.file}: {self.label(headed[0])} may be your split, but is not used. "
-                "If it is, write train, val or test in it."
+                f"{self.table.file}: {self.label(*headed, *unsure)} may be your split, but is not "
+                "used. If it is, give a column 'split' with train, val or test."
             )
         return found
 
-    def split_in(self, cell: str) -> str | None:
+    def split_of(self, cell: str) -> str | None:
         """None if the cell says something else. An empty one leaves the split open."""
         assert self.split is not None
-        flag = _FLAG_HEADER.fullmatch(self._leaf(self.split))
-        if flag and cell and not _split_of(cell):
-            return flag[1] if is_true(cell) else "test" if flag[1] == "train" else "train"
-        return _split_of(cell) or (None if cell else "")
+        split = split_in(cell) or flagged_split(self._leaf(self.split), cell)
+        return split or (None if cell and self.reading.needs_splits else "")
 
     def _captions(self) -> list[int]:
         others = [n for n in range(self.table.width) if n not in (self.image, self.id, self.split)]
@@ -162,15 +183,25 @@ class _Layout:
         columns = [n for n in others if any(fields[n] is each for each in found)]
         if not is_clear:
             raise self._doubt("caption", columns)
-        texts = [text for each in found for text in each.texts]
-        numbers = [text for text in texts if re.fullmatch(r"([-+\d.e]+[\s,]+){2,}[-+\d.e]+", text)]
-        if 2 * len(numbers) > len(texts):
-            raise CapswitchError(
-                f"{self.table.file}: {self.label(columns[0])} holds numbers, such as token ids or "
-                f"boxes: {numbers[0][:40]!r}. Give the captions as text. Or: "
-                + self.reading.advice("columns.caption", "its header or its number")
-            )
         return columns
+
+    def _refuse_tokens(self) -> None:
+        """One odd caption is the user's own affair, but a column of them is no text."""
+        column = self.captions[0]
+        field = self.reader.field(self.names[column], self.cells[column])
+        numbers = [text for text in field.texts if re.fullmatch(_NUMBERS, text)]
+        if 2 * len(numbers) > len(field.texts) and not self._chosen("caption"):
+            held = f"numbers, such as token ids or boxes: {numbers[0][:40]!r}"
+        elif len(field.texts) > 2.5 * len(field.values) and not field.has_sentences:
+            held = "lists of single words, which could be tokens or tags"
+        elif field.has_lists and plain(field.name) in ("conversations", "messages"):
+            held = "dialogues that do not say who speaks"
+        else:
+            return
+        raise CapswitchError(
+            f"{self.table.file}: {self.label(column)} holds {held}. Give the captions as text. Or: "
+            + self.reading.advice("columns.caption", "another column")
+        )
 
     def used(self) -> Used:
         taken = (self.image, self.id, self.split, *self.captions)
@@ -255,8 +286,8 @@ def _row(layout: _Layout, cells: list[Any]) -> tuple[str, str, list[str]]:
     name = cells[layout.image] if layout.id is not None else image_name(_text(cells[layout.image]))
     if not name or name.startswith('["'):
         raise _Faulty(f"{'several images are' if name else 'no image is'} named", "Name one there")
-    stated = "" if layout.split is None or layout.reading.of_system else _text(cells[layout.split])
-    if (split := layout.split_in(stated) if stated else "") is None:
+    stated = "" if layout.split is None else _text(cells[layout.split])
+    if (split := "" if layout.split is None else layout.split_of(stated)) is None:
         raise _Faulty(f"the split is {stated[:40]!r}, not train, val or test", "Correct it there")
     captions = []
     for column in layout.captions:

@@ -25,12 +25,23 @@ def tables_of(document: Any, file: str, reading: Reading) -> list[Table]:
             reading.format = "COCO annotations"
             records = _joined(document, file, reading)
             return [
-                from_records(records, file, "annotations[{}]", image="file_name", id="image_id")
+                from_records(
+                    records,
+                    file,
+                    "annotations[{}]",
+                    image="file_name",
+                    id="image_id",
+                    captions="caption",
+                )
             ]
         if _is_records(images) and {"filename", "sentences"} <= document["images"][0].keys():
             reading.format = "Karpathy's JSON"
             records = _with_ids(document["images"], file)
-            return [from_records(records, file, "images[{}]", image="filename", id="id")]
+            return [
+                from_records(
+                    records, file, "images[{}]", image="filename", id="id", captions="sentences"
+                )
+            ]
         if parts := _by_split(document):
             return [
                 replace(table, split=split_in(key))

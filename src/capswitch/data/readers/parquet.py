@@ -13,6 +13,9 @@ from capswitch.data.readers.captions import plain
 from capswitch.data.readers.tables import IMAGE_HEADERS, Table, from_records
 
 SUFFIXES = (".parquet", ".arrow")
+_PICTURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|II\*\0|MM\0\*|BM.{4}\0{4}|.{4}ftyp", re.DOTALL
+)
 _ROWS_AT_ONCE = 64
 
 
@@ -24,7 +27,9 @@ def _batches(path: Path) -> Iterator[Iterator[Any]]:
     try:
         with pa.memory_map(str(path)) as file:
             if path.suffix.lower() == ".arrow":
-                yield iter(pa.ipc.open_stream(file))
+                is_whole_file = file.read_at(6, 0) == b"ARROW1"
+                whole = (pa.ipc.open_file if is_whole_file else pa.ipc.open_stream)(file).read_all()
+                yield iter(whole.to_batches(_ROWS_AT_ONCE))
             else:
                 yield parquet.ParquetFile(file).iter_batches(_ROWS_AT_ONCE)
     except pa.ArrowException as error:
@@ -36,7 +41,7 @@ def _picture(cell: Any) -> tuple[bytes, str | None] | None:
     cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
     if isinstance(cell, dict) and isinstance(cell.get("bytes"), bytes):
         return cell["bytes"], cell.get("path")
-    return (cell, None) if isinstance(cell, bytes) and len(cell) > 64 else None
+    return (cell, None) if isinstance(cell, bytes) and _PICTURE.match(cell) else None
 
 
 def picture_count(files: Sequence[Path]) -> int:

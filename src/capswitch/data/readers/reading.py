@@ -14,9 +14,11 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# These count only where no word above does.
+_RARER_WORDS = {"trainval": "train", "eval": "val", "holdout": "test", "heldout": "test"}
 _SPLIT_ALONE = re.compile(
     r"(?:(?:images?|imgs?|coco|karpathy|split)[-_ ]?)?([a-z]+?)"
-    r"(?:[-_ ]?(?:images?|imgs?|set|data|split))?(?:[-_ ]?(?:19|20)\d\d)?"
+    r"(?:[-_ ]?(?:images?|imgs?|ids|list|set|data|split))?(?:[-_ ]?(?:19|20)\d\d)?"
 )
 
 
@@ -27,13 +29,14 @@ def words_of(name: str) -> list[str]:
 def split_in(name: str) -> str:
     """The one split that a name such as 'captions_val2014' speaks of, if any."""
     found = set(map(_SPLIT_WORDS.get, words_of(name))) - {None}
+    found = found or set(map(split_named, words_of(name))) - {""}
     return str(found.pop()) if len(found) == 1 else ""
 
 
 def split_named(name: str) -> str:
     """Likewise, but only of a name that says nothing else: 'val2014', and not 'train station'."""
     found = _SPLIT_ALONE.fullmatch(name.strip().lower())
-    return _SPLIT_WORDS.get(found[1], "") if found else ""
+    return (_SPLIT_WORDS | _RARER_WORDS).get(found[1], "") if found else ""
 
 
 @dataclass
@@ -77,6 +80,7 @@ class Reading:
     sheet: str | None = None
     skip_faulty: bool = False
     of_system: bool = False  # a system's captions are wanted, and not people's
+    needs_splits: bool = True  # scoring does without
     how_to_choose: str = "Set data.{key} to {value}."
     is_image: Callable[[str], bool] = lambda _: False  # whether a cell names a known image
 

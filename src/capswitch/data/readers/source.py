@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from capswitch.core.errors import CapswitchError, some
-from capswitch.data.names import Names, is_image_name, without_suffix
+from capswitch.data.names import Names, is_image_name, stem, without_suffix
 from capswitch.data.readers import parquet
 from capswitch.data.readers.caption_files import read_files, read_sidecars
 from capswitch.data.readers.reading import Entry, Reading, split_in
-from capswitch.data.readers.split_lists import lists_near, read_list, with_splits
+from capswitch.data.readers.split_lists import lists_among, read_list, speaks_of_splits, with_splits
 
-_TABLE = r"\.(csv|tsv|xlsx|xlsm|jsonl|ndjson|json|parquet|arrow)"
+_TABLE = r"\.(csv|tsv|xlsx|xlsm|jsonl|jsonlines|ndjson|json|parquet|arrow)"
 _SIDECARS = "*.txt"  # as the end of a path, it chooses the text files beside the images
 _METADATA = rf"metadata{_TABLE}"
 # The first kind that a folder has is taken for its captions.
@@ -24,8 +24,10 @@ _USUAL_NAMES = (
     _METADATA,
     rf".*caption.*{_TABLE}|(.*\.)?captions?(_\w+)?\.txt|.*\.token|results\.csv",
 )
+# Another file in the folder is no rival to one of these.
+_SURE_NAMES = r".*\.token\.txt|dataset_.*\.json|captions?(_?(train|val|dev|test)\w*)?\.\w+"
 _ANY_NAMES = (
-    r".*\.(csv|tsv|xlsx|xlsm|jsonl|ndjson)",
+    r".*\.(csv|tsv|xlsx|xlsm|jsonl|jsonlines|ndjson)",
     r".*\.(parquet|arrow)",
     r".*\.json",
     r"(?!readme|licen[cs]e).*\.txt",
@@ -53,32 +55,51 @@ class Source:
         if image_root is not None and not image_root.is_dir():
             raise CapswitchError(f"{image_root} is not a folder. Correct the path of the images.")
         if not folder.is_dir():
-            lists = [each for each in lists_near(path.parent) if each.name != path.name]
-            return cls([path], image_root or _root_beside(path), lists)
-        names, lists = files_below(folder), lists_near(folder)
-        sidecars = _sidecars(folder, names)
-        taken = {*sidecars, *lists}
+            root = image_root or _root_beside(path)
+            lists = _lists_near(path.parent, path) or _lists_near(_root_beside(path), path)
+            return cls([path], root, lists)
+        names = files_below(folder)
+        if folder is not path:
+            root = image_root or folder
+            stems = {stem(name) for name in files_below(root) if is_image_name(name)}
+            texts = (name for name in names if name.lower().endswith(".txt"))
+            if sidecars := [folder / name for name in texts if stem(name[:-4]) in stems]:
+                return cls(sidecars, root, _lists_near(root, path), are_sidecars=True)
+        elif source := cls._among(folder, names, image_root or folder):
+            return source
+        raise CapswitchError(
+            f"{path} holds no captions that capswitch can find. Add a CSV file with an image's "
+            "name and a caption on each row, or give the path of the file that has them."
+        )
+
+    @classmethod
+    def _among(cls, folder: Path, names: list[str], image_root: Path) -> "Source | None":
+        sidecars, pictured = _sidecars(folder, names), set(map(without_suffix, names))
         near = [n for n in names if n.count("/") <= _DEEPEST and not is_image_name(n)]
-        near = [n for n in near if not _ABOUT_THE_DATA.search(n) and folder / n not in taken]
-        usual = _first_kind(folder, near, _USUAL_NAMES) if folder is path else []
+        near = [name for name in near if not _ABOUT_THE_DATA.search(name)]
+        taken = set(sidecars)
+        lists = lists_among(folder, (name for name in near if folder / name not in taken))
+        others = [
+            name for name in near if folder / name not in taken and folder / name not in lists
+        ]
+        usual = _first_kind(folder, others, _USUAL_NAMES)
         if sidecars and not usual:
             source = cls(sidecars, folder, lists, are_sidecars=True)
-        elif folder is path and (found := usual or _first_kind(folder, near, _ANY_NAMES)):
-            lists = [each for each in lists_near(found[0].parent) or lists if each not in found]
-            source = cls(found, image_root or folder, lists)
-        else:
-            raise CapswitchError(
-                f"{path} holds no captions that capswitch can find. Add a CSV file with an image's "
-                "name and a caption on each row, or give the path of the file that has them."
-            )
-        pictured, used = set(map(without_suffix, names)), set(source.annotations)
-        tables = [
-            n for n in near if re.search(f"{_TABLE}$", n) and n.rpartition(".")[0] not in pictured
-        ]
-        left = [folder / name for name in tables if folder / name not in used]
-        if folder is path and (not usual or re.fullmatch(_METADATA, usual[0].name)):
-            source._refuse_rivals(left[:_MOST_RIVALS])
-        return replace(source, left=left + [folder / _SIDECARS] * bool(sidecars and usual))
+        elif found := usual or _first_kind(folder, others, _ANY_NAMES):
+            source = cls(found, image_root, lists)
+        else:  # what looked like lists has captions of a word or two
+            found = _first_kind(folder, near, _ANY_NAMES)
+            return cls(found, image_root) if found else None
+        tables = (
+            n for n in others if re.search(rf"{_TABLE}$|^(?!readme|licen).*\.txt$", n.lower())
+        )
+        left = [folder / name for name in tables if name.rpartition(".")[0] not in pictured]
+        left = [path for path in left if path not in source.captions] + [folder / _SIDECARS] * bool(
+            sidecars and usual
+        )
+        if not (usual and re.fullmatch(_SURE_NAMES, usual[0].name.lower())):
+            source._refuse_rivals(left[-_MOST_RIVALS:])
+        return replace(source, left=left)
 
     def _refuse_rivals(self, others: list[Path]) -> None:
         """Its own name does not say that it has the captions, so no other file may have any."""
@@ -94,7 +115,9 @@ class Source:
             return set()
 
         found = {
-            path: texts for path in others if (texts := captions(Source([path], self.image_root)))
+            path: texts
+            for path in others
+            if (texts := captions(Source.find(path, self.image_root)))
         }
         own = captions(self) if found else set()
         if rivals := [path for path in found if not found[path] <= own]:
@@ -112,8 +135,16 @@ class Source:
     def entries(self, reading: Reading) -> list[Entry]:
         read = read_sidecars if self.are_sidecars else read_files
         entries = read(self.captions, self.image_root, reading)
-        listed = (pair for path in self.split_lists for pair in read_list(path, reading))
-        return with_splits(entries, listed, self.split_lists, reading)
+        lists = () if all(entry.split for entry in entries) else self.split_lists
+        listed = [pair for path in lists for pair in read_list(path, entries, reading)]
+        entries = with_splits(entries, listed, lists, reading)
+        unused = [path.name for path in (*lists, *self.left) if speaks_of_splits(path.name)]
+        if unused and reading.needs_splits and not any(entry.split for entry in entries):
+            reading.warnings.append(
+                f"{some(unused)} may give your split, but cannot be used. If it does, add a column "
+                "'split' to the captions, or list the images in train.txt, val.txt and test.txt."
+            )
+        return entries
 
     def image_files(self) -> list[str]:
         """Dangling links are among them."""
@@ -153,6 +184,14 @@ def _walk(root: Path) -> Iterator[str]:
         yield from (prefix + name for name in names if not name.startswith((".", "~$")))
 
 
+def _lists_near(folder: Path, captions: Path) -> list[Path]:
+    """Beside a file that the user names, or in a folder there that is named for splits."""
+    names = os.listdir(folder)
+    for inner in filter(re.compile("(?i)split|imagesets|meta").match, list(names)):
+        names += (f"{inner}/{name}" for name in files_below(folder / inner))
+    return lists_among(folder, sorted(set(names) - {captions.name}))
+
+
 def _root_beside(file: Path) -> Path:
     """COCO and Flickr8k keep their annotations in a folder beside those of the images."""
     folder = file.parent
@@ -177,6 +216,8 @@ def _first_kind(root: Path, names: list[str], kinds: tuple[str, ...]) -> list[Pa
                 raise CapswitchError(
                     f"{root} holds {some(file.relative_to(root) for file in files)}, and any could "
                     "be the captions. Give the path of one of them, as data.path in a study."
+                    + f" If each is one image's, give {root / _SIDECARS}."
+                    * kind.endswith("txt")
                 )
             return files
     return []

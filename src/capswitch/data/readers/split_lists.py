@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,49 +10,90 @@ from typing import Any
 from capswitch.core.errors import some
 from capswitch.data.corpus import SPLITS
 from capswitch.data.names import Names, is_image_name, stem
-from capswitch.data.readers.reading import Entry, Reading, split_in, split_named
+from capswitch.data.readers.columns import flagged_split
+from capswitch.data.readers.reading import (
+    IMAGE_SUFFIXES,
+    Entry,
+    Reading,
+    split_in,
+    split_named,
+    words_of,
+)
 from capswitch.data.readers.tables import image_name
 from capswitch.data.readers.text_files import numbered_lines, read_json
 
 Listed = list[tuple[str, str]]  # a split and an image's name
-_ALL_SPLITS = re.compile(r"(train_?(val_?)?test_?)?splits?\.(json|csv|tsv|txt)")
+_SUFFIXES = (".txt", ".lst", ".csv", ".tsv", ".json")
+_MOST_LISTS, _SAMPLE_ROWS = 50, 500
+_LARGEST_JSON = 20 << 20
+_SENTENCE = re.compile(r"[^\W\d_] [^\W\d_]+ [^\W\d_]|[\u0e00-\u9fff]{4}")
 
 
-def is_list(path: Path) -> bool:
-    if _ALL_SPLITS.fullmatch(path.name.lower()):
-        return True
-    if path.suffix.lower() not in (".txt", ".lst") or not split_in(path.stem):
-        return False
-    if any(path.with_suffix(suffix).exists() for suffix in (".jpg", ".png", ".jpeg", "")):
-        return path.with_suffix("").is_dir()  # or else it is that picture's caption
-    with path.open("rb") as file:
-        start = file.read(4000).replace(b"\0", b"").decode("ascii", errors="ignore")
-    lines = [line.strip() for line in start.splitlines()[:20] if line.strip()]
-    names = (
-        is_image_name(n) or not re.search(r"\s", n) for n in lines if not re.search("[,;|\t]", n)
+def speaks_of_splits(name: str) -> bool:
+    words = words_of(name.rpartition("/")[2])
+    return name.lower().endswith(_SUFFIXES) and any(
+        n.startswith("split") or split_in(n) for n in words
     )
-    return bool(lines) and sum(names) == len(lines)
 
 
-def lists_near(folder: Path) -> list[Path]:
-    """In the folder of the captions, or in one there that is named for splits."""
-    places = [folder, *(n for n in folder.iterdir() if re.search("(?i)split|imagesets", n.name))]
-    files = (n for place in places if place.is_dir() for n in place.iterdir())
-    found = [n for n in files if not is_image_name(n.name) and n.is_file() and is_list(n)]
+def _is_list(path: Path) -> bool:
+    """It has names, and no captions."""
+    if "caption" in path.name.lower() or not path.is_file():
+        return False
+    if any(path.with_suffix(suffix).is_file() for suffix in IMAGE_SUFFIXES):
+        return False
+    is_json = path.suffix.lower() == ".json"
+    with path.open("rb") as file:
+        start = file.read(_LARGEST_JSON if is_json else 4000)
+    text = start.replace(b"\0", b"").decode(errors="ignore")
+    cells = (cell.strip() for cell in re.split('[",;|\t\n]', text))
+    has_text = any(_SENTENCE.search(cell) and not is_image_name(cell) for cell in cells)
+    return 0 < len(start) < _LARGEST_JSON and not has_text
+
+
+def lists_among(root: Path, names: Iterable[str]) -> list[Path]:
+    """Those nearest to the root, in the order of the splits."""
+    found = [root / name for name in names if speaks_of_splits(name)][:_MOST_LISTS]
+    found = list(filter(_is_list, found))
+    top = min((len(path.parts) for path in found), default=0)
+    found = [path for path in found if len(path.parts) == top]
+    if any(path.stem == "train" for path in found):
+        found = [path for path in found if path.stem != "trainval"]
     return sorted(found, key=lambda path: (["", *SPLITS].index(split_in(path.stem)), path))
 
 
-def read_list(path: Path, reading: Reading) -> Iterator[tuple[str, str]]:
-    if path.suffix.lower() == ".json":
-        yield from listed_in(read_json(path, reading))
-        return
-    for _, line in numbered_lines(path, reading):
-        cells = [cell.strip('" ') for cell in re.split(r"[,;|\t]", line)]
-        cells = cells if len(cells) > 1 or split_in(path.stem) else line.rsplit(maxsplit=1)
-        splits = [split_named(cell) for cell in cells if split_named(cell)] or [split_in(path.stem)]
-        names = [cell for cell in cells if cell and not split_named(cell)]
-        if splits[0] and names:
-            yield splits[0], image_name(next(filter(is_image_name, names), names[0]))
+def read_list(path: Path, entries: Sequence[Entry], reading: Reading) -> Listed:
+    """Its names are in the column that has the most of the entries' images."""
+    if path.suffix.lower() != ".json":
+        lines = (line for _, line in numbered_lines(path, reading))
+        cut = (
+            re.split(r"[,;|\t]", n)
+            if re.search(r"[,;|\t]", n) or is_image_name(n)
+            else n.rsplit(maxsplit=1)
+            for n in lines
+        )
+        rows = [[cell.strip('" ') for cell in cells] for cells in cut]
+    elif isinstance(document := read_json(path, reading), list) and document:
+        records = [each if isinstance(each, dict) else {"": each} for each in document]
+        rows = [list(records[0]), *([str(n.get(key)) for key in records[0]] for n in records)]
+    else:
+        return listed_in(document)
+    names, ids = Names(entry.file for entry in entries), {entry.id for entry in entries}
+    known = defaultdict(set)
+    for column, cell in (pair for row in rows[:_SAMPLE_ROWS] for pair in enumerate(row)):
+        if cell in ids or names.find(image_name(cell)):
+            known[column].add(cell)
+    if not known:
+        return []
+    best = max(known, key=lambda n: (len(known[n]), n if not rows[0][0] else -n))
+    header = rows.pop(0) if not known[best].intersection(rows[0]) else []
+    listed = []
+    for row in (row for row in rows if len(row) > best):
+        flags = map(flagged_split, header, row)
+        stated = (*map(split_named, row[:best] + row[best + 1 :]), *flags)
+        if split := split_in(path.stem) or next(filter(None, stated), ""):
+            listed.append((split, image_name(row[best])))
+    return listed
 
 
 def listed_in(document: Any) -> Listed:
@@ -68,13 +109,22 @@ def listed_in(document: Any) -> Listed:
     return listed
 
 
+def _filled_in(entries: list[Entry], listed: Listed) -> list[Entry]:
+    """Only where an entry has no split of its own, and leaving none out."""
+    files = Names(entry.file for entry in entries if listed)
+    splits = {file: split for split, name in listed for file in files.find(name)}
+    for entry in entries:
+        entry.split = entry.split or splits.get(entry.file, "")
+    return entries
+
+
 def with_splits(
     entries: list[Entry], listed: Iterable[tuple[str, str]], lists: Sequence[Any], reading: Reading
 ) -> list[Entry]:
-    """In the order of the lists. They do not count if they name other images, or come second."""
+    """In the order of the lists. They do not count if they name other images."""
     listed = list(dict.fromkeys(listed))
-    if not listed or any(entry.split for entry in entries):
-        return entries
+    if not listed or not reading.needs_splits or any(entry.split for entry in entries):
+        return _filled_in(entries, listed)
     own: defaultdict[str, list[Entry]] = defaultdict(list)
     spellings = {name.casefold(): name for _, name in listed}
     spellings |= {name: name for _, name in listed}

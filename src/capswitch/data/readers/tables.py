@@ -8,7 +8,7 @@ from typing import Any
 
 from capswitch.core.errors import CapswitchError, some
 from capswitch.data.names import is_image_name
-from capswitch.data.readers.captions import is_caption_header, plain
+from capswitch.data.readers.captions import is_caption_header, is_turn, plain
 from capswitch.data.readers.reading import Reading
 
 Rows = list[tuple[int, list[Any]]]  # each with its number in the file
@@ -35,6 +35,7 @@ class Table:
     # The columns that the format itself fixes. Where it gives ids, its text is kept unstripped.
     image: str | None = None
     id: str | None = None
+    captions: str | None = None
 
 
 def image_name(cell: str) -> str:
@@ -63,12 +64,19 @@ def from_records(
     return Table(file, place, list(columns), rows, len(columns), **fixed)
 
 
+def _is_flat(value: Any) -> bool:
+    """A record whose keys can become columns. A whole dialogue must stay together."""
+    return isinstance(value, dict) and not (
+        is_turn(value) and list in map(type, value.values()) and len(value) == 2
+    )
+
+
 def _columns(records: Sequence[Mapping[str, Any]], prefix: str = "") -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {}
     for key in dict.fromkeys(key for record in records for key in record):
         values = [record.get(key) for record in records]
         # Where each record has keys of its own, they are data, and no columns.
-        if all(each is None or isinstance(each, dict) for each in values) and (
+        if all(each is None or _is_flat(each) for each in values) and (
             0 < len({inner for each in values if each for inner in each}) <= SAMPLE_ROWS
         ):
             columns |= _columns([each or {} for each in values], f"{prefix}{key}.")

@@ -12,6 +12,7 @@ from capswitch.data.readers.reading import Reading
 
 LINE_END = re.compile(r"\r*\n|\r")
 _WESTERN = "Windows-1252"
+_LATIN = ("utf-8", "utf-8-sig", "cp1250", "cp1252", "cp1254", "cp1257")
 _NEARLY_AS_LIKELY = 0.55  # a few accents fit several code pages, of which this is the commonest
 
 
@@ -22,7 +23,11 @@ def _detected(content: bytes) -> str:
         return "utf-8"
     import chardet
 
-    guesses = chardet.detect_all(telling, True, encoding_era=chardet.EncodingEra.MODERN_WEB)
+    # Other scripts than Latin are made of runs of such bytes.
+    among = None if re.search(rb"[\x80-\xff]{4}|\0", telling) else _LATIN
+    guesses = chardet.detect_all(
+        telling, True, encoding_era=chardet.EncodingEra.MODERN_WEB, include_encodings=among
+    )
     least = _NEARLY_AS_LIKELY * guesses[0]["confidence"]
     likely = [str(each["encoding"]) for each in guesses if each["confidence"] >= least]
     return _WESTERN if _WESTERN in likely and not likely[0].lower().startswith("utf") else likely[0]
@@ -48,7 +53,7 @@ def read_text(path: Path, reading: Reading | None = None) -> str:
             f"file as UTF-8.{advice}"
         ) from None
     if reading and is_western and not given and not any(_WESTERN in n for n in reading.warnings):
-        word = next(word for word in text.split(" ") if not word.isascii())
+        word = next(word for word in re.split(r"[ ,;\t\r\n]", text) if not word.isascii())
         reading.warnings.append(
             f"{path} is read as {_WESTERN}, which gives {word[-40:]!r}. If that is wrong: "
             + reading.advice("encoding", "its own, such as cp1250 or mac_roman")
