@@ -10,12 +10,13 @@ stages:
       - results/plan
   features:
     desc: The data set, its corpus and its features.
-    cmd: snakemake --until features
-    params: [data, features, precision, vocabulary.min_count, vocabulary.rule, vocabulary.tokenizer]
+    cmd: snakemake --until features image_tokens
+    params: [data, features, chat.image_size, precision, vocabulary.min_count, vocabulary.rule, vocabulary.tokenizer]
     deps:
       - results/plan/data.json
       - results/plan/corpus.json
       - results/plan/features.json
+      - results/plan/image_tokens.json
     outs:
       - results/data:
           persist: true
@@ -23,10 +24,12 @@ stages:
           persist: true
       - results/features:
           persist: true
+      - results/image_tokens:
+          persist: true
   rl:
     desc: Every model that is trained whole.
     cmd: snakemake --until retriever matcher listener rl retrain
-    params: [seed, models, base, pin, vocabulary.max_words, architectures, ce, rl, retriever, listener]
+    params: [seed, models, base, prompt, pin, vocabulary.max_words, architectures, ce, rl, retriever, listener]
     deps:
       - results/plan/retriever.json
       - results/plan/matcher.json
@@ -37,6 +40,7 @@ stages:
       - results/plan/retrain.json
       - results/corpus
       - results/features
+      - results/image_tokens
     outs:
       - results/retriever:
           persist: true
@@ -55,8 +59,9 @@ stages:
   report:
     desc: The switch, captions, scores and the report.
     cmd: snakemake
-    params: [finetune, decode, dial, rerank, comparisons, diversity, select, evaluate, report]
+    params: [chat.rival_prompt, finetune, decode, dial, rerank, comparisons, diversity, select, evaluate, report]
     deps:
+      - results/plan/states.json
       - results/plan/finetune.json
       - results/plan/decode_val.json
       - results/plan/score_val.json
@@ -70,6 +75,7 @@ stages:
       - results/plan/report.json
       - results/corpus
       - results/features
+      - results/image_tokens
       - results/retriever
       - results/matcher
       - results/listener
@@ -77,6 +83,8 @@ stages:
       - results/rl
       - results/retrain
     outs:
+      - results/states:
+          persist: true
       - results/finetune:
           persist: true
       - results/decode_val:

@@ -3,15 +3,21 @@ version: 1                # of this file's format
 seed: 0                   # one value, or a list
 models: [att2in, updown, transformer] # also adaatt, aoa, object_relation
 base: null                # a finished model, ours or Hugging Face's, in place of models, ce and rl
+prompt: Describe this image in one short sentence. # for a chat model in base
 plugins: []               # your Python files, with metrics, losses or models of your own
 pin: []                   # finished work to keep when its version changes: att2in, att2in/ce, features
 precision: auto           # auto: bfloat16 where it is native and safe; or float32
 
-# Changing these four reruns nothing.
+# Changing these five reruns nothing.
 device: auto              # auto takes cuda, then mps, then cpu
 threads: 1                # for each job; auto: all CPUs, up to 8
 processes: 1              # for features, ce and rl: one for each GPU, sharing every batch
 save_every_seconds: 300   # also at each validation, and on SIGTERM
+classifier_gigabytes: 4   # the memory for a grid's classifiers; more cells than fit take turns
+
+chat:                     # for a chat model in base
+  image_size: null        # smaller pictures are quicker; null: the model's own
+  rival_prompt: null      # adds the row prompted: the model as it came, with this prompt
 
 data:
   name: scenes            # scenes, flickr8k or coco; generated or downloaded unless path is set
@@ -21,6 +27,11 @@ data:
   split:                  # for data that has none
     val: 0.1
     test: 0.1
+    seed: 0
+  subset:                 # a seeded draw of at most so many images; null: all
+    train: null
+    val: null
+    test: null
     seed: 0
   scenes:
     train: 2000

@@ -125,3 +125,13 @@ def test_a_study_switches_one_and_exports_it(study, tmp_path):
     assert ours.caption(pictures, 0) == generated(folder, pictures)
     assert ours.caption(pictures, 1) == generated(export / "transformers", pictures)
     assert ours.caption(pictures, 0) != ours.caption(pictures, 1)
+
+
+@torch.no_grad()
+def test_a_wider_beam_keeps_no_second_copy_of_the_images_keys(adopted):
+    folder, model, _, regions = adopted
+    state = DecoderState(model, regions, None, width=1)
+    state.advance()
+    state.follow(torch.zeros(len(PICTURES), 7, dtype=torch.long))
+    widths = [tensor.shape[1] for tensor in state.carried[:4]]
+    assert widths == ([7] * 4 if "git" in folder.name else [7, 7, 1, 1])

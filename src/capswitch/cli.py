@@ -57,7 +57,7 @@ def _study_commands(among: Any) -> None:
     add = _command(among, "init", commands.init, "make a study, with Git and DVC set up")
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
     presets = (
-        "scenes (default), smoke, photos, pretrained, flickr8k, coco, comparisons, "
+        "scenes (default), smoke, photos, pretrained, vlm, flickr8k, coco, comparisons, "
         "flickr8k_comparisons, diversity"
     )
     _add_settings(add, "scenes", presets)
@@ -83,6 +83,7 @@ def _model_commands(among: Any) -> None:
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, .npz features, or folders")
     add("--detail", type=float, metavar="D", help="from 0, generic, to 1, discriminative (default)")
     add("--method", metavar="NAME", help="wft_bp (default), or another that the study has")
+    add("--prompt", metavar="TEXT", help="for a chat model; default: the study's")
     add("--beam-size", type=_count, metavar="N", help="default: the study's")
     add("--count", type=_count, metavar="N", help="so many different captions for each picture")
     add("--temperature", type=float, metavar="T", help="sample, in place of a beam search")

@@ -21,6 +21,9 @@ FEATURES = "results/features/features.h5"
 LISTENER = "results/listener/weights.safetensors"
 RETRIEVER = [] if P.evaluate.retriever else "results/retriever/weights.safetensors"
 
+IS_CHAT = study.sources.is_chat
+TOKENS = "results/image_tokens/features.h5" if IS_CHAT else []
+
 TRAINS = P.base is None  # a study with a base has no CE stage
 MAX_WORDS = study.only("vocabulary", "max_words")
 THREADS = launcher.context.threads

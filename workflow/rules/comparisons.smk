@@ -109,6 +109,7 @@ rule compare:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
+        tokens=TOKENS,
         retriever=RETRIEVER,
         images=when(study.looks_at_images("val"), IMAGES),
         ce=when(

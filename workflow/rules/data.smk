@@ -66,3 +66,26 @@ rule features:
         features=study.features,
     shell:
         "{WORKER} features {log:q}"
+
+
+rule image_tokens:
+    """Run a chat model's vision half over every image. Its wildcard is as in training.smk."""
+    input:
+        images=IMAGES,
+        stale=if_stale("image_tokens"),
+    output:
+        tokens=update("results/{stage,image_tokens}/features.h5"),
+        record=update("results/{stage,image_tokens}/record.json"),
+    log:
+        "logs/{stage}.log",
+    benchmark:
+        "logs/{stage}.tsv"
+    threads: THREADS
+    resources:
+        **sized(32, hours=24),
+    params:
+        base=study.by_content(P.base),
+        chat=study.only("chat", "image_size"),
+        precision=P.precision,
+    shell:
+        "{WORKER} image_tokens {log:q}"

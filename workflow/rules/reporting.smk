@@ -2,7 +2,7 @@
 
 COMPARED = [(run, method) for run in study.runs for method in study.compared(run)]
 EXPORTS = [*study.runs, *(f"{run}-{method}" for run, method in COMPARED if study.retrained(method))]
-SINGLE_JOBS = "data|corpus|features|retriever|matcher|listener|summary|report"
+SINGLE_JOBS = "data|corpus|features|image_tokens|retriever|matcher|listener|summary|report"
 # What `snakemake --report` shows. The report's folder has more.
 TABLES = ["main", "custom", "paired", "comparisons", "grid", *["sets"] * P.wants_sets]
 FIGURES = [
@@ -27,6 +27,7 @@ rule export:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
+        tokens=TOKENS,
         ce=when(is_rl, when(TRAINS, "results/ce/{run}/weights.safetensors")),
         rl=when(is_rl, "results/rl/{run}/weights.safetensors"),
         classifiers=when(is_rl, "results/finetune/{run}/grid.json"),
@@ -67,6 +68,7 @@ rule diagnosis:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
+        tokens=TOKENS,
         ce=when(TRAINS, "results/ce/{run}/weights.safetensors"),
         rl="results/rl/{run}/weights.safetensors",
         classifiers="results/finetune/{run}/grid.json",

@@ -110,6 +110,7 @@ rule rl:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
+        tokens=TOKENS,
         start=when(TRAINS, "results/ce/{run}/weights.safetensors"),
         stale=if_stale("rl"),
     output:
@@ -130,12 +131,38 @@ rule rl:
     params:
         model=study.model,
         seed=study.seed,
-        precision=when(TRAINS, P.precision),
+        precision=when(TRAINS or IS_CHAT, P.precision),
+        prompt=when(IS_CHAT, lambda _: P.prompt),
         vocabulary=when(TRAINS, MAX_WORDS),
         rl=when(TRAINS, study.rl),
         base=study.by_content(P.base),
     shell:
         "{WORKER} rl/{wildcards.run} {log:q}"
+
+
+rule states:
+    """Store a chat model's hidden states, so that a grid costs only its classifiers."""
+    input:
+        corpus=CORPUS,
+        features=FEATURES,
+        tokens=TOKENS,
+        rl="results/rl/{run}/weights.safetensors",
+        stale=if_stale("states"),
+    output:
+        states=update("results/states/{run}/features.h5"),
+        record=update("results/states/{run}/record.json"),
+    log:
+        "logs/states/{run}.log",
+    benchmark:
+        "logs/states/{run}.tsv"
+    threads: THREADS
+    resources:
+        **sized(32, hours=24),
+    params:
+        model=study.model,
+        vocabulary=MAX_WORDS,
+    shell:
+        "{WORKER} states/{wildcards.run} {log:q}"
 
 
 rule finetune:
@@ -144,7 +171,9 @@ rule finetune:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
+        tokens=TOKENS,
         rl="results/rl/{run}/weights.safetensors",
+        states=when(IS_CHAT, "results/states/{run}/features.h5"),
         stale=if_stale("finetune"),
     output:
         classifiers=update("results/finetune/{run}/grid.json"),

@@ -2,14 +2,15 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from capswitch.api.inputs import FeatureMaker, expanded
+from capswitch.api.inputs import FeatureMaker, chat_tokens, expanded
 from capswitch.core.devices import choose_device
 from capswitch.core.errors import CapswitchError, some, suggest
 from capswitch.core.files import read_document
@@ -26,7 +27,7 @@ from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
 from capswitch.switch.selection import RERANKED
 from capswitch.training.seeding import seed_step
 
-Writer = Callable[[Regions], list[list[str]]]
+Writer = Callable[[Sequence[Any]], list[list[str]]]  # from pictures
 _BATCH_SIZE = 16
 _LARGEST_SET = 100
 _COLDEST = 0.01
@@ -34,15 +35,19 @@ _DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
 def load(
-    folder: str | os.PathLike[str], *, device: str = "auto", plugins: Iterable[str | Path] = ()
+    folder: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    plugins: Iterable[str | Path] = (),
+    prompt: str | None = None,
 ) -> "Model":
     """Open a folder from a study's results/export, or from `capswitch import`.
 
     A folder never runs code by itself. If it has a plug-in's architecture or decoder, name that
-    file in `plugins`.
+    file in `plugins`. A chat model has its study's prompt, unless one is given.
     """
     load_plugins([plugins] if isinstance(plugins, str | Path) else plugins)
-    return Model(Path(folder), device)
+    return Model(Path(folder), device, prompt)
 
 
 def _is_count(value: object) -> bool:
@@ -50,7 +55,7 @@ def _is_count(value: object) -> bool:
 
 
 class Model:
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, folder: Path, device: str, prompt: str | None = None) -> None:
         if not (folder / "model.json").is_file():
             places = ("results/export/*", "export/*", "*")
             near = next(filter(None, (list(folder.glob(f"{n}/model.json")) for n in places)), [])
@@ -63,11 +68,17 @@ class Model:
             raise CapswitchError(f"There is no device '{device}'. {suggest(device, _DEVICES)}")
         self._folder, self._device = folder, choose_device(device)
         self._captioner = Captioner.load(folder, self._device)
+        if prompt is not None:
+            self._captioner = self._captioner.asked(prompt)
         self._manifest = Manifest.load(folder)
         origin = read_document(folder / "model.json", Captioner.kind)["features"]
         size, precision = self._captioner.settings["feature_size"], self._manifest.precision
         needs_boxes = self._captioner.body.needs_boxes
-        self._features = FeatureMaker(folder, origin, size, self._device, precision, needs_boxes)
+        self._features: Callable[[Sequence[Any]], Regions] = (
+            partial(chat_tokens, self._captioner.chat)
+            if self._captioner.is_chat
+            else FeatureMaker(folder, origin, size, self._device, precision, needs_boxes)
+        )
 
     @property
     def methods(self) -> list[str]:
@@ -130,7 +141,8 @@ class Model:
             options: dict[str, Any] = {"classifier": self._classifier(method, detail)}
             options |= {k: v for k, v in self._manifest.decode.items() if k == "max_steps"}
 
-            def write(regions: Regions) -> list[list[str]]:
+            def write(items: Sequence[Any]) -> list[list[str]]:
+                regions = self._features(items)
                 return distinct_captions(self._captioner, regions, count, temperature, **options)
 
         # The caller's own random numbers go on as if nothing had been drawn.
@@ -150,7 +162,7 @@ class Model:
     def _write(self, images: Any, write: Writer, batch_size: int) -> list[list[str]]:
         items = list(expanded(images))
         parts = (items[first : first + batch_size] for first in range(0, len(items), batch_size))
-        sets = [group for part in parts for group in write(self._features(part))]
+        sets = [group for part in parts for group in write(part)]
         if self._manifest.tokenizer == "characters":
             return [[caption.replace(" ", "") for caption in group] for group in sets]
         return sets
@@ -161,8 +173,8 @@ class Model:
         if width and search is not beam_search:
             search, options = beam_search, {"max_steps": options["max_steps"], **width}
 
-        def write(regions: Regions) -> list[list[str]]:
-            decoded = search(model, regions, classifier=classifier, **options)
+        def write(items: Sequence[Any]) -> list[list[str]]:
+            decoded = search(model, self._features(items), classifier=classifier, **options)
             return [[model.vocabulary.spell(n)] for n in decoded.sentences.tokens[:, 0].tolist()]
 
         return write
@@ -174,8 +186,14 @@ class Model:
         listener = Listener.load(self._folder / LISTENER, self._device)
         options = settings["decode"] | width
 
-        def write(regions: Regions) -> list[list[str]]:
-            ranked = propose(model, listener, regions, classifier, **options).best(settings, count)
+        origin = read_document(self._folder / LISTENER / "model.json", Listener.kind)["features"]
+        size, precision = listener.settings["feature_size"], self._manifest.precision
+        hear = FeatureMaker(self._folder, origin, size, self._device, precision, False)
+
+        def write(items: Sequence[Any]) -> list[list[str]]:
+            regions, heard = self._features(items), hear(items) if model.is_chat else None
+            candidates = propose(model, listener, regions, classifier, heard, **options)
+            ranked = candidates.best(settings, count)
             return [list(dict.fromkeys(filter(None, group))) or [""] for group in ranked]
 
         return write

@@ -117,7 +117,12 @@ def caption(arguments: Namespace) -> None:
 
     files, model = (
         list(expanded(arguments.inputs)),
-        load(arguments.model, device=arguments.device, plugins=arguments.plugins),
+        load(
+            arguments.model,
+            device=arguments.device,
+            plugins=arguments.plugins,
+            prompt=arguments.prompt,
+        ),
     )
     if arguments.skip_faulty:
         files = readable(files, _warn)

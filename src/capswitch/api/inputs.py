@@ -75,6 +75,19 @@ def image_ids(files: Sequence[Path]) -> dict[Path, str]:
     return {file: path.relative_to(common).as_posix() for file, path in paths.items()}
 
 
+def chat_tokens(chat: Any, items: Sequence[Any]) -> Regions:
+    """A chat model has its vision half with it, and takes pictures alone."""
+
+    def picture(item: Any) -> Image.Image:
+        if isinstance(item, Path):
+            return open_image(item)
+        array = item.detach().cpu() if isinstance(item, torch.Tensor) else item
+        return as_rgb(item if isinstance(item, Image.Image) else _picture(np.asarray(array), 0))
+
+    made = [chat.features("", picture(item)) for item in items]
+    return Regions.pad([n.features for n in made], chat.whole.device, [n.boxes for n in made])
+
+
 class FeatureMaker:
     def __init__(
         self,

@@ -43,6 +43,9 @@ class JobParams(Section):
     model: str = "att2in"
     seed: int = 0
     base: str | None = None
+    prompt: str | None = None
+    rival_prompt: str | None = None
+    chat: schema.Chat = schema.Chat()
     precision: str = "auto"
     data: Data = Data()
     vocabulary: schema.Vocabulary = schema.Vocabulary()

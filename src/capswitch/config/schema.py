@@ -82,6 +82,13 @@ class Splitting(Section):
     seed: Natural = 0
 
 
+class Subset(Section):
+    train: Annotated[int, Field(ge=2)] | None = None
+    val: Annotated[int, Field(ge=2)] | None = None
+    test: Annotated[int, Field(ge=2)] | None = None
+    seed: Natural = 0
+
+
 class Data(Section):
     name: Literal["scenes", "flickr8k", "coco"] = "scenes"
     path: str | None = None
@@ -89,6 +96,7 @@ class Data(Section):
     skip_faulty: bool = False
     known_faulty: AnyNumberOf[Name | Natural] = []
     split: Splitting = Splitting()
+    subset: Subset = Subset()
     columns: Columns = Columns()
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     separator: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
@@ -263,11 +271,17 @@ class Diversity(Section):
     curve_metrics: OneOrMore[Literal["cider", "bleu_4", "meteor", "spice"]] = ["cider", "bleu_4"]
 
 
+class Chat(Section):
+    image_size: Count | None = None
+    rival_prompt: Name | None = None
+
+
 class Params(Section):
     version: Literal[1] = 1
     seed: OneOrMore[Natural] = [0]
     models: OneOrMore[Architecture] = ["att2in"]
     base: Name | None = None
+    prompt: str = "Describe this image in one short sentence."
     plugins: AnyNumberOf[Name] = []
     pin: Annotated[list[str], AsList] = []
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
@@ -275,6 +289,8 @@ class Params(Section):
     threads: Count | Literal["auto"] = "auto"
     processes: Count = 1
     save_every_seconds: Weight = 300
+    classifier_gigabytes: Positive = 4
+    chat: Chat = Chat()
     data: Data = Data()
     vocabulary: Vocabulary = Vocabulary()
     features: Features = Features()

@@ -2,7 +2,7 @@
 
 import filecmp
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,7 @@ from capswitch.data.names import Names, is_image_name, parent, stem, without_suf
 from capswitch.data.readers.reading import Entry, Reading, split_in, split_named
 from capswitch.data.readers.source import Source, files_below
 from capswitch.data.readers.tables import is_address
-from capswitch.data.splitting import Shares, complete_splits
+from capswitch.data.splitting import Shares, complete_splits, subset
 from capswitch.data.tokens import TOKENIZERS
 
 _NAMED = 20
@@ -37,6 +37,8 @@ def assemble(
     shares: Shares = Shares(),  # noqa: B008
     needs_images: bool = True,
     known_faulty: Iterable[str] = (),
+    sizes: Mapping[str, int | None] | None = None,
+    subset_seed: int = 0,
     digest: Callable[[Path], str] | None = None,
 ) -> Assembled:
     """Faults and warnings go into `reading`. With `digest`, copies of a picture are looked for."""
@@ -54,7 +56,7 @@ def assemble(
         for entry, split in zip(entries, _splits_by_folder(paths), strict=True):
             entry.split = split
     complete_splits(entries, shares, reading)
-    corpus = Corpus(examples_of(entries))
+    corpus = Corpus(examples_of(subset(entries, sizes, subset_seed) if sizes else entries))
     try:
         corpus.check(source.annotations[0])
     except CapswitchError as error:

@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from capswitch.data.names import stem
@@ -64,3 +64,13 @@ def _carve(entries: Sequence[Entry], shares: dict[str, float], rest: str, seed: 
 def _lot(name: str, seed: int) -> float:
     name = unicodedata.normalize("NFC", name).casefold()
     return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:8]) / 2**64
+
+
+def subset(entries: Sequence[Entry], sizes: Mapping[str, int | None], seed: int) -> list[Entry]:
+    """At most so many of each split. A larger subset holds every smaller one."""
+    kept = set()
+    for split in {entry.split for entry in entries}:
+        own = (n for n, entry in enumerate(entries) if entry.split == split)
+        drawn = sorted(own, key=lambda n: _lot(f"subset/{entries[n].id}", seed))
+        kept.update(drawn[: sizes.get(split)])
+    return [entry for n, entry in enumerate(entries) if n in kept]

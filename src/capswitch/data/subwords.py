@@ -52,3 +52,21 @@ class Subwords(Vocabulary):
     def beside(cls, path: Path, **own: int) -> Self:
         hub = Hub(str(path.with_name(_FOLDER)), str(path), "a whole model, with its tokenizer")
         return cls(hub.load(AutoTokenizer), **own)
+
+
+class Answers(Subwords):
+    """Of a chat model, which is taught references as the sentences that it would write."""
+
+    def __init__(self, tokenizer: Any, lead: str, ends: list[int], size: int) -> None:
+        super().__init__(tokenizer, ends[0], ends[0], size)
+        self.lead, self.ends = lead, ends
+        self.unknown = None
+
+    def encode(self, tokenized: str, max_words: int | None = None) -> list[int]:
+        text = " ".join(tokenized.split()[:max_words]).replace(" 's", "'s")
+        sentence = f"{self.lead}{text[:1].upper()}{text[1:]}."
+        ids: list[int] = self.tokenizer.encode(sentence, add_special_tokens=False)
+        return ids
+
+    def spell(self, ids: Iterable[int]) -> str:
+        return super().spell(self.end if each in self.ends else each for each in ids)

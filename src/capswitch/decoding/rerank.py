@@ -36,13 +36,21 @@ class Candidates(NamedTuple):
 
 @torch.no_grad()
 def propose(
-    model: Captioner, listener: Listener, regions: Regions, classifier: Classifier, **beam: Any
+    model: Captioner,
+    listener: Listener,
+    regions: Regions,
+    classifier: Classifier,
+    heard: Regions | None = None,
+    **beam: Any,
 ) -> Candidates:
-    """As many captions as the beam is wide. An image's candidates depend on no other image."""
+    """As many captions as the beam is wide. An image's candidates depend on no other image.
+
+    `heard` are the listener's features, where they are not the captioner's.
+    """
     decoded = beam_search(model, regions, beam["beam_size"], classifier=classifier, **beam)
     # Through text, as an imported captioner has a vocabulary of its own.
     captions = texts(model, decoded)
     words = torch.tensor([[len(caption.split()) for caption in group] for group in captions])
     device = regions.features.device
-    fits = listener.fits(regions, listener.read(captions, device))
+    fits = listener.fits(heard or regions, listener.read(captions, device))
     return Candidates(captions, decoded.log_probs, send(words, device), fits)

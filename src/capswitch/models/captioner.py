@@ -1,10 +1,14 @@
 """A captioner is a body and a classifier, and carries its own vocabulary."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self, cast
 
+import torch
 from torch import Tensor, nn
 
-from capswitch.core.registry import bodies_of
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import read_document
+from capswitch.core.registry import bodies_of, load_entry
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.body import Body
 from capswitch.models.classifier import Classifier
@@ -36,6 +40,21 @@ class Captioner(StoredModel):
         if unit_regions:
             self.settings["unit_regions"] = True
             self.body.get_submodule("regions").register_forward_pre_hook(_to_unit_length)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        settings = read_document(folder / "model.json", cls.kind)["settings"]
+        if "prompt" not in settings:
+            return super().load(folder, device)
+        chat = load_entry("capswitch.models.foreign.chat:ChatCaptioner")  # brings transformers
+        return cast(Self, chat.beside(folder, settings, device))
+
+    def asked(self, prompt: str) -> Self:
+        raise CapswitchError("Only a chat model takes a prompt. Leave it out.")
+
+    @property
+    def is_chat(self) -> bool:
+        return "prompt" in self.settings
 
     @property
     def classifier(self) -> Classifier:

@@ -21,6 +21,10 @@ class Classifier(NamedTuple):
         """The one classifier whose logits are ours plus `times` the other's."""
         return Classifier(self.weight + times * other.weight, self.bias + times * other.bias)
 
+    def in_budget(self, gigabytes: float, copies: int = 1) -> int:
+        """How many of its size fit, if each takes so many copies. One always does."""
+        return max(1, int(gigabytes * 1e9 / (copies * self.weight.nbytes)))
+
     def copy(self) -> "Classifier":
         return Classifier(self.weight.detach().clone(), self.bias.detach().clone())
 

@@ -11,6 +11,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from capswitch.config.base_model import require_memory
 from capswitch.config.loading import PARAMS, load_params, validate
 from capswitch.core import locks
 from capswitch.core.errors import CapswitchError, explain_os_error
@@ -19,7 +20,7 @@ from capswitch.core.gpus import probe_device
 from capswitch.core.machine import output_of
 from capswitch.pipeline.plan import NOTES, Plan
 from capswitch.pipeline.resources import Resources
-from capswitch.pipeline.sources import Sources, survey
+from capswitch.pipeline.sources import Sources, base_place, survey
 from capswitch.pipeline.study import Study
 from capswitch.pipeline.template import TEMPLATE
 from capswitch.provenance import backups
@@ -81,6 +82,8 @@ class Launcher:
                 print(notice, file=sys.stderr)
             if self.plan.due and not self.workflow.non_local_exec:
                 self._check_gpu()
+                if "image_tokens" in self.plan.due:
+                    require_memory(base_place(self.study.params), self.context.device)
             backups.prune(self.plan.jobs.keys() - set(self.plan.due))
 
     def _check_gpu(self) -> None:

@@ -23,7 +23,7 @@ from capswitch.stages import CONCLUSIONS, COSTLY_STAGES, VERSIONS
 from capswitch.stages.shared.task import RESULTS, SCRATCH, Context, Job
 
 NOTES = SCRATCH / "stale"
-_INPUT_JOBS = ("data", "corpus", "features")
+_INPUT_JOBS = ("data", "corpus", "features", "image_tokens")
 
 
 class Plan:
@@ -118,7 +118,7 @@ class Plan:
 
     def _pinned_jobs(self) -> set[str]:
         """A pin holds the corpus and features that its finished model was made from, too."""
-        patterns = {"features": "features"}
+        patterns = {"features": "features|image_tokens"}
         for model in self.study.sources.models:
             patterns[model] = rf"(ce|rl|retrain)/{model}-seed.*"
             patterns[f"{model}/ce"] = rf"ce/{model}-seed.*"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from capswitch.config.base_model import is_chat_model
 from capswitch.config.locations import (
     content_digest,
     find_source,
@@ -28,6 +29,7 @@ class Sources:
     images: int  # about so many
     data_digest: str | None  # of a user's own
     digests: dict[str, str]  # by the text that names a file or folder
+    is_chat: bool = False  # whether `base` is a chat model
 
 
 def survey(params: Params) -> tuple[Sources, Context]:
@@ -49,6 +51,9 @@ def survey(params: Params) -> tuple[Sources, Context]:
             "and vocabulary.tokenizer to words."
         )
     models, paths = _models(params), _own_paths(params)
+    is_chat = models == ["pretrained"] and is_chat_model(base_place(params))
+    if all(sizes := data.subset.pick(["train", "val", "test"]).values()):
+        count = min(count, sum(sizes))
     named = {
         text: f"{'folder' if path.is_dir() else 'file'}:{digests.of(path)}"
         for text, path in paths.items()
@@ -56,7 +61,7 @@ def survey(params: Params) -> tuple[Sources, Context]:
     digests.save()
     # Not from --cores: sums over another number of threads round differently.
     each = max(1, cpu_count() // params.processes)
-    return Sources(models, count, content, named), Context(
+    return Sources(models, count, content, named, is_chat), Context(
         device=params.device,
         threads=min(each, _MOST_THREADS) if params.threads == "auto" else params.threads,
         processes=params.processes,
@@ -66,7 +71,13 @@ def survey(params: Params) -> tuple[Sources, Context]:
         has_images=has_images,
         places={named[text]: str(path) for text, path in paths.items()},
         plugins=plugin_files(params.plugins),
+        classifier_gigabytes=params.classifier_gigabytes,
     )
+
+
+def base_place(params: Params) -> str:
+    folder = str(user_path(params.base))
+    return folder if Path(folder).is_dir() else str(params.base)
 
 
 def _own_paths(params: Params) -> dict[str, Path]:

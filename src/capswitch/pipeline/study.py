@@ -66,7 +66,7 @@ class Study:
     @property
     def features(self) -> Values:
         own = self.params.features
-        if self.sources.models == ["pretrained"]:
+        if self.sources.models == ["pretrained"] and not self.sources.is_chat:
             return {"backbone": self.by_content(self.params.base), "batch_size": own.batch_size}
         if own.path:
             return {"path": self.by_content(own.path), "boxes": self.by_content(own.boxes)}

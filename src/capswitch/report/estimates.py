@@ -10,7 +10,7 @@ import pandas as pd
 
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.uncertainty import comparable, compare, interval, ratio_interval
-from capswitch.switch.selection import RERANKED
+from capswitch.switch.selection import PROMPTED, RERANKED
 
 COLUMNS = (
     *("model", "method", "base", "score", "seeds", "mean", "sd", "low", "high"),
@@ -71,6 +71,8 @@ def advantage(rows: Iterable[Row], model: str, score: str) -> Advantage:
         if row.model == model and row.base == "rl" and score in row.columns:
             seeds[row.method].append(row.columns[score])
     means = {method: fmean(column.value for column in seeds[method]) for method in seeds}
-    rival = max((method for method in means if method != RERANKED), key=means.__getitem__)
+    rival = max(
+        (method for method in means if method not in (RERANKED, PROMPTED)), key=means.__getitem__
+    )
     value = means[RERANKED] / means[rival] if means[rival] else math.nan
     return Advantage(rival, value, *ratio_interval(seeds[RERANKED], seeds[rival]))

@@ -51,6 +51,7 @@ def method_labels() -> dict[str, str]:
     return {
         "ce": "CE",
         "rl": "RL",
+        "prompted": "+ a prompt for detail",
         **_labels([*CLASSIFIER_LOSSES.values(), *single], "+ "),
         "reranked": "+ reranked",
         "dial": "The dial",

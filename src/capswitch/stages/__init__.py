@@ -6,11 +6,13 @@ VERSIONS = {
     "data": 1,
     "corpus": 1,
     "features": 1,
+    "image_tokens": 1,
     "retriever": 1,
     "matcher": 1,
     "listener": 1,
     "ce": 1,
     "rl": 1,
+    "states": 1,
     "finetune": 1,
     "decode_val": 1,
     "score_val": 1,
@@ -28,4 +30,4 @@ READERS_VERSION = 2
 # These are cheap, and follow any change to capswitch.
 CONCLUSIONS = ("summary", "report")
 # Their work is too dear to discard without a word.
-COSTLY_STAGES = ("features", "ce", "rl", "retrain")
+COSTLY_STAGES = ("features", "image_tokens", "ce", "rl", "retrain")

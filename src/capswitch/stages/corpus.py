@@ -81,6 +81,8 @@ def inspect(
         shares=shares,
         needs_images=needs_images,
         known_faulty=list(map(str, data.known_faulty)),
+        sizes=data.subset.model_dump(exclude={"seed"}, exclude_none=True),
+        subset_seed=data.subset.seed,
         digest=digest,
     )
     captions = [caption for example in corpus.examples for caption in example.tokenized]

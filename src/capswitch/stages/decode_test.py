@@ -24,7 +24,8 @@ def run(task: Task) -> None:
     floor = rule.min_cider_share * cider
     chosen, warnings = choose(task, scored, floor)
     inputs = Inputs(task)
-    ids, systems = inputs.ids("test"), {system.name: system for system in all_systems(inputs)}
+    ids = inputs.ids("test")
+    systems = {each.name: each for each in all_systems(inputs) if each.name in chosen.values()}
     listed = generate_all(inputs, [systems[name] for name in chosen.values()], "test", task.out)
     if task.params.rerank:
         cells = read_scores(task.folder("dial"), RERANKED)

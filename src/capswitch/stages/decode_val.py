@@ -9,4 +9,4 @@ from capswitch.stages.shared.task import Task
 
 def run(task: Task) -> None:
     inputs = Inputs(task)
-    list_systems(task.out, "val", generate_all(inputs, list(all_systems(inputs)), "val", task.out))
+    list_systems(task.out, "val", generate_all(inputs, all_systems(inputs), "val", task.out))

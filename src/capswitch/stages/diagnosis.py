@@ -21,7 +21,7 @@ def run(task: Task) -> None:
     for method, (_, _, model, classifier) in chosen_systems(inputs).items():
         seed_step(inputs.device, task.params.seed, 0)
         counts[method] = Counter()
-        split = Split(examples, inputs.store, model.vocabulary, inputs.device)
+        split = Split(examples, inputs.store_of(type(model)), model.vocabulary, inputs.device)
         for regions in split.in_order(task.params.decode.batch_size):
             steps = task.params.decode.max_steps
             drawn = sample(model, regions, _SAMPLES, classifier=classifier, max_steps=steps)

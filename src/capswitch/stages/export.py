@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from capswitch.config.locations import data_name
 from capswitch.core.files import write_text
@@ -36,7 +36,7 @@ def _export_run(inputs: Inputs) -> None:
         more[RERANKED] = settings | own
         inputs.model(Listener, "listener").save(task.out / LISTENER, inputs.store.origin)
     _write_bundle(inputs, chosen["rl"].model, switches, more)
-    if task.params.model == "pretrained":
+    if task.params.model == "pretrained" and not task.has("tokens"):
         from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face
 
         hub = hub_of(task.context.place(inputs.store.origin["backbone"]), inputs.store)
@@ -61,7 +61,12 @@ def _write_bundle(
     inputs: Inputs, model: Captioner, switches: Mapping[str, System], more: dict[str, Any]
 ) -> None:
     task, lineage, decode = inputs.task, inputs.task.job.lineage, inputs.params.decode
-    model.save(task.out, inputs.store.origin)
+    origin = inputs.store_of(Captioner).origin
+    if model.is_chat:
+        main = switches[main_switch(list(switches))].classifier
+        cast(Any, model).save_with(main, task.out, origin)
+    else:
+        model.save(task.out, origin)
     manifest = Manifest(
         methods={name: each.description["settings"] for name, each in switches.items()} | more,
         default=main_switch(list(switches)) if switches else None,
@@ -72,7 +77,8 @@ def _write_bundle(
     )
     manifest.save(task.out, {name: each.classifier for name, each in switches.items()})
     card = model_card(manifest, _facts(inputs, model), lineage, task.params.method)
-    write_text(task.out / "README.md", card)
+    for folder in (task.out, *[task.out / "transformers"] * model.is_chat):
+        write_text(folder / "README.md", card)
     if folder := task.context.places.get(inputs.store.origin["backbone"]):
         hidden = shutil.ignore_patterns(".*")
         shutil.copytree(folder, task.out / BACKBONE, ignore=hidden, dirs_exist_ok=True)
@@ -80,13 +86,13 @@ def _write_bundle(
 
 def _facts(inputs: Inputs, model: Captioner) -> dict[str, Any]:
     """The user's own data goes by its digest, as its path is no part of a result."""
-    lineage, origin = inputs.task.job.lineage, inputs.store.origin
+    lineage, origin = inputs.task.job.lineage, inputs.store_of(Captioner).origin
     own = lineage.get("data.content")
     named = data_name(lineage.get("data.name", "scenes"), None)
     return {
         "Data": f"the study's own, with the digest {own}" if own else named,
         "Images": ", ".join(f"{len(inputs.corpus.split(name)):,} {name}" for name in SPLITS),
         "Vocabulary": f"{len(model.vocabulary):,} tokens",
-        "Parameters": f"{sum(each.numel() for each in model.parameters()):,}",
+        **({"Prompt": lineage["prompt"]} if model.is_chat else {}),
         "Features": origin["backbone"] or "imported: give .npz files in place of pictures",
     }

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from capswitch.core.files import write_document
+from capswitch.data.features.store import FeatureStore
 from capswitch.models.captioner import Captioner
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.task import Task
@@ -21,16 +22,25 @@ def tune_grid(inputs: Inputs, model: Captioner, base_job: str, folder: Path) -> 
     task, settings = inputs.task, inputs.params.finetune
     started = time.monotonic()
     cells = grid_cells(settings.methods, dict(settings))
-    grid = Grid(
-        model,
-        cells,
-        noisy=settings.procedure == "noisy",
-        clip=settings.clip,
-        precision=task.params.precision,
-    )
-    batches = inputs.batches(model, settings, task.params.seed, "finetune")
-    for name, classifier in grid.train(batches, settings.epochs, task.job.id).items():
-        classifier.save(folder / f"{name}.safetensors")
+    batches, states = inputs.batches(model, settings, task.params.seed, "finetune"), None
+    if task.has("states"):
+        from capswitch.stages.states import stored_states  # brings transformers
+
+        states = stored_states(FeatureStore(task.file("states")), batches)
+    # A cell has its weights and Adam's two moments. Groups give the results that one grid would.
+    names, size = list(cells), model.classifier.in_budget(task.context.classifier_gigabytes, 3)
+    for first in range(0, len(names), size):
+        grid = Grid(
+            model,
+            {name: cells[name] for name in names[first : first + size]},
+            noisy=settings.procedure == "noisy",
+            clip=settings.clip,
+            precision=task.params.precision,
+            states=states,
+        )
+        for name, classifier in grid.train(batches, settings.epochs, task.job.id).items():
+            classifier.save(folder / f"{name}.safetensors")
+        del grid, classifier
     task.notes["grid_seconds"] = round(time.monotonic() - started, 1)
     listed = {
         name: {"tuning": name.partition("-")[0], "settings": asdict(cell)}

@@ -8,7 +8,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document, write_document
 from capswitch.data.features.store import FeatureStore
 from capswitch.models.captioner import Captioner
-from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.inputs import Inputs, take_device
 from capswitch.stages.shared.task import Task
 from capswitch.stages.shared.train import rl_options, train_captioner
 from capswitch.training.files import CURVE
@@ -22,7 +22,18 @@ def run(task: Task) -> None:
         train_captioner(inputs, model, SelfCritical(**rl_options(rl)), rl, "rl")
         return
     place, store = task.context.place(task.params.base), FeatureStore(task.file("features"))
-    if task.params.model == "pretrained":
+    if task.has("tokens"):
+        from capswitch.data.chat import ChatModel, chat_hub, working_dtype
+        from capswitch.models.foreign.chat import ChatCaptioner
+
+        store, precision = FeatureStore(task.file("tokens")), task.params.precision
+        hub, dtype = (
+            chat_hub(place, store.origin["revision"]),
+            working_dtype(take_device(task), precision),
+        )
+        chat = ChatModel(hub, dtype, store.origin["image_size"])
+        model: Captioner = ChatCaptioner(chat, str(task.params.prompt), store.size, precision)
+    elif task.params.model == "pretrained":
         from capswitch.models.foreign.hugging_face import from_hugging_face, hub_of
 
         model = from_hugging_face(hub_of(place, store), store.size)

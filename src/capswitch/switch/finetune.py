@@ -28,7 +28,9 @@ class Grid:
         noisy: bool = False,
         clip: float = 0.1,
         precision: str = "auto",
+        states: Callable[[Batch], Tensor] | None = None,
     ) -> None:
+        self.states = states  # stored ones, in place of the body
         self.model, self.noisy, self.precision = model, noisy, precision
         self.cells = {name: cell for name, cell in cells.items() if isinstance(cell, Trained)}
         self.frozen = model.classifier.copy()
@@ -51,7 +53,9 @@ class Grid:
                 self.take_step(batches[step])
                 bar.update()
         self.model.eval()
-        tuned = {name: classifier.copy() for name, classifier in self.classifiers.items()}
+        tuned = {
+            name: Classifier(*(n.detach() for n in own)) for name, own in self.classifiers.items()
+        }
         if broken := [name for name in tuned if not tuned[name].weight.isfinite().all()]:
             raise CapswitchError(f"{label}: {some(broken)} diverged. Lower finetune.lr.")
         return tuned
@@ -59,7 +63,10 @@ class Grid:
     @torch.no_grad()
     def take_step(self, batch: Batch) -> None:
         with mixed_precision(self.frozen.weight.device, self.precision):
-            passes = self.model.body.force(batch.regions, batch.captions, 2 if self.noisy else 1)
+            count, force = 2 if self.noisy else 1, self.model.body.force
+            passes = (
+                [self.states(batch)] if self.states else force(batch.regions, batch.captions, count)
+            )
         # The classifiers stay in float32: bfloat16 would round away the steps of the low rates.
         hidden = passes[0].float()
         frozen_logits = cache(lambda: self.frozen(passes[-1].float()))

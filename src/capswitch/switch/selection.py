@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 RERANKED = "reranked"  # the one method that has no classifier, and a rule, of its own
+PROMPTED = "prompted"  # a chat model as it came, asked for distinctive detail
 
 
 def main_switch(methods: Sequence[str]) -> str:

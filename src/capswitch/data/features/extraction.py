@@ -2,10 +2,11 @@
 
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from capswitch.core.progress import progress_bar, say
 from capswitch.core.tensor_files import read_tensors, write_tensors
 from capswitch.data.features.backbone import Backbone
 from capswitch.data.features.disk import require_room
-from capswitch.data.features.store import ImageFeatures, check_features, write_store
+from capswitch.data.features.store import FeatureStore, ImageFeatures, check_features, write_store
 from capswitch.data.images import open_image
 
 _PART_BYTES = 1 << 27
@@ -117,3 +118,48 @@ def _extract(
             bar.update(len(features))
             full = len(parts.waiting) * features.nbytes >= _PART_BYTES
             save_points.offer(parts.save, force=full or first + batch_size >= len(ids))
+
+
+def store_resumably(
+    ids: Sequence[str],
+    compute: Callable[[Sequence[str]], Iterable[ImageFeatures]],
+    store: Path,
+    origin: Mapping[str, Any],
+    batch_size: int,
+    save_every_seconds: float,
+    label: str,
+) -> None:
+    """Likewise, for any rows that are dear to compute, and of which images have unequal numbers."""
+    folder, waiting = store.with_suffix(".parts"), list[ImageFeatures]()
+
+    def parts() -> Iterator[FeatureStore]:
+        first = 0
+        while (path := folder / f"{first:09}.h5").exists():
+            yield (part := FeatureStore(path))
+            first += len(part.rows)
+
+    def save() -> None:
+        nonlocal saved
+        if waiting:
+            write_store(folder / f"{saved:09}.h5", waiting, {})
+            saved += len(waiting)
+            waiting.clear()
+
+    if not store.exists():  # if it does, the kill came as the parts were being removed
+        saved = begun = sum(len(part.rows) for part in parts())
+        if saved:
+            say(f"Resuming after {saved} images.")
+        with (
+            SavePoints(save_every_seconds) as points,
+            progress_bar(label, len(ids), saved, "image") as bar,
+        ):
+            for first in range(begun, len(ids), batch_size):
+                waiting += (made := list(compute(ids[first : first + batch_size])))
+                if first == begun:
+                    require_room(store.parent, made[0].features.nbytes * (2 * len(ids) - first))
+                bar.update(len(made))
+                full = len(waiting) * made[0].features.nbytes >= _PART_BYTES
+                points.offer(save, force=full or first + batch_size >= len(ids))
+        joined = (ImageFeatures(n, p.read(n), p.read_boxes(n)) for p in parts() for n in p.rows)
+        write_store(store, joined, origin)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -53,6 +53,12 @@ class _GuardedFile(io.FileIO):
         self.check()
 
 
+def as_stored(rows: Any) -> NDArray[Any]:
+    """Of a tensor. NumPy has no bfloat16, but float16 holds its values, within its own range."""
+    values: NDArray[Any] = (rows.half() if rows.element_size() == 2 else rows).cpu().numpy()
+    return values
+
+
 def check_features(image: str, features: NDArray[np.float32]) -> None:
     if len(features) == 0:
         raise CapswitchError(f"Image {image} has no regions. Remove it, or extract it again.")
@@ -86,11 +92,12 @@ def write_store(path: Path, images: Iterable[ImageFeatures], origin: Mapping[str
 
 def _append(file: h5py.File, images: list[ImageFeatures]) -> None:
     for name in ("features", "boxes"):
-        rows = np.concatenate([getattr(image, name) for image in images], dtype=np.float32)
+        kind = "f2" if getattr(images[0], name).dtype == np.float16 else "f4"
+        rows = np.concatenate([getattr(image, name) for image in images], dtype=kind)
         width = rows.shape[1]
         if name not in file:
             chunk = (max(1, _CHUNK_BYTES // (4 * width)), width)
-            file.create_dataset(name, (0, width), "f4", maxshape=(None, width), chunks=chunk)
+            file.create_dataset(name, (0, width), kind, maxshape=(None, width), chunks=chunk)
         file[name].resize(len(file[name]) + len(rows), axis=0)
         file[name][-len(rows) :] = rows
 

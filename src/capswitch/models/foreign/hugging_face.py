@@ -46,16 +46,19 @@ def from_hugging_face(hub: Hub, feature_size: int) -> Captioner:
 def save_hugging_face(hub: Hub, classifier: Classifier, folder: Path) -> None:
     """The whole model, untied and with this classifier, for plain `transformers` to load."""
     whole = load_whole(hub)
-    head = _language(whole).get_output_embeddings()
-    head.weight = nn.Parameter(classifier.weight.cpu().clone())
-    if head.bias is not None:
-        head.bias.copy_(classifier.bias.cpu())  # BERT's kind keeps it under a second name too
-        head.bias = nn.Parameter(head.bias.clone())
-    for config in _configs(whole.config):
-        config.tie_word_embeddings = False
+    untie(whole, _language(whole).get_output_embeddings(), classifier)
     whole.save_pretrained(folder)
     hub.load(AutoTokenizer).save_pretrained(folder)
     hub.load(AutoImageProcessor, backend="pil").save_pretrained(folder)
+
+
+def untie(whole: Any, head: nn.Linear, classifier: Classifier) -> None:
+    head.weight = nn.Parameter(classifier.weight.to(head.weight, copy=True))
+    if head.bias is not None:
+        head.bias.copy_(classifier.bias)  # BERT's kind keeps it under a second name too
+        head.bias = nn.Parameter(head.bias.clone())
+    for config in _configs(whole.config):
+        config.tie_word_embeddings = False
 
 
 def _language(whole: Any) -> Any:

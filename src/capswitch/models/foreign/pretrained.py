@@ -34,6 +34,31 @@ class Pretrained(Body):
         self.hidden_size, self.has_bias = head.in_features, head.bias is not None
         name = next(name for name, module in self.language.named_modules() if module is head)
         self.language.set_submodule(name, nn.Identity())
+        # Cross-attention has no positions, so an image's captions can pass it as one long row.
+        # Its keys and values are then kept once for an image, and not for each beam.
+        self.images, self.rows, self.shares_images = 1, 1, False
+        for name, module in self.language.named_modules():
+            if name.endswith((".crossattention", ".encoder_attn")):
+                module.register_forward_pre_hook(self._by_image, with_kwargs=True)
+                module.register_forward_hook(self._by_caption)
+                self.shares_images = True
+
+    def _by_image(self, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        hidden = args[0] if args else kwargs.pop("hidden_states")
+        return (hidden.reshape(self.images, -1, hidden.shape[-1]), *args[1:]), kwargs
+
+    def _by_caption(self, _: nn.Module, __: Any, output: Any) -> Any:
+        return output[0].reshape(self.rows, -1, output[0].shape[-1]), *output[1:]
+
+    def _is_shared(self, place: int) -> bool:
+        """Each layer has four tensors in the state, of which the last two are the image's."""
+        return self.shares_images and place % 4 > 1
+
+    def follow(self, state: State, parents: Tensor) -> State:
+        own = iter(
+            super().follow(tuple(t for n, t in enumerate(state) if not self._is_shared(n)), parents)
+        )
+        return tuple(tensor if self._is_shared(n) else next(own) for n, tensor in enumerate(state))
 
     def new_classifier(self, vocabulary_size: int) -> nn.Linear:
         return nn.Linear(self.hidden_size, vocabulary_size, bias=self.has_bias)
@@ -54,7 +79,7 @@ class Pretrained(Body):
             cache = kind(layers)
         output = self._read(memory[0], tokens[..., None], cache, use_cache=True)
         grown = (tensor for layer in output.cache for tensor in layer if tensor is not None)
-        state = tuple(tensor.unflatten(0, tokens.shape) for tensor in grown)
+        state = tuple(tensor.unflatten(0, (len(tokens), -1)) for tensor in grown)
         return output.logits[:, -1].unflatten(0, tokens.shape), state
 
     def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
@@ -68,7 +93,10 @@ class Pretrained(Body):
         """Tokens are [images, width, steps]."""
         rows, steps = tokens.flatten(0, 1), tokens.shape[-1]
         # Once there is a cache, the images are in it, and only their shape is looked at.
-        if cache is None:
+        self.images, self.rows = len(images), len(rows)
+        if self.shares_images:
+            seen = images
+        elif cache is None:
             seen = images.repeat_interleave(tokens.shape[1], dim=0)
         else:
             seen = images[:1].expand(len(rows), -1, -1)

@@ -1,13 +1,14 @@
 """Have systems caption a split."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from capswitch.core.progress import progress_bar
+from capswitch.core.progress import progress_bar, say
 from capswitch.core.registry import DECODERS, SAMPLERS
-from capswitch.decoding.captions import caption_split, sets_for_split
+from capswitch.decoding.captions import caption_split, sets_for_split, texts
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
 from capswitch.metrics.evaluation import System as Captions
@@ -22,10 +23,13 @@ from capswitch.training.seeding import seed_step
 _USUAL_BEAM = 10
 
 
-def generate(inputs: Inputs, system: System, split_name: str) -> Captions:
+def generate(
+    inputs: Inputs, system: System, split_name: str, made: list[str] | None = None
+) -> Captions:
     """One caption from the study's decoder, and a set of plain samples if the study wants sets.
 
     A system that names a sampler uses that for both, and has only a set unless it is a single one.
+    `made` are the single captions, if they are there already.
     """
     params, (_, description, model, classifier) = inputs.params, system
     decode, sampler = params.decode, SAMPLERS.get(description.get("decoder", ""))
@@ -37,7 +41,7 @@ def generate(inputs: Inputs, system: System, split_name: str) -> Captions:
     split, captions, sets = inputs.split(split_name, model), [], []
     if sampler is None or sampler.single:
         seed_step(inputs.device, params.seed, 0)
-        captions = caption_split(model, split, search, decode.batch_size)
+        captions = made or caption_split(model, split, search, decode.batch_size)
     if params.diversity:
         seed_step(inputs.device, params.seed, 1)
         several = partial(draw, count=params.diversity.captions)
@@ -50,14 +54,34 @@ def described(inputs: Inputs, system: System) -> dict[str, Any]:
 
 
 def generate_all(
-    inputs: Inputs, systems: Sequence[System], split: str, folder: Path
+    inputs: Inputs, systems: Iterable[System], split: str, folder: Path
 ) -> dict[str, dict[str, Any]]:
     """Write each system's captions, and return its description."""
-    with progress_bar(inputs.task.job.id, len(systems), unit="system") as bar:
-        for system in systems:
-            write_captions(folder, system.name, inputs.ids(split), generate(inputs, system, split))
-            bar.update()
-    return {system.name: described(inputs, system) for system in systems}
+    listed, waiting = {}, iter(systems)
+    for first in waiting:
+        # A chat model reads each image and prompt once, for as many classifiers as fit in memory.
+        is_shared = first.model.is_chat and inputs.params.decode.decoder in ("beam", "greedy")
+        most = first.classifier.in_budget(inputs.task.context.classifier_gigabytes)
+        group = [first, *islice(waiting, most - 1 if is_shared else 0)]
+        singles = _together(inputs, group, split) if is_shared else [None]
+        for system, captions in zip(group, singles, strict=True):
+            say(f"{inputs.task.job.id}: {system.name}")
+            said = generate(inputs, system, split, captions)
+            write_captions(folder, system.name, inputs.ids(split), said)
+            listed[system.name] = described(inputs, system)
+    return listed
+
+
+def _together(inputs: Inputs, systems: Sequence[System], name: str) -> list[list[str] | None]:
+    decode, split = inputs.params.decode, inputs.split(name, systems[0].model)
+    search, said = DECODERS.load(decode.decoder), [list[str]() for _ in systems]
+    with progress_bar(inputs.task.job.id, len(split), unit="image") as bar:
+        for regions in split.in_order(decode.batch_size):
+            for captions, (_, _, model, classifier) in zip(said, systems, strict=True):
+                decoded = search(model, regions, classifier=classifier, **decode.options)
+                captions += (group[0] for group in texts(model, decoded))
+            bar.update(len(regions.features))
+    return list(said)
 
 
 def images_at_once(batch_size: int, beam_size: int) -> int:
@@ -78,8 +102,9 @@ def generate_reranked(
     ranked: list[list[list[str]]] = [[] for _ in weightings]
     count = params.diversity.captions if params.diversity else 1
     batch_size = images_at_once(params.decode.batch_size, params.rerank.beam_size)
-    for regions in inputs.split(split, model).in_order(batch_size):
-        candidates = propose(model, listener, regions, classifier, **params.rerank.options)
+    both = (inputs.split(split, each).in_order(batch_size) for each in (model, listener))
+    for regions, heard in zip(*both, strict=True):
+        candidates = propose(model, listener, regions, classifier, heard, **params.rerank.options)
         for chosen, weights in zip(ranked, weightings, strict=True):
             chosen += candidates.best(weights, count)
     firsts = ([group[0] for group in sets] for sets in ranked)

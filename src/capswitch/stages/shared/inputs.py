@@ -28,6 +28,11 @@ class Inputs:
         self.device = take_device(task)
         self.corpus = Corpus.load(task.file("corpus"))
         self.store = FeatureStore(task.file("features"))
+        # A chat model has features of its own, and those that measure it keep the backbone's.
+        self.tokens = FeatureStore(task.file("tokens")) if task.has("tokens") else None
+
+    def store_of(self, kind: type[StoredModel]) -> FeatureStore:
+        return self.tokens if self.tokens and kind.kind == "captioner" else self.store
 
     def vocabulary(self) -> Vocabulary:
         """For a new model. A trained one carries its own."""
@@ -37,10 +42,10 @@ class Inputs:
         """From an input's name, or a folder."""
         folder = self.task.folder(source) if isinstance(source, str) else source
         trained_on = read_document(folder / "model.json", kind.kind)["features"]
-        if trained_on != self.store.origin:
+        if trained_on != (store := self.store_of(kind)).origin:
             raise CapswitchError(
-                f"{folder} was trained on features from {trained_on}, but {self.store.path} has "
-                f"{self.store.origin}. Restore those features, or train the model again."
+                f"{folder} was trained on features from {trained_on}, but {store.path} has "
+                f"{store.origin}. Restore those features, or train the model again."
             )
         return kind.load(folder, self.device)
 
@@ -48,7 +53,9 @@ class Inputs:
         return [example.id for example in self.corpus.split(split)]
 
     def split(self, name: str, model: StoredModel) -> Split:
-        return Split(self.corpus.split(name), self.store, model.vocabulary, self.device)
+        return Split(
+            self.corpus.split(name), self.store_of(type(model)), model.vocabulary, self.device
+        )
 
     def batches(self, model: StoredModel, sizes: Loop | Finetune, seed: int, stage: str) -> Batches:
         return Batches(

@@ -10,6 +10,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import read_selection
+from capswitch.switch.selection import PROMPTED
 
 
 class System(NamedTuple):
@@ -25,6 +26,9 @@ def all_systems(inputs: Inputs) -> Iterator[System]:
         ce, base = inputs.model(Captioner, "ce"), "ce"
         yield System("ce", {"method": "ce", "base": None, "settings": {}}, ce, ce.classifier)
     yield System("rl", {"method": "rl", "base": base, "settings": {}}, rl, rl.classifier)
+    if prompt := inputs.params.rival_prompt:
+        rival = {"method": PROMPTED, "base": "rl", "settings": {}}
+        yield System(PROMPTED, rival, rl.asked(prompt), rl.classifier)
     yield from switched(inputs.task.folder("classifiers"), rl, "rl")
 
 
@@ -43,5 +47,5 @@ def switched(folder: Path, model: Captioner, base: str) -> Iterator[System]:
 def chosen_systems(inputs: Inputs) -> dict[str, System]:
     """By method."""
     chosen = read_selection(inputs.task.folder("selection"))["chosen"]
-    by_name = {system.name: system for system in all_systems(inputs)}
+    by_name = {each.name: each for each in all_systems(inputs) if each.name in chosen.values()}
     return {method: by_name[name] for method, name in chosen.items() if name in by_name}

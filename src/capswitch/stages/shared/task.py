@@ -66,6 +66,7 @@ class Context:
     places: dict[str, str]  # the path of each file or folder that parameters name by its digest
     plugins: list[str]
     commit: str | None = None
+    classifier_gigabytes: float = 4
 
     def place(self, name: str) -> str:
         return self.places.get(name, name)

@@ -1,0 +1,37 @@
+# The switch on a chat model, sized for two CPU cores. For your own pictures, set data.path.
+extends: flickr8k
+base: HuggingFaceTB/SmolVLM-256M-Instruct
+chat:
+  image_size: 384
+  rival_prompt: Describe this image in one short sentence, with the details that set it apart from similar images.
+data:
+  subset: {train: 1500, val: 200, test: 500}
+vocabulary:
+  min_count: 3
+  max_words: 24
+retriever:
+  epochs: 30
+listener:
+  epochs: 30
+  batch_size: 128
+finetune:
+  lr: [1.0e-3, 3.0e-4]
+  beta_prime: [0.1, 1.0]
+decode:
+  beam_size: 3
+  max_steps: 32
+  batch_size: 20
+dial:
+  detail: [0.5, 0.75]
+rerank:
+  beam_size: 12
+  detail: [0.75, 1.0]
+  listener_weight: [0.3, 1.0, 2.0]
+diversity:
+  enabled: false
+evaluate:
+  metrics: [bleu_4, rouge_l, oor, coverage, meteor, judge]
+report:
+  sampled_images: 50
+tracking:
+  experiment: vlm
