@@ -29,7 +29,7 @@ stages:
   rl:
     desc: Every model that is trained whole.
     cmd: snakemake --until retriever matcher listener rl retrain
-    params: [seed, models, base, prompt, pin, vocabulary.max_words, architectures, ce, rl, retriever, listener]
+    params: [seed, models, base, prompt, chat.head_rl, pin, vocabulary.max_words, architectures, ce, rl, retriever, listener]
     deps:
       - results/plan/retriever.json
       - results/plan/matcher.json

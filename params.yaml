@@ -18,6 +18,7 @@ classifier_gigabytes: 4   # the memory for a grid's classifiers; more cells than
 chat:                     # for a chat model in base
   image_size: null        # smaller pictures are quicker; null: the model's own
   rival_prompt: null      # adds the row prompted: the model as it came, with this prompt
+  head_rl: false          # first train its last layer by RL, with the keys of rl
 
 data:
   name: scenes            # scenes, flickr8k or coco; generated or downloaded unless path is set

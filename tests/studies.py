@@ -27,6 +27,7 @@ STAGES = [
     *("data", "corpus", "features", "retriever", "ce", "rl", "finetune"),
     *("decode_val", "score_val", "decode_test", "export", "score_test", "summary"),
 ]
+CHAT_STAGES = {"image_tokens", "states"}
 SMALLER_THAN_SMOKE = [
     "vocabulary.min_count=2",
     "features.batch_size=4",

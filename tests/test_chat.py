@@ -174,3 +174,18 @@ def test_a_study_switches_a_chat_model_and_another_grid_runs_no_body(study, tmp_
     assert (
         study.results / "finetune/pretrained-seed0/sft-lr0.05.safetensors"
     ).read_bytes() == tuned
+
+
+@pytest.mark.full
+def test_rl_trains_a_chat_models_last_layer_and_nothing_else(study, tmp_path):
+    folder = save_chat_model("gemma3", tmp_path / "gemma3")  # whose last layer is tied
+    study.set({"base": str(folder), "prompt": PROMPT, "chat.head_rl": True, "rl.lr": 0.05})
+    study.set({"decode.decoder": "greedy", "decode.max_steps": STEPS, "report.enabled": True})
+    study.run("dvc", "repro")
+    cider = {row["method"]: float(row["cider"]) for row in study.summary() if row["split"] == "val"}
+    assert cider["rl"] > cider["ce"]
+    came, trained = (
+        Captioner.load(study.results / stage / "pretrained-seed0", CPU).chat.whole.state_dict()
+        for stage in ("ce", "rl")
+    )
+    assert [key for key in came if not torch.equal(came[key], trained[key])] == ["lm_head.weight"]

@@ -130,7 +130,7 @@ def test_cider_btw_by_hand(three, setup, monkeypatch):
     between = references_between(batches_of(three), similar)
     assert between.tolist() == [pytest.approx(row) for row in ([5, 0], [10 / 3, 0], [0, 0])]
     stored = {"similar": similar, "between": between}, {}
-    monkeypatch.setattr("capswitch.training.cider_btw.read_tensors", lambda *_: stored)
+    monkeypatch.setattr("capswitch.training.objectives.cider_btw.read_tensors", lambda *_: stored)
     objective = CiderBtw(setup, alpha_r=0.4)
     assert objective.weights[0].tolist() == [1.0, 1.5]
     objective.prepare(None, batches_of(three))

@@ -16,12 +16,15 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from capswitch.api.inputs import chat_tokens
 from capswitch.core import plugins, registry
 from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.data.chat import ChatModel, chat_hub
 from capswitch.data.features.captioner_backbone import CaptionerBackbone, captioner_hub
 from capswitch.data.features.pretrained_backbone import PretrainedBackbone
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.trained import TrainedMatcher, TrainedRetriever
+from capswitch.models.foreign.chat import ChatCaptioner
 from capswitch.models.foreign.hugging_face import from_hugging_face
 from capswitch.models.matching.matcher import Matcher
 from capswitch.pipeline.launcher import read_plan
@@ -34,6 +37,7 @@ from capswitch.training.objectives.cross_entropy import CrossEntropy
 from capswitch.training.objectives.self_critical import SelfCritical
 from capswitch.training.rewards.cider import CiderReward
 
+from chat_models import save_chat_model
 from helpers import (
     CHECKOUT,
     CPU,
@@ -46,7 +50,7 @@ from helpers import (
     write_pictures,
 )
 from pretrained_models import save_random
-from studies import unpack_format_1
+from studies import CHAT_STAGES, unpack_format_1
 
 GOLDEN = CHECKOUT / "tests" / "fixtures" / "golden.json"
 # These vary with the installation, and no result with them.
@@ -235,7 +239,17 @@ def values_of(path):
     return moments(torch.cat([each.flatten().double() for each in load_file(path).values()]))
 
 
-@pytest.mark.parametrize("stage", VERSIONS)
+def test_a_chat_model_gives_its_stored_values(golden, tmp_path):
+    chat = ChatModel(chat_hub(str(save_chat_model("idefics3", tmp_path))), torch.float32)
+    regions = chat_tokens(chat, [Image.radial_gradient("L")])
+    golden("image tokens", VERSIONS["image_tokens"], moments(regions.features))
+    model = ChatCaptioner(chat, "Say it", regions.features.shape[-1], "float32")
+    said = [*model.vocabulary.encode("a red dog"), model.vocabulary.end]
+    hidden = model.body(regions, Forced.of(Sentences.pad([[said]]), model.vocabulary.start, CPU))
+    golden("states", VERSIONS["states"], [*said, *moments(hidden)])
+
+
+@pytest.mark.parametrize("stage", [name for name in VERSIONS if name not in CHAT_STAGES])
 def test_a_stage_gives_its_stored_values(golden, stored_study, tmp_path, monkeypatch, stage):
     folder, plan = stored_study
     monkeypatch.chdir(folder)

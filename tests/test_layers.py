@@ -5,6 +5,7 @@ import sys
 from capswitch.stages import CONCLUSIONS, VERSIONS
 
 from helpers import CHECKOUT
+from studies import CHAT_STAGES
 
 PACKAGE = CHECKOUT / "src" / "capswitch"
 LAYERS = [
@@ -56,6 +57,8 @@ def test_the_command_line_imports_nothing_heavy():
 
 
 def test_a_job_imports_no_workflow_tool():
-    stages = ", ".join(f"capswitch.stages.{stage}" for stage in (*VERSIONS, *CONCLUSIONS))
+    stages = ", ".join(
+        f"capswitch.stages.{stage}" for stage in {*VERSIONS, *CONCLUSIONS} - CHAT_STAGES
+    )
     loaded = loaded_by(f"import capswitch.provenance.worker, {stages}")
     assert not {"snakemake", "dvc", "mlflow", "transformers"} & loaded

@@ -114,7 +114,8 @@ def test_each_key_that_changes_results_is_in_dvc_yaml_and_every_key_in_the_docs(
     listed = tuple(f"{key}." for stage in stages for key in stage.get("params", []))
     keys = flatten(default_values())
     assert {key.partition(".")[0] for key in keys if not f"{key}.".startswith(listed)} == {
-        *("version", "device", "threads", "processes", "save_every_seconds", "tracking", "plugins")
+        *("version", "device", "threads", "processes", "save_every_seconds", "tracking", "plugins"),
+        "classifier_gigabytes",
     }
     pages = (
         (CHECKOUT / "docs" / f"{page}.md").read_text() for page in ("parameters", "comparisons")

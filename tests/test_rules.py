@@ -15,7 +15,7 @@ from capswitch.stages import CONCLUSIONS, VERSIONS
 from capswitch.stages.shared.task import Task
 
 from helpers import CHECKOUT
-from studies import OPTIONAL_WORK
+from studies import CHAT_STAGES, OPTIONAL_WORK
 
 RUN = "att2in-seed0"
 WEIGHTS = f"results/rl/{RUN}/weights.safetensors"
@@ -119,7 +119,7 @@ def test_dvc_yaml_agrees_with_the_rules(inside):
     del stages["plan"]
     outs = {name: [path for each in stages[name]["outs"] for path in each] for name in stages}
     owner = {path.removeprefix("results/"): name for name in outs for path in outs[name]}
-    assert {job.stage for job in plan.jobs.values()} == {*VERSIONS, *CONCLUSIONS}
+    assert {job.stage for job in plan.jobs.values()} == {*VERSIONS, *CONCLUSIONS} - CHAT_STAGES
     for job in plan.jobs.values():
         own = stages[owner[job.stage]]
         assert f"results/plan/{job.stage}.json" in own["deps"]
@@ -130,7 +130,9 @@ def test_dvc_yaml_agrees_with_the_rules(inside):
         for job in reversed(plan.jobs.values()):
             made |= set(job.needs) if job.id in made else set()
         made = {f"results/{plan.jobs[job].stage}" for job in made}
-        assert made - set(outs["features"] * (name == "rl")) == set(outs[name])
+        assert made - set(outs["features"] * (name == "rl")) == set(outs[name]) - {
+            "results/image_tokens"
+        }
 
 
 def test_a_stage_cannot_read_a_key_that_its_rule_leaves_out():

@@ -24,10 +24,12 @@ RETRIEVER = [] if P.evaluate.retriever else "results/retriever/weights.safetenso
 IS_CHAT = study.sources.is_chat
 TOKENS = "results/image_tokens/features.h5" if IS_CHAT else []
 
-TRAINS = P.base is None  # a study with a base has no CE stage
+FROM_SCRATCH = P.base is None
+# A study with a base has neither CE nor RL, unless RL trains a chat model's last layer.
+TRAINS = FROM_SCRATCH or (IS_CHAT and P.chat.head_rl)
 MAX_WORDS = study.only("vocabulary", "max_words")
 THREADS = launcher.context.threads
-TRAINERS = P.processes if TRAINS else 1
+TRAINERS = P.processes if FROM_SCRATCH else 1
 EXTRACTORS = 1 if P.features.path else P.processes
 
 

@@ -102,7 +102,7 @@ rule summary:
             f"results/retrain/{run}-{cell}/weights.safetensors"
             for run in dict(COMPARED)
             for cell in study.retrainings
-            if TRAINS
+            if FROM_SCRATCH
         ],
         val_scores=for_runs("results/score_val/{run}/scores.json"),
         dial=when(P.rerank.enabled or P.dial.detail, for_runs("results/dial/{run}/scores.json")),

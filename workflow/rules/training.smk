@@ -77,11 +77,12 @@ rule listener:
 
 
 rule ce:
-    """Train a captioner with cross-entropy."""
+    """Train a captioner with cross-entropy. For RL on a chat model, copy that instead."""
     input:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
+        tokens=TOKENS,
         stale=if_stale("ce"),
     output:
         weights=update("results/ce/{run}/weights.safetensors"),
@@ -98,8 +99,10 @@ rule ce:
         seed=study.seed,
         precision=P.precision,
         vocabulary=MAX_WORDS,
-        architectures=study.sizes,
-        ce=study.ce,
+        architectures=when(FROM_SCRATCH, study.sizes),
+        ce=when(FROM_SCRATCH, study.ce),
+        base=study.by_content(P.base),
+        prompt=when(IS_CHAT, lambda _: P.prompt),
     shell:
         "{WORKER} ce/{wildcards.run} {log:q}"
 
@@ -132,10 +135,10 @@ rule rl:
         model=study.model,
         seed=study.seed,
         precision=when(TRAINS or IS_CHAT, P.precision),
-        prompt=when(IS_CHAT, lambda _: P.prompt),
+        prompt=when(IS_CHAT and not TRAINS, lambda _: P.prompt),
         vocabulary=when(TRAINS, MAX_WORDS),
         rl=when(TRAINS, study.rl),
-        base=study.by_content(P.base),
+        base=when(not TRAINS, study.by_content(P.base)),
     shell:
         "{WORKER} rl/{wildcards.run} {log:q}"
 

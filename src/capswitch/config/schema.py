@@ -274,6 +274,7 @@ class Diversity(Section):
 class Chat(Section):
     image_size: Count | None = None
     rival_prompt: Name | None = None
+    head_rl: bool = False
 
 
 class Params(Section):

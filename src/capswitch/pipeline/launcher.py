@@ -84,7 +84,7 @@ class Launcher:
                 self._check_gpu()
                 if "image_tokens" in self.plan.due:
                     require_memory(base_place(self.study.params), self.context.device)
-            backups.prune(self.plan.jobs.keys() - set(self.plan.due))
+            backups.renew(self.plan.jobs.keys() - set(self.plan.due))
 
     def _check_gpu(self) -> None:
         if warning := probe_device(self.context.device)[1]:

@@ -25,26 +25,36 @@ def _under_dvc() -> bool:
     return "DVC_STAGE" in os.environ
 
 
+def _link(job_id: str) -> None:
+    shutil.rmtree(_BACKUPS / job_id, ignore_errors=True)
+    with suppress(OSError):  # not every file system has hard links
+        shutil.copytree(RESULTS / job_id, _BACKUPS / job_id, copy_function=os.link)
+
+
 def back_up(job: Job) -> None:
     if job.stage in COSTLY_STAGES and not _under_dvc():
-        shutil.rmtree(_BACKUPS / job.id, ignore_errors=True)
-        with suppress(OSError):  # not every file system has hard links
-            shutil.copytree(job.folder, _BACKUPS / job.id, copy_function=os.link)
+        _link(job.id)
 
 
-def prune(current: Iterable[str]) -> None:
-    """Before a stage, DVC replaces each linked file by a copy, which it is about to store.
+def renew(current: Iterable[str]) -> None:
+    """DVC replaces each linked file of a stage by a copy, so that its backup takes room.
 
-    The second name would then take room of its own, for what DVC no longer wipes.
+    Such a backup goes, and is linked again in DVC's last stage, which holds no costly files.
     """
     for job_id in current if _under_dvc() else ():
         kept, own = _BACKUPS / job_id, RESULTS / job_id
         with suppress(OSError, CapswitchError):
             before, now = Record.find(kept), Record.find(own)
-            if before and now and before.made == now.made:
-                files = (name for name in now.made if (kept / name).is_file())
-                if not all((kept / name).samefile(own / name) for name in files):
-                    shutil.rmtree(kept)
+            if (
+                not now
+                or now.job.stage not in COSTLY_STAGES
+                or (before and before.made != now.made)
+            ):
+                continue
+            if os.environ["DVC_STAGE"] == "report":
+                _link(job_id)
+            elif before and not all((kept / name).samefile(own / name) for name in now.made):
+                shutil.rmtree(kept)
 
 
 def restore(job: Job, read: Read, into: Path) -> dict[str, Any] | None:

@@ -102,6 +102,6 @@ def training(data: ReportData, model: str) -> Figure:
             curve = curves[curves["run"] == run]
             look = style(stage) | {"markersize": 3} | ({"label": None} if number else {})
             axes.plot(before + curve["step"], curve["val_cider"], **look)
-            before += curve["step"].max()
+            before += max(curve["step"], default=0)
     legend(axes)
     return figure

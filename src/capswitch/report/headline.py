@@ -81,6 +81,15 @@ def cautions(data: ReportData) -> Iterator[str]:
             "The pictures and captions are generated, and were built so that RL collapses and the "
             "switch helps. They are no evidence for the method."
         )
+    if "base" in data.params:
+        trained = "rl.lr" in data.params
+        row = "CE" if trained else "RL"
+        yield f"The row {row} is the model as it came, however that was trained."
+    if "prompt" in data.params:
+        yield (
+            "Part of any gain over the model as it came is only the references' style. sFT learns "
+            "that too, so it is the control. Read Length beside R@1."
+        )
     yield from data.warnings
     if data.params.get("pinned"):
         yield f"Pinned, so perhaps trained by other code: {', '.join(data.params['pinned'])}."

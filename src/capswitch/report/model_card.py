@@ -8,6 +8,11 @@ from capswitch.report.formats import Cell, Table, markdown
 from capswitch.report.names import model_name, plain_method_name
 from capswitch.switch.bundle import Manifest
 
+_PLAIN_USE = (
+    "Plain `transformers` loads the folder `transformers/`, which has the default method's last "
+    "layer. A chat model should be given the prompt below."
+)
+
 
 def model_card(
     manifest: Manifest, facts: Mapping[str, Any], lineage: Mapping[str, Any], method: str | None
@@ -15,7 +20,7 @@ def model_card(
     """`lineage` has the parameters by dotted key. `method` trained the model in place of RL."""
     model = model_name(lineage["model"])
     training = (
-        "came trained"
+        "came trained" + ", and its last layer was trained by RL" * ("rl.lr" in lineage)
         if "base" in lineage
         else f"was trained with cross-entropy, and then with {plain_method_name(method or 'rl')}"
     )
@@ -39,6 +44,7 @@ def model_card(
         f"# {model} image captioner",
         f"This model {training}. {switch * bool(rows)}".strip(),
         "```sh\ncapswitch caption THIS_FOLDER picture.jpg\n```",
+        *[_PLAIN_USE] * (lineage["model"] == "pretrained"),
         *[f"## Methods\n\nChoose one with `--method`.\n\n{chosen}"] * bool(rows),
         f"## Data and settings\n\n{_table(('What', 'Value'), described.items())}",
         "`record.json` has every parameter. The study's `results/summary.csv` has the scores.",

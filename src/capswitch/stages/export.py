@@ -77,8 +77,8 @@ def _write_bundle(
     )
     manifest.save(task.out, {name: each.classifier for name, each in switches.items()})
     card = model_card(manifest, _facts(inputs, model), lineage, task.params.method)
-    for folder in (task.out, *[task.out / "transformers"] * model.is_chat):
-        write_text(folder / "README.md", card)
+    for place in (task.out, *[task.out / "transformers"] * model.is_chat):
+        write_text(place / "README.md", card)
     if folder := task.context.places.get(inputs.store.origin["backbone"]):
         hidden = shutil.ignore_patterns(".*")
         shutil.copytree(folder, task.out / BACKBONE, ignore=hidden, dirs_exist_ok=True)
@@ -91,6 +91,7 @@ def _facts(inputs: Inputs, model: Captioner) -> dict[str, Any]:
     named = data_name(lineage.get("data.name", "scenes"), None)
     return {
         "Data": f"the study's own, with the digest {own}" if own else named,
+        **({"Base": lineage["base"]} if "base" in lineage else {}),
         "Images": ", ".join(f"{len(inputs.corpus.split(name)):,} {name}" for name in SPLITS),
         "Vocabulary": f"{len(model.vocabulary):,} tokens",
         **({"Prompt": lineage["prompt"]} if model.is_chat else {}),

@@ -20,8 +20,12 @@ def run(task: Task) -> None:
         inputs, rl = Inputs(task), task.params.rl
         model = inputs.model(Captioner, "start")
         train_captioner(inputs, model, SelfCritical(**rl_options(rl)), rl, "rl")
-        return
-    place, store = task.context.place(task.params.base), FeatureStore(task.file("features"))
+    else:
+        copy_base(task)
+
+
+def copy_base(task: Task) -> None:
+    place, store = task.context.place(str(task.params.base)), FeatureStore(task.file("features"))
     if task.has("tokens"):
         from capswitch.data.chat import ChatModel, chat_hub, working_dtype
         from capswitch.models.foreign.chat import ChatCaptioner

@@ -130,7 +130,7 @@ def store_resumably(
     label: str,
 ) -> None:
     """Likewise, for any rows that are dear to compute, and of which images have unequal numbers."""
-    folder, waiting = store.with_suffix(".parts"), list[ImageFeatures]()
+    folder, waiting, saved = store.with_suffix(".parts"), list[ImageFeatures](), 0
 
     def parts() -> Iterator[FeatureStore]:
         first = 0

@@ -155,7 +155,8 @@ def _is_sentence(text: str) -> bool:
 def caption_fields(fields: Sequence[Field], of_system: bool) -> tuple[list[Field], bool]:
     """The best candidates, and whether they can be taken: one, or such as caption_1, caption_2."""
     fields = [each for each in fields if not each.is_scalar] or fields
-    named, worded = defaultdict(list), defaultdict(list)  # by kind: all, and those of sentences
+    named: defaultdict[str, list[Field]] = defaultdict(list)  # by kind
+    worded: defaultdict[str, list[Field]] = defaultdict(list)  # those that hold sentences
     for each in fields:
         named[each.kind].append(each)
         worded[each.kind] += [each] * each.has_sentences

@@ -28,9 +28,10 @@ def words_of(name: str) -> list[str]:
 
 def split_in(name: str) -> str:
     """The one split that a name such as 'captions_val2014' speaks of, if any."""
-    found = set(map(_SPLIT_WORDS.get, words_of(name))) - {None}
-    found = found or set(map(split_named, words_of(name))) - {""}
-    return str(found.pop()) if len(found) == 1 else ""
+    words = words_of(name)
+    found = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    found = found or set(filter(None, map(split_named, words)))
+    return found.pop() if len(found) == 1 else ""
 
 
 def split_named(name: str) -> str:

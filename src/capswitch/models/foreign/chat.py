@@ -49,7 +49,7 @@ class ChatBody(Body):
 
     def _read_prompts(self, regions: Regions) -> Memory:
         assert regions.boxes is not None
-        alike, rows = defaultdict(list), {}
+        alike, rows = defaultdict(list), dict[int, Any]()
         sizes, counts = regions.boxes[:, 0, 2:].int().tolist(), regions.mask.sum(1).tolist()
         for image, (size, count) in enumerate(zip(sizes, counts, strict=True)):
             alike[tuple(size), count].append(image)
@@ -69,7 +69,7 @@ class ChatBody(Body):
 
     def _read_prompt(self, tokens: Tensor, size: Size) -> list[Tensor]:
         """The whole model does this, as only it knows its masks and positions for a picture."""
-        whole, told, cache = self.chat.whole, {}, DynamicCache()
+        whole, told, cache = self.chat.whole, dict[str, Any](), DynamicCache()
         inputs = self.chat.text_inputs(self.prompt, size, len(tokens))
         inputs = {key: value.to(tokens.device) for key, value in inputs.items()}
         seen = {"pixel_values": None, "mm_encoder_outputs": {"image": self.chat.as_seen(tokens)}}

@@ -22,13 +22,14 @@ class System(NamedTuple):
 
 def all_systems(inputs: Inputs) -> Iterator[System]:
     rl, base = inputs.model(Captioner, "rl"), None
+    ce = rl  # the model as it came, in a study with a base
     if inputs.task.has("ce"):
         ce, base = inputs.model(Captioner, "ce"), "ce"
         yield System("ce", {"method": "ce", "base": None, "settings": {}}, ce, ce.classifier)
     yield System("rl", {"method": "rl", "base": base, "settings": {}}, rl, rl.classifier)
     if prompt := inputs.params.rival_prompt:
         rival = {"method": PROMPTED, "base": "rl", "settings": {}}
-        yield System(PROMPTED, rival, rl.asked(prompt), rl.classifier)
+        yield System(PROMPTED, rival, ce.asked(prompt), ce.classifier)
     yield from switched(inputs.task.folder("classifiers"), rl, "rl")
 
 

@@ -74,6 +74,7 @@ class Context:
     def processes_of(self, job: Job) -> int:
         """A model or features that the user brings are only copied."""
         copied = job.params.get("base") or job.params.get("features", {}).get("path")
+        copied = copied or "tokens" in job.inputs  # and a chat model's last layer needs no more
         return self.processes if job.stage in ("features", "ce", "rl") and not copied else 1
 
     def missing_metrics(self, job: Job, only: Iterable[str] | None = None) -> dict[str, str]:

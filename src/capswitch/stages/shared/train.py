@@ -64,7 +64,7 @@ def train(
         group=ProcessGroup() if task.rank is None else Distributed(inputs.device),
     ).run()
     if not task.rank:
-        model.save(task.out, inputs.store.origin)
+        model.save(task.out, inputs.store_of(type(model)).origin)
 
 
 def train_captioner(
