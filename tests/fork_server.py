@@ -1,4 +1,4 @@
-"""Start snakemake and its jobs from a process that has imported their libraries already.
+"""Start snakemake, dvc and their jobs from a process that has imported their libraries already.
 
 Those imports take most of a small study's time. The commands and capswitch itself still load and
 run as usual. A study has this file as its `sitecustomize`, which makes Python the client.
@@ -10,7 +10,8 @@ import socket
 import sys
 
 ADDRESS_VARIABLE = "CAPSWITCH_TEST_FORK_SERVER"
-WORKER = ["-m", "capswitch.provenance.worker"]
+MODULES = ("capswitch.provenance.worker", "capswitch.tracking.tracker")
+COMMANDS = ("/snakemake", "/dvc", "/capswitch")
 
 
 def hand_over(address, arguments):
@@ -34,12 +35,12 @@ def take_over(client):
     os.environ.clear()
     os.environ.update(environment)
     sys.path.insert(0, environment["PYTHONPATH"])
-    is_worker = arguments[:2] == WORKER
-    sys.argv = arguments[1:] if is_worker else arguments
+    is_module = arguments[0] == "-m"
+    sys.argv = arguments[is_module:]
     status = 0
     try:
-        if is_worker:
-            runpy.run_module(WORKER[1], run_name="__main__")
+        if is_module:
+            runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(arguments[0], run_name="__main__")
     except SystemExit as leaving:
@@ -63,8 +64,12 @@ def serve(address):
     libraries = (
         "torch h5py pandas PIL.Image pydantic.main ruamel.yaml safetensors.torch tqdm "
         "pycocoevalcap.cider.cider snakemake.cli snakemake.workflow matplotlib.figure "
-        "snakemake.api psutil"
+        "snakemake.api psutil dvc.cli.parser dvc.repo.reproduce dvc.repo.experiments.run "
+        "scmrepo.git.backend.pygit2 mlflow.store.tracking.sqlalchemy_store alembic.command "
+        "transformers.modeling_utils transformers.models.auto.processing_auto "
+        "transformers.models.auto.modeling_auto matplotlib.backends.backend_pdf scipy.stats"
     )
+    os.environ["MLFLOW_LOGGING_LEVEL"] = "WARNING"  # which it reads as it is imported
     for name in libraries.split():
         importlib.import_module(name)
     sys.modules["snakemake.cli"].get_argument_parser()  # which loads its plugins
@@ -85,5 +90,5 @@ if __name__ == "__main__":
     serve(sys.argv[1])
 elif __name__ == "sitecustomize" and ADDRESS_VARIABLE in os.environ:
     given = sys.orig_argv[1:]
-    if given[:2] == WORKER or given[0].endswith("/snakemake") or given[1:2] == ["plan"]:
+    if given[0].endswith(COMMANDS) or (given[0] == "-m" and given[1] in MODULES):
         hand_over(os.environ[ADDRESS_VARIABLE], given)

@@ -51,7 +51,7 @@ def stop_midway(study, stage, how, delay=0.0):
     return output
 
 
-@pytest.mark.trials(2, 5)
+@pytest.mark.trials(5)
 def test_after_a_kill_the_same_command_reaches_the_same_weights(finished, study, trial):
     stage = KILLED[trial]
     seconds = study.record(min((study.results / stage).rglob("record.json")).parent)["notes"][

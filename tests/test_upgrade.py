@@ -24,7 +24,9 @@ def files(study, *patterns):
     return {path: path.read_bytes() for each in patterns for path in study.folder.glob(each)}
 
 
-@pytest.mark.parametrize("tool", TOOLS, ids=" ".join)
+@pytest.mark.parametrize(
+    "tool", [TOOLS[0], pytest.param(TOOLS[1], marks=pytest.mark.full)], ids=" ".join
+)
 def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(warm_starts, tmp_path, tool):
     study = Study.of_format_1(tmp_path, "finished")
     kept = ("Snakefile", "*.yaml", "results/summary.csv", "results/[!.]*/**/*.safetensors")

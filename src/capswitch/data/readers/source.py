@@ -35,6 +35,7 @@ _ANY_NAMES = (
 )
 # Kaggle's and Hugging Face's.
 _ABOUT_THE_DATA = re.compile(r"(dataset[-_](metadata|infos?|dict)|\bstate)\.json$")
+_COULD_BE_CAPTIONS = re.compile(rf"{_TABLE}$|^(?!readme|licen).*\.txt$")
 _DEEPEST = 2
 _MOST_RIVALS = 10
 
@@ -78,10 +79,9 @@ class Source:
         near = [n for n in names if n.count("/") <= _DEEPEST and not is_image_name(n)]
         near = [name for name in near if not _ABOUT_THE_DATA.search(name)]
         taken = set(sidecars)
-        lists = lists_among(folder, (name for name in near if folder / name not in taken))
-        others = [
-            name for name in near if folder / name not in taken and folder / name not in lists
-        ]
+        near = [name for name in near if folder / name not in taken]
+        lists = lists_among(folder, near)
+        others = [name for name in near if folder / name not in lists]
         usual = _first_kind(folder, others, _USUAL_NAMES)
         if sidecars and not usual:
             source = cls(sidecars, folder, lists, are_sidecars=True)
@@ -90,13 +90,11 @@ class Source:
         else:  # what looked like lists has captions of a word or two
             found = _first_kind(folder, near, _ANY_NAMES)
             return cls(found, image_root) if found else None
-        tables = (
-            n for n in others if re.search(rf"{_TABLE}$|^(?!readme|licen).*\.txt$", n.lower())
-        )
+        tables = (name for name in others if _COULD_BE_CAPTIONS.search(name.lower()))
         left = [folder / name for name in tables if name.rpartition(".")[0] not in pictured]
-        left = [path for path in left if path not in source.captions] + [folder / _SIDECARS] * bool(
-            sidecars and usual
-        )
+        left = [path for path in left if path not in source.captions]
+        if sidecars and usual:
+            left.append(folder / _SIDECARS)
         if not (usual and re.fullmatch(_SURE_NAMES, usual[0].name.lower())):
             source._refuse_rivals(left[-_MOST_RIVALS:])
         return replace(source, left=left)
@@ -213,11 +211,10 @@ def _first_kind(root: Path, names: list[str], kinds: tuple[str, ...]) -> list[Pa
             shards = len({(n.parent, re.sub(r"\d+", "", n.name)) for n in files}) == 1
             parts = one_each or (shards and files[0].suffix in parquet.SUFFIXES)
             if len(files) > 1 and not (alike and all(splits)) and not parts:
+                each = f" If each is one image's, give {root / _SIDECARS}." * kind.endswith("txt")
                 raise CapswitchError(
                     f"{root} holds {some(file.relative_to(root) for file in files)}, and any could "
-                    "be the captions. Give the path of one of them, as data.path in a study."
-                    + f" If each is one image's, give {root / _SIDECARS}."
-                    * kind.endswith("txt")
+                    f"be the captions. Give the path of one of them, as data.path in a study.{each}"
                 )
             return files
     return []

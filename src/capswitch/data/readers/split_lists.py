@@ -26,7 +26,7 @@ Listed = list[tuple[str, str]]  # a split and an image's name
 _SUFFIXES = (".txt", ".lst", ".csv", ".tsv", ".json")
 _MOST_LISTS, _SAMPLE_ROWS = 50, 500
 _LARGEST_JSON = 20 << 20
-_SENTENCE = re.compile(r"[^\W\d_] [^\W\d_]+ [^\W\d_]|[\u0e00-\u9fff]{4}")
+_SENTENCE = re.compile(r"[^\W\d_] [^\W\d_]|[\u0e00-\u9fff]{4}")
 
 
 def speaks_of_splits(name: str) -> bool:
@@ -46,7 +46,8 @@ def _is_list(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(_LARGEST_JSON if is_json else 4000)
     text = start.replace(b"\0", b"").decode(errors="ignore")
-    cells = (cell.strip() for cell in re.split('[",;|\t\n]', text))
+    text = text if is_json else text.partition("\n")[2]  # a header may have spaces
+    cells = (re.sub(r"^\S+\.\w+ ", "", cell.strip()) for cell in re.split('[",;|\t\n]', text))
     has_text = any(_SENTENCE.search(cell) and not is_image_name(cell) for cell in cells)
     return 0 < len(start) < _LARGEST_JSON and not has_text
 
@@ -62,17 +63,17 @@ def lists_among(root: Path, names: Iterable[str]) -> list[Path]:
     return sorted(found, key=lambda path: (["", *SPLITS].index(split_in(path.stem)), path))
 
 
+def _cells(line: str) -> list[str]:
+    cells = re.split(r"[,;|\t]", line)
+    if len(cells) == 1 and not is_image_name(line):  # such as a name and its class
+        cells = line.rsplit(maxsplit=1)
+    return [cell.strip('" ') for cell in cells]
+
+
 def read_list(path: Path, entries: Sequence[Entry], reading: Reading) -> Listed:
     """Its names are in the column that has the most of the entries' images."""
     if path.suffix.lower() != ".json":
-        lines = (line for _, line in numbered_lines(path, reading))
-        cut = (
-            re.split(r"[,;|\t]", n)
-            if re.search(r"[,;|\t]", n) or is_image_name(n)
-            else n.rsplit(maxsplit=1)
-            for n in lines
-        )
-        rows = [[cell.strip('" ') for cell in cells] for cells in cut]
+        rows = [_cells(line) for _, line in numbered_lines(path, reading)]
     elif isinstance(document := read_json(path, reading), list) and document:
         records = [each if isinstance(each, dict) else {"": each} for each in document]
         rows = [list(records[0]), *([str(n.get(key)) for key in records[0]] for n in records)]
@@ -126,15 +127,12 @@ def with_splits(
     if not listed or not reading.needs_splits or any(entry.split for entry in entries):
         return _filled_in(entries, listed)
     own: defaultdict[str, list[Entry]] = defaultdict(list)
-    spellings = {name.casefold(): name for _, name in listed}
-    spellings |= {name: name for _, name in listed}
-    for entry in entries:
-        file = (
-            entry.file
-            if entry.id
-            else spellings.get(entry.file, spellings.get(entry.file.casefold()))
+    exact, folded = {name for _, name in listed}, {name.casefold(): name for _, name in listed}
+    for entry in entries:  # 0.JPG in the captions is 0.jpg in a list
+        is_settled = entry.id or entry.file in exact
+        own[entry.file if is_settled else folded.get(entry.file.casefold(), entry.file)].append(
+            entry
         )
-        own[file or entry.file].append(entry)
     ids = {entry.id: entry.file for entry in entries if entry.id}
     files, stems = Names(own), Counter(map(stem, own))
     found, taken, unknown = [], set(), []
