@@ -30,12 +30,14 @@ from capswitch.training.optimiser import Schedule
 from capswitch.training.rewards.cider import CiderReward
 
 import baselines
+from chat_grid import grid_vlm
 from generated import WORDS, captions
 from timing import Work, interleaved, products_of
 
 Pair = tuple[Work, Work]  # the ratio is the first's time over the second's
 CELLS = grid_cells(["sft", "wft"], {"lr": [1e-3, 1e-4, 1e-5, 1e-6], "beta_prime": [0.1, 1.0]})
 _IMAGES, _CORPUS, _STEPS = 10, 5000, 20
+_CHAT_MODEL, _PICTURE_SIZE = "HuggingFaceTB/SmolVLM-256M-Instruct", 320  # as in the vlm preset
 _SMALL = {
     "att2in": {"embedding_size": 16, "hidden_size": 16, "attention_size": 16},
     "transformer": {
@@ -189,7 +191,7 @@ class Bench:
         hidden = model.body(self.batch.regions, self.batch.captions).detach()
         return lambda: grid.tune(name, hidden, self.batch.captions.targets, None)
 
-    def pairs(self, bfloat16: bool) -> dict[str, Callable[[], Pair]]:
+    def pairs(self, bfloat16: bool, chat_model: str) -> dict[str, Callable[[], Pair]]:
         trainings = {
             "ce_att2in": ("att2in", CrossEntropy),
             "ce_transformer": ("transformer", CrossEntropy),
@@ -203,6 +205,7 @@ class Bench:
             return {
                 f"bfloat16_{n}": lambda n=n: (training(n), training(n, True)) for n in trainings
             }
+        picture_size = _PICTURE_SIZE if chat_model == _CHAT_MODEL else None
         steps = {
             "classifier_step": self.classifier_step,
             **{name: lambda name=name: training(name) for name in trainings},
@@ -211,6 +214,7 @@ class Bench:
         return {
             "grid_att2in": lambda: self.grid("att2in"),
             "grid_transformer": lambda: self.grid("transformer"),
+            "grid_vlm": lambda: grid_vlm(chat_model, picture_size, CELLS, self.device),
             "cider_reward": self.cider_reward,
             "scst_step": self.scst_step,
             "beam_transformer": self.beam_transformer,
@@ -228,11 +232,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="the fewest for each key")
     parser.add_argument("--seconds", type=float, default=8, help="the least time for each key")
     parser.add_argument("--small", action="store_true", help="tiny models, to check agreement")
+    parser.add_argument("--chat-model", default=_CHAT_MODEL, help="for grid_vlm")
     arguments, ratios = parser.parse_args(), {}
     device, lines = choose_device(arguments.device), sys.stderr if arguments.json else sys.stdout
     print(f"{describe_device(device)}, {torch.get_num_threads()} threads", file=lines)
     with tempfile.TemporaryDirectory() as folder:
-        pairs = Bench(device, Path(folder), arguments.small).pairs(arguments.bfloat16)
+        bench = Bench(device, Path(folder), arguments.small)
+        pairs = bench.pairs(arguments.bfloat16, arguments.chat_model)
         if unknown := set(arguments.keys) - pairs.keys():
             parser.error(f"{', '.join(unknown)} is none of {', '.join(pairs)}")
         for key in arguments.keys or pairs:

@@ -2,7 +2,7 @@
 extends: flickr8k
 base: HuggingFaceTB/SmolVLM-256M-Instruct
 chat:
-  image_size: 384
+  image_size: 320
   rival_prompt: Describe this image in one short sentence, with the details that set it apart from similar images.
 data:
   subset: {train: 1500, val: 200, test: 500}
