@@ -196,9 +196,11 @@ diversity:                # several captions for each image, and the metrics of 
 select:
   min_cider_share: 0.5    # a cell must keep this share of the RL model's validation CIDEr
   reranked_cider_loss: 0.0 # the share of it that reranked may lose
+  max_chair_rise: null    # the points of chair_i that a cell may have above the RL model
+  reranked_chair_rise: null # likewise, for reranked
 
 evaluate:                 # surface counts, CIDEr and R@K are always computed
-  # Also: bleu_1 to bleu_3, spice, berts_plus, clip_score, ref_clip_score, judge.
+  # Also: bleu_1 to bleu_3, spice, berts_plus, clip_score, ref_clip_score, judge, chair.
   # meteor and spice need Java.
   metrics: [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, tiger]
   retriever: null         # a Python file with your own model for R@K
@@ -206,6 +208,9 @@ evaluate:                 # surface counts, CIDEr and R@K are always computed
   clip_model: openai/clip-vit-base-patch32
   clip_prefix: "A photo depicts "
   bert_model: google-bert/bert-base-uncased
+  objects: null           # for chair: COCO's instances of your images
+  synonyms: null          # for chair: the names of objects; null downloads the published list
+  detector_model: null    # for chair without objects, such as facebook/detr-resnet-50
 
 report:
   enabled: true

@@ -182,6 +182,8 @@ def test_a_metric_gives_its_stored_values(golden, split, tmp_path, name):
     write_pictures(tmp_path, [each.file for each in examples])
     kinds = {"judge_model": "clip", "clip_model": "clip", "bert_model": "nli"}
     places = {n: str(save_random(kinds[n], tmp_path / n)) for n in kinds if n in declared.reads}
+    places["synonyms"] = str(tmp_path / "synonyms.txt")
+    (tmp_path / "synonyms.txt").write_text("dog\ncat\nbird\nbed\n")
     retriever = TrainedRetriever(tiny_listener(split), split.store, CPU)
     matcher = TrainedMatcher(Matcher(split.vocabulary, FEATURE_SIZE, 6, 0.0), split.store, CPU)
     evaluation = Evaluation(

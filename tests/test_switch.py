@@ -8,7 +8,7 @@ from capswitch.decoding.beam import beam_search
 from capswitch.models.classifier import Classifier
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import AntiFocal, Focal, Simple, TauNorm, Weighted, grid_cells
-from capswitch.switch.selection import choose_cell
+from capswitch.switch.selection import Bounds, choose_cell
 
 from helpers import batches_of, copy_weights, same_weights, tiny_model
 
@@ -89,9 +89,9 @@ def test_selection_takes_the_best_recall_above_the_cider_floor():
         "as bold, but better": {"cider": 45.0, "r_at_1": 17.0},
         "timid": {"cider": 55.0, "r_at_1": 12.0},
     }
-    assert choose_cell(scores, 0) == "babble"
-    assert choose_cell(scores, 27) == "as bold, but better"
-    assert choose_cell(scores, 99) == "timid"
+    assert choose_cell(scores, Bounds(0)) == "babble"
+    assert choose_cell(scores, Bounds(27)) == "as bold, but better"
+    assert choose_cell(scores, Bounds(99)) == "timid"
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ listener:
 comparisons:
   methods: []
 evaluate:
-  metrics: [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, clip_score, judge]
+  metrics: [bleu_4, rouge_l, oor, coverage, chair, hypernyms, meteor, clip_score, judge]
   # The judge's own embeddings, so this stand-in for CLIPScore costs nothing more.
   clip_model: google/siglip-base-patch16-224
   clip_prefix: ""

@@ -28,6 +28,7 @@ FROM_SCRATCH = P.base is None
 # A study with a base has neither CE nor RL, unless RL trains a chat model's last layer.
 TRAINS = FROM_SCRATCH or (IS_CHAT and P.chat.head_rl)
 MAX_WORDS = study.only("vocabulary", "max_words")
+SWITCH_BOUNDS = study.only("select", "min_cider_share", "max_chair_rise")
 THREADS = launcher.context.threads
 TRAINERS = P.processes if FROM_SCRATCH else 1
 EXTRACTORS = 1 if P.features.path else P.processes

@@ -137,7 +137,7 @@ rule compare:
         seed=study.seed,
         decode=study.decode,
         diversity=study.diversity,
-        select=study.only("select", "min_cider_share"),
+        select=SWITCH_BOUNDS,
         evaluate=study.evaluate("val"),
         curve_metrics=study.curve_metrics("val"),
         precision=when(study.looks_at_images("val") or has_switch, P.precision),

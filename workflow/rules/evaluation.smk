@@ -94,7 +94,7 @@ rule dial:
         seed=study.seed,
         decode=study.decode,
         diversity=study.diversity,
-        select=study.only("select", "min_cider_share"),
+        select=SWITCH_BOUNDS,
         evaluate=study.evaluate("val"),
         curve_metrics=study.curve_metrics("val"),
         precision=when(study.looks_at_images("val"), P.precision),
@@ -140,7 +140,7 @@ rule decode_test:
         decode=study.decode,
         rival_prompt=when(IS_CHAT, lambda _: P.chat.rival_prompt),
         diversity=study.diversity,
-        select=P.select if P.rerank.enabled else study.only("select", "min_cider_share"),
+        select=P.select if P.rerank.enabled else SWITCH_BOUNDS,
         rerank=study.rerank,
     shell:
         "{WORKER} decode_test/{wildcards.run} {log:q}"

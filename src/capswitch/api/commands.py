@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from capswitch.core.errors import CapswitchError, some
+from capswitch.metrics import SETTINGS
 
 if TYPE_CHECKING:
     from capswitch.api.choices import Choices
@@ -82,7 +83,6 @@ def score(arguments: Namespace) -> None:
 
     load_plugins(arguments.plugins)
     gc.set_threshold(1_000_000)  # the scorers make millions of n-grams, and no cycles
-    keys = ("judge_model", "clip_model", "clip_prefix", "bert_model", "corenlp")
     files = [
         file
         for file in arguments.captions
@@ -95,7 +95,7 @@ def score(arguments: Namespace) -> None:
         arguments.metrics and arguments.metrics.replace(",", " ").split(),
         arguments.images,
         arguments.tokenizer,
-        {key: value for key in keys if (value := getattr(arguments, key)) is not None},
+        {key: value for key in SETTINGS if (value := getattr(arguments, key)) is not None},
         choices,
         _warn,
     )

@@ -16,7 +16,7 @@ from capswitch.data.corpus import Example
 from capswitch.data.names import Names, is_image_name
 from capswitch.data.readers.source import files_below
 from capswitch.data.tokens import TOKENIZERS, lacks_spaces
-from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, SET_ACCURACY
+from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, SET_ACCURACY, SETTINGS
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.scoring import score_systems
@@ -33,6 +33,7 @@ _EMPTY = {
     "retrieval": ("r_at_1", "r_at_5", "r_at_10"),
     "judge": ("judge_r_at_1", "judge_r_at_5", "judge_r_at_10"),
     "tiger": ("tiger_like",),
+    "chair": ("chair_s", "chair_i", "object_recall"),
     "hypernyms": ("vaguer_than_references",),
 }
 _HUMAN_CURVE = ("set_cider", "self_cider")
@@ -84,10 +85,14 @@ def score_all(
     for what, names, known in (
         ("metric", chosen, METRICS),
         ("tokenizer", [tokenizer], TOKENIZERS),
-        ("setting", settings, [*DEFAULT_SETTINGS, "corenlp"]),
+        ("setting", settings, SETTINGS),
     ):
         for name in (name for name in names if name not in known):
             raise CapswitchError(f"There is no {what} '{name}'. {suggest(name, known)}")
+    if of_chair := [key for key in METRICS["chair"].reads if settings.get(key)]:
+        chosen.append("chair")
+    for key in (n for n in of_chair if n != "detector_model" and not Path(settings[n]).is_file()):
+        raise CapswitchError(f"{settings[key]} is no file. Correct {key}.")
     everything = read_references(references, tokenizer, choices, warn)
     examples, captions = align(systems, everything, choices, warn)
     texts_of = {"the references": [each.captions for each in examples], **captions}
@@ -142,7 +147,7 @@ def _by_content(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str
     """A model's folder counts by what it holds, so that kept embeddings never go stale."""
     places = {}
     for key, value in settings.items():
-        if key.endswith("_model") and Path(value).is_dir():
+        if key.endswith("_model") and value and Path(value).is_dir():
             settings[key] = f"folder:{Digests().of(Path(value))}"
             places[settings[key]] = str(value)
     return settings, places

@@ -130,6 +130,9 @@ def _conflicts(params: Params) -> Iterator[str]:
     for pin in params.pin:
         if pin not in pins:
             yield f"pin: '{pin}' is not part of this study. {suggest(pin, pins)}"
+    for key in ("max_chair_rise", "reranked_chair_rise"):
+        if getattr(params.select, key) is not None and "chair" not in params.evaluate.metrics:
+            yield f"select.{key}: it bounds chair_i. Add chair to evaluate.metrics."
     if params.data.images and not params.data.path:
         yield "data.images: it says where the images of data.path are. Set data.path too."
     if params.features.boxes and not params.features.path:

@@ -217,6 +217,8 @@ class Listener(Retriever):
 class Select(Section):
     min_cider_share: Weight = 0.5
     reranked_cider_loss: Share = 0.0
+    max_chair_rise: float | None = None
+    reranked_chair_rise: float | None = None
 
 
 class Evaluate(OpenSection):
@@ -229,6 +231,9 @@ class Evaluate(OpenSection):
     bert_model: Name = DEFAULT_SETTINGS["bert_model"]
     retriever: Name | None = None
     corenlp: Name | None = None
+    objects: Name | None = None
+    synonyms: Name | None = None
+    detector_model: Name | None = None
 
 
 class Table(Section):

@@ -27,8 +27,8 @@ class Hub:
         except (OSError, ValueError, ImportError, SafetensorError, UnpicklingError) as error:
             raise self.unusable(str(error).strip().splitlines()[0]) from None
 
-    def model(self, kind: Any, dtype: Any = torch.float32) -> Any:
-        model, report = self.load(kind, dtype=dtype, output_loading_info=True)
+    def model(self, kind: Any, dtype: Any = torch.float32, **options: Any) -> Any:
+        model, report = self.load(kind, dtype=dtype, output_loading_info=True, **options)
         # Many checkpoints come without a pooler, and we use none.
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise self.unusable(f"it has no weights for {some(missing)}")

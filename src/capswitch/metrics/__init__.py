@@ -7,6 +7,7 @@ DEFAULT_SETTINGS = {
     "clip_prefix": "A photo depicts ",
     "judge_model": "google/siglip-base-patch16-224",
 }
+SETTINGS = (*DEFAULT_SETTINGS, "corenlp", "objects", "synonyms", "detector_model")
 
 ALWAYS_COMPUTED = ("surface", "cider", "retrieval")  # a study's selection rests on these
 

@@ -82,6 +82,7 @@ class Column:
     signature: str
     formula: str | None = None  # none for counts of distinct things, which are no sum
     statistics: Values | None = None  # [images, statistics]
+    marks: list[list[int]] | None = None  # for each caption, the places of the words that it counts
 
     @classmethod
     def of(cls, formula: str, statistics: ArrayLike, signature: str) -> "Column":
@@ -99,7 +100,8 @@ class Column:
 
     def to_dict(self) -> dict[str, Any]:
         rows = None if self.statistics is None else self.statistics.round(6).tolist()
-        return {**vars(self), "statistics": rows}
+        stored = {**vars(self), "statistics": rows}
+        return {key: stored[key] for key in stored if key != "marks" or self.marks}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Column":

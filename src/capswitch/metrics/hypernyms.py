@@ -1,40 +1,32 @@
 """How often a word gives way to a vaguer one, as 'sheep' does to 'animal'."""
 
-from collections import defaultdict
+import json
+import lzma
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from pathlib import Path
 
 from capswitch.core.registry import metric
-from capswitch.metrics.availability import wordnet_folder
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
 
-_NOUN = "1"
+NOUNS = Path(__file__).with_name("wordnet") / "nouns.json.xz"  # from tools/extract_wordnet.py
 _PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("men", "man"))
-
-
-def _lines(name: str) -> list[str]:
-    """The package is there for its data. Importing it would parse all of that, for seconds."""
-    return (wordnet_folder() / name).read_text("utf-8").splitlines()
 
 
 class WordNet:
     """Which nouns are kinds of which, by WordNet 3.0. A word is taken in its commonest sense."""
 
     def __init__(self) -> None:
-        self.synsets = {line[:8]: line for line in _lines("data.noun")}
-        self.singulars = dict(line.split()[:2] for line in _lines("noun.exc"))
-        self.first_senses: dict[str, str] = {}
-        self.noun_lead: defaultdict[str, int] = defaultdict(int)  # tagged uses, less all others
-        for key, synset, rank, uses in map(str.split, _lines("index.sense")):
-            word, _, kind = key.partition("%")
-            is_noun = kind.startswith(_NOUN)
-            self.noun_lead[word] += int(uses) if is_noun else -int(uses)
-            if is_noun and rank == "1":
-                self.first_senses[word] = synset
+        nouns = json.loads(lzma.decompress(NOUNS.read_bytes()))
+        self.parents: list[list[int]] = nouns["parents"]  # by synset
+        self.singulars: dict[str, str] = nouns["singulars"]
+        self.first_senses: dict[str, int] = nouns["senses"]
+        self.noun_lead = Counter(nouns["noun_lead"])  # tagged uses as a noun, less all others
         self.ancestors = cache(self._ancestors)
 
-    def sense(self, word: str) -> str | None:
+    def sense(self, word: str) -> int | None:
         """None for a word that is mostly no noun, such as 'red', and for 'a' or 'in'."""
         regular = (word.removesuffix(end) + stem for end, stem in _PLURALS if word.endswith(end))
         forms = [n for n in (word, self.singulars.get(word), *regular) if n in self.first_senses]
@@ -42,9 +34,8 @@ class WordNet:
         form = str(max(forms, key=lambda form: abs(self.noun_lead[str(form)]), default=""))
         return self.first_senses[form] if len(form) > 2 and self.noun_lead[form] >= 0 else None
 
-    def _ancestors(self, synset: str) -> frozenset[str]:
-        fields = self.synsets[synset].partition("|")[0].split()
-        parents = [fields[n + 1] for n, field in enumerate(fields) if field == "@"]
+    def _ancestors(self, synset: int) -> frozenset[int]:
+        parents = self.parents[synset]
         return frozenset(parents).union(*map(self.ancestors, parents))
 
 
@@ -63,8 +54,8 @@ def hypernyms(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Col
     wordnet, signature = WordNet(), evaluation.signature(tok=evaluation.tokenizer, wordnet="3.0")
     sense = cache(wordnet.sense)
 
-    def nouns(caption: str) -> set[str]:
-        return {synset for word in caption.split() if (synset := sense(word))}
+    def nouns(caption: str) -> set[int]:
+        return {synset for word in caption.split() if (synset := sense(word)) is not None}
 
     def vaguer(captions: Sequence[str], others: Sequence[str]) -> Column:
         """The share of captions that lack a noun of the other text, and add its hypernym."""

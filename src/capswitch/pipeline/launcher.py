@@ -13,6 +13,7 @@ from typing import Any
 
 from capswitch.config.base_model import require_memory
 from capswitch.config.loading import PARAMS, load_params, validate
+from capswitch.config.locations import user_path
 from capswitch.core import locks
 from capswitch.core.errors import CapswitchError, explain_os_error
 from capswitch.core.files import read_document, write_document
@@ -28,7 +29,7 @@ from capswitch.provenance.job_spec import SPECS, JobSpec
 from capswitch.provenance.publishing import withdraw
 from capswitch.stages import CONCLUSIONS
 from capswitch.stages.shared.outputs import REPORT, TABLE
-from capswitch.stages.shared.task import RESULTS, SCRATCH, Context
+from capswitch.stages.shared.task import RESULTS, SCRATCH, Context, Job
 from capswitch.tracking.tracker import Tracker
 
 # With exec, a signal for the job reaches Python, which then saves its state.
@@ -84,7 +85,20 @@ class Launcher:
                 self._check_gpu()
                 if "image_tokens" in self.plan.due:
                     require_memory(base_place(self.study.params), self.context.device)
+            if any(job.startswith("score_val/") for job in self.plan.due):
+                self._check_chair(self.plan.jobs[f"score_val/{self.study.runs[0]}"])
             backups.renew(self.plan.jobs.keys() - set(self.plan.due))
+
+    def _check_chair(self, scoring: Job) -> None:
+        """Its files and its bounds would otherwise stop the study only after the training."""
+        evaluate, select = self.study.params.evaluate, self.study.params.select
+        if "chair" in evaluate.metrics and evaluate.synonyms:
+            from capswitch.metrics.objects import Synonyms
+
+            Synonyms.read(Path(str(user_path(evaluate.synonyms))))
+        if select.max_chair_rise is not None or select.reranked_chair_rise is not None:
+            for reason in self.context.missing_metrics(scoring, ["chair"]).values():
+                raise CapswitchError(f"select bounds chair_i, but {reason}")
 
     def _check_gpu(self) -> None:
         if warning := probe_device(self.context.device)[1]:

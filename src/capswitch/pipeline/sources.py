@@ -87,6 +87,8 @@ def _own_paths(params: Params) -> dict[str, Path]:
         "features.path": features.path,
         "features.boxes": features.boxes,
         "evaluate.retriever": evaluate.retriever,
+        "evaluate.objects": evaluate.objects,
+        "evaluate.synonyms": evaluate.synonyms,
     }
     if features.backbone.startswith(("/", ".", "~")):
         required["features.backbone"] = features.backbone
@@ -96,6 +98,7 @@ def _own_paths(params: Params) -> dict[str, Path]:
     others = {params.base, features.backbone, params.comparisons.nli_model}
     others |= {params.comparisons.reward_model, evaluate.corenlp}
     others |= {evaluate.judge_model, evaluate.clip_model, evaluate.bert_model}
+    others |= {evaluate.detector_model}
     texts = {*required.values(), *others} - {None, "pixels", "listener", "word_overlap"}
     paths = {str(text): Path(str(user_path(text))) for text in texts}
     return {text: path for text, path in paths.items() if path.exists()}

@@ -134,7 +134,8 @@ class Study:
         return own
 
     def looks_at_images(self, split: str) -> bool:
-        return bool(self.evaluate(split).keys() & {"judge_model", "clip_model", "retriever"})
+        keys = ("judge_model", "clip_model", "detector_model", "retriever")
+        return any(map(self.evaluate(split).get, keys))
 
     # Comparisons
 

@@ -91,7 +91,8 @@ def changes(record: Record, job: Job, read: Read) -> list[str]:
 
 def newly_computable(record: Record, context: Context) -> list[str]:
     """Metrics that it left empty, and that this machine can compute."""
-    lacking = [n for n in record.notes.get("unavailable", ()) if n in METRICS and METRICS[n].slow]
+    empty = (METRICS[name] for name in record.notes.get("unavailable", ()) if name in METRICS)
+    lacking = [metric.name for metric in empty if metric.slow or metric.reads]
     blocked = context.missing_metrics(record.job, lacking) if lacking else {}
     return [name for name in lacking if name not in blocked]
 

@@ -22,9 +22,15 @@ _SIMILARITIES = {
 }
 
 
+class Word(NamedTuple):
+    text: str
+    is_recovered: bool
+    is_invented: bool
+
+
 class Line(NamedTuple):
     method: str
-    words: list[tuple[str, bool]]  # each with whether it is a recovered word
+    words: list[Word]
     cider: float
 
 
@@ -97,20 +103,26 @@ class Gallery:
         lines = [
             Line(
                 plain_method_name(method),
-                [(word, word in self.recovered[method][image]) for word in captions[image].split()],
+                list(self._words(method, image)),
                 float(self.columns[method]["cider"].per_image()[image]),
             )
-            for method, captions in self.captions.items()
+            for method in self.captions
         ]
         example = self.data.test[image]
         return Exhibit(example.id, example.file, example.captions[0], lines)
+
+    def _words(self, method: str, image: int) -> Iterator[Word]:
+        chair = self.columns[method].get("chair_i")
+        invented = chair.marks[image] if chair and chair.marks else ()
+        for place, word in enumerate(self.captions[method][image].split()):
+            yield Word(word, word in self.recovered[method][image], place in invented)
 
 
 def examples_table(rooms: list[Room]) -> Table:
     rows = []
     for room in rooms:
         for exhibit in room.exhibits:
-            said = [(line.method, " ".join(w for w, _ in line.words)) for line in exhibit.lines]
+            said = [(line.method, " ".join(w.text for w in line.words)) for line in exhibit.lines]
             for source, caption in (*said, ("Reference", exhibit.reference)):
                 rows.append([Cell(text) for text in (room.title, exhibit.file, source, caption)])
     return Table("examples", "", ["Rule", "Image", "Source", "Caption"], rows, labels=4)

@@ -29,7 +29,7 @@ SET_SCORES = {
 # The best in any other column is the highest.
 LOWER_IS_BETTER = (
     *("rep", "bad_endings", "oor_number", "mbleu_4", "human_distance"),
-    *("vaguer_than_references", "vaguer_than_base"),
+    *("vaguer_than_references", "vaguer_than_base", "chair_s", "chair_i"),
 )
 NO_BEST = ("length", "oor_rank", "recovered")
 COUNTS = ("unique_1", "unique_s", "oor_number")

@@ -23,7 +23,7 @@ from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import cost_table, grid_table, provenance_tables, score_tables
 
 _THUMBNAIL_PIXELS = 320
-_OPTIONAL = ("sets", "claims", "rho")
+_OPTIONAL = ("objects", "sets", "claims", "rho")
 # Publishers refuse Type 3 fonts, and a fixed salt makes the same figure the same bytes.
 _SAVING = {"pdf.fonttype": 42, "svg.hashsalt": "capswitch"}
 

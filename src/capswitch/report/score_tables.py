@@ -67,6 +67,7 @@ def score_tables(data: ReportData) -> list[Table]:
         f"Test split, each method's setting chosen on validation. {over}, with the 95% bootstrap "
         "interval over images, which leaves out the luck of training. R@K is the percentage of "
         f"captions that rank their own image that high among {data.sizes['test']:,}.",
+        has("chair_i") * "CHAIRi is the percentage of named objects that are invented.",
         ("human" in ran) * "Human is one reference of each image, scored against the others.",
     )
     paired = note(
@@ -106,7 +107,7 @@ def score_tables(data: ReportData) -> list[Table]:
         has("human_distance") * "The distance is to the human curve, in set CIDEr and self-CIDEr.",
     )
     leading, counts = LEADING_SCORES[:3], LEADING_SCORES[3:]
-    own, tested = list(score_labels("main")), ["bleu_4", "meteor", "spice"]
+    own, tested = ["chair_i", *score_labels("main")], ["bleu_4", "meteor", "spice", "object_recall"]
     return [
         _table(data, "main", [*leading, *counts, *own], main),
         _table(data, "paired", [*leading, *tested, *own], paired, _against_base),
@@ -114,8 +115,24 @@ def score_tables(data: ReportData) -> list[Table]:
         _table(data, "quality", list(score_labels("quality")), quality),
         _table(data, "words", [n for n in score_labels("words") if n not in counts], words),
         _table(data, "new_words", list(score_labels("new_words")), new_words),
+        _table(data, "objects", list(score_labels("objects")), _objects_note(data)),
         _table(data, "sets", list(SET_SCORES), sets),
     ]
+
+
+def _objects_note(data: ReportData) -> str:
+    source = "".join(data.estimates[data.estimates["score"] == "chair_i"]["signature"][:1])
+    rough = "So an object may be there and still count as invented."
+    return note(
+        "CHAIRs is the percentage of captions that name an object which the image lacks, and "
+        "CHAIRi that of all named objects. Saying less lowers both, and object recall too.",
+        "The image's objects are those that its references name",
+        "or its instance annotations have."
+        if "+instances" in source
+        else f"or a detector finds, as there are no instance annotations. {rough}"
+        if "+detector" in source
+        else f"and no others, as there are no instance annotations. {rough}",
+    )
 
 
 def grid_table(data: ReportData) -> Table:
@@ -128,7 +145,7 @@ def grid_table(data: ReportData) -> Table:
         ["model", "method", "lr", "beta_prime", "settings"],
         ["cider", "r_at_1", "unique_1"],
     )
-    scores += filter(data.has, ("set_cider", "self_cider", "human_distance"))
+    scores += filter(data.has, ("chair_i", "set_cider", "self_cider", "human_distance"))
     rows = []
     for (model, method, *setting), seeds in cells.groupby(keys, sort=False, dropna=False):
         lr, beta_prime, others = (None if pd.isna(value) else value for value in setting)

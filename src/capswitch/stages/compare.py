@@ -11,7 +11,7 @@ from capswitch.core.progress import say
 from capswitch.core.registry import SAMPLERS
 from capswitch.metrics.cider_d import text_cider
 from capswitch.metrics.evaluation import System as Captions
-from capswitch.metrics.scoring import Scored
+from capswitch.metrics.scoring import Scored, score_systems
 from capswitch.models.captioner import Captioner
 from capswitch.stages.decode_test import choose
 from capswitch.stages.finetune import tune_grid
@@ -21,6 +21,7 @@ from capswitch.stages.shared.outputs import GRID, list_systems, read_captions, w
 from capswitch.stages.shared.scoring import entries, evaluation_of, score_captions, write_scores
 from capswitch.stages.shared.systems import System, switched
 from capswitch.stages.shared.task import RESULTS, Task
+from capswitch.switch.selection import Bounds
 
 
 class _Trial:
@@ -45,11 +46,17 @@ class _Trial:
         scored = score_captions(task, self.evaluation, captions)
         self.scored = scored._replace(columns=self.scored.columns | scored.columns)
         self.captions |= captions
-        cider = text_cider(self.evaluation.references, self.evaluation.official(base.captions))
         listed = entries(self.evaluation, captions, self.descriptions, scored)
-        floor = task.params.select.min_cider_share * cider
-        chosen, warnings = choose(task, listed, floor, self.rule)
+        chosen, warnings = choose(task, listed, self._bounds(base), self.rule)
         self.chosen, self.warnings = self.chosen | chosen, self.warnings + warnings
+
+    def _bounds(self, base: Captions) -> Bounds:
+        evaluation, rule = self.evaluation, self.task.params.select
+        metrics = ["chair"] * (rule.max_chair_rise is not None)
+        columns = score_systems(evaluation, metrics, {"": replace(base, sets=())}).columns[""]
+        scores = {key: column.value for key, column in columns.items()}
+        scores["cider"] = text_cider(evaluation.references, evaluation.official(base.captions))
+        return Bounds.of(scores, rule.min_cider_share, rule.max_chair_rise)
 
     def test(self, systems: Iterable[System]) -> None:
         kept = [system for system in systems if system.name in self.chosen.values()]

@@ -15,14 +15,14 @@ from capswitch.stages.shared.outputs import (
 from capswitch.stages.shared.systems import all_systems
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
-from capswitch.switch.selection import RERANKED, choose_cells, main_switch
+from capswitch.switch.selection import RERANKED, Bounds, choose_cells, main_switch
 
 
 def run(task: Task) -> None:
     scored, rule = read_scores(task.folder("scores")), task.params.select
-    cider = scored["rl"]["scores"]["cider"]
-    floor = rule.min_cider_share * cider
-    chosen, warnings = choose(task, scored, floor)
+    base = scored["rl"]["scores"]
+    bounds = Bounds.of(base, rule.min_cider_share, rule.max_chair_rise)
+    chosen, warnings = choose(task, scored, bounds)
     inputs = Inputs(task)
     ids = inputs.ids("test")
     systems = {each.name: each for each in all_systems(inputs) if each.name in chosen.values()}
@@ -30,7 +30,8 @@ def run(task: Task) -> None:
     if task.params.rerank:
         cells = read_scores(task.folder("dial"), RERANKED)
         remedy = "Add lower values to rerank.detail, or raise select.reranked_cider_loss."
-        best, more = choose(task, cells, (1 - rule.reranked_cider_loss) * cider, remedy=remedy)
+        own = Bounds.of(base, 1 - rule.reranked_cider_loss, rule.reranked_chair_rise)
+        best, more = choose(task, cells, own, remedy=remedy)
         name, (_, _, model, tuned) = best[RERANKED], systems[chosen[main_switch(list(chosen))]]
         listed[name] = cells[name]["system"]
         settings = listed[name]["settings"]
@@ -46,25 +47,30 @@ def run(task: Task) -> None:
             listed[name] = each
         chosen, warnings = chosen | theirs["chosen"], warnings + theirs["warnings"]
     list_systems(task.out, "test", listed)
-    selection = {"cider_floor": floor, "chosen": chosen, "warnings": warnings}
+    selection = {"cider_floor": bounds.cider, "chosen": chosen, "warnings": warnings}
     write_document(task.out / "selection.json", "selection", selection)
 
 
 def choose(
     task: Task,
     scored: dict[str, Any],
-    floor: float,
+    bounds: Bounds,
     rule: str = "r_at_1",
     remedy: str = "Try lower rates.",
 ) -> tuple[dict[str, str], list[str]]:
     """Each method's cell, and warnings."""
-    chosen = choose_cells(scored, floor, rule)
-    warnings = [
-        f"{task.job.name}: no {method} cell keeps a validation CIDEr of {floor:.1f}, so the most "
-        f"accurate one is shown. {remedy}"
-        for method, name in chosen.items()
-        if rule == "r_at_1"
-        and scored[name]["system"]["settings"]
-        and scored[name]["scores"]["cider"] < floor
-    ]
+    chosen, warnings = choose_cells(scored, bounds, rule), []
+    for method, name in chosen.items():
+        if rule != "r_at_1" or not scored[name]["system"]["settings"]:
+            continue
+        if not bounds.allows_invention(scored[name]["scores"]):
+            warnings.append(
+                f"{task.job.name}: no {method} cell keeps validation CHAIRi to "
+                f"{bounds.chair_i:.1f}, so the one that invents least is shown."
+            )
+        elif scored[name]["scores"]["cider"] < bounds.cider:
+            warnings.append(
+                f"{task.job.name}: no {method} cell keeps a validation CIDEr of "
+                f"{bounds.cider:.1f}, so the most accurate one is shown. {remedy}"
+            )
     return chosen, warnings

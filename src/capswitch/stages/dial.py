@@ -15,7 +15,7 @@ from capswitch.stages.shared.scoring import evaluation_of, write_scores
 from capswitch.stages.shared.systems import all_systems
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
-from capswitch.switch.selection import RERANKED, choose_cells, main_switch
+from capswitch.switch.selection import RERANKED, Bounds, choose_cells, main_switch
 
 Tried = tuple[str, dict[str, Any], System]  # method, settings, captions
 
@@ -24,8 +24,8 @@ class _Sweep:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         scored = read_scores(inputs.task.folder("scores"))
-        floor = inputs.params.select.min_cider_share * scored["rl"]["scores"]["cider"]
-        chosen = choose_cells(scored, floor)
+        rule, base = inputs.params.select, scored["rl"]["scores"]
+        chosen = choose_cells(scored, Bounds.of(base, rule.min_cider_share, rule.max_chair_rise))
         name = chosen[main_switch(list(chosen))]
         self.switch = next(each for each in all_systems(inputs) if each.name == name)
 

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+from capswitch.core.errors import CapswitchError
 
 RERANKED = "reranked"  # the one method that has no classifier, and a rule, of its own
 PROMPTED = "prompted"  # a chat model as it came, asked for distinctive detail
@@ -13,11 +15,35 @@ def main_switch(methods: Sequence[str]) -> str:
     return next((each for each in ("wft_bp", "sft") if each in methods), methods[-1])
 
 
-def choose_cell(scores: Mapping[str, Mapping[str, float]], cider_floor: float) -> str:
-    """The highest R@1 among cells that keep the floor; if none does, the highest CIDEr."""
-    sound = [name for name in scores if scores[name]["cider"] >= cider_floor]
+class Bounds(NamedTuple):
+    """What a cell must keep on validation."""
+
+    cider: float  # the least
+    chair_i: float | None = None  # the most
+
+    @classmethod
+    def of(cls, base: Mapping[str, float], share: float, chair_rise: float | None) -> "Bounds":
+        if chair_rise is None:
+            return cls(share * base["cider"])
+        if "chair_i" not in base:
+            raise CapswitchError(
+                "select bounds chair_i, which could not be computed. logs/score_val says why. "
+                "Mend that, or set the bound to null."
+            )
+        return cls(share * base["cider"], base["chair_i"] + chair_rise)
+
+    def allows_invention(self, cell: Mapping[str, float]) -> bool:
+        return self.chair_i is None or cell["chair_i"] <= self.chair_i
+
+
+def choose_cell(scores: Mapping[str, Mapping[str, float]], bounds: Bounds) -> str:
+    """The highest R@1 within the bounds. Failing that, the nearest to them, invention first."""
+    truthful = [name for name in scores if bounds.allows_invention(scores[name])]
+    if not truthful:
+        return min(scores, key=lambda name: scores[name]["chair_i"])
+    sound = [name for name in truthful if scores[name]["cider"] >= bounds.cider]
     if not sound:
-        return max(scores, key=lambda name: scores[name]["cider"])
+        return max(truthful, key=lambda name: scores[name]["cider"])
     return max(sound, key=lambda name: (scores[name]["r_at_1"], scores[name]["cider"]))
 
 
@@ -32,7 +58,7 @@ def nearest_to_people(scores: Mapping[str, Mapping[str, float]]) -> str:
 
 
 def choose_cells(
-    scored: Mapping[str, Mapping[str, Any]], cider_floor: float, rule: str = "r_at_1"
+    scored: Mapping[str, Mapping[str, Any]], bounds: Bounds, rule: str = "r_at_1"
 ) -> dict[str, str]:
     """By method, of systems that each have a description and scores."""
     cells: defaultdict[str, dict[str, Mapping[str, float]]] = defaultdict(dict)
@@ -40,4 +66,4 @@ def choose_cells(
         cells[each["system"]["method"]][name] = each["scores"]
     if rule == "human_curve":
         return {method: nearest_to_people(cells[method]) for method in cells}
-    return {method: choose_cell(cells[method], cider_floor) for method in cells}
+    return {method: choose_cell(cells[method], bounds) for method in cells}
