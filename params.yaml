@@ -55,6 +55,7 @@ features:
   boxes: null             # their boxes, if those are stored apart
 
 retriever:                # measures R@K; it also takes the schedule keys of ce
+  text_encoder: null      # a pretrained one, such as sentence-transformers/all-MiniLM-L6-v2
   seed: 0
   hidden_size: 96
   dropout: 0.0
@@ -170,6 +171,7 @@ rerank:                   # ours: every combination is tried on validation
   listener_weight: [0.3, 1.0, 3.0]
 
 listener:                 # helps reranked to choose; it takes the keys of retriever
+  text_encoder: null
   hidden_size: 96
   dropout: 0.0
   epochs: 7

@@ -15,6 +15,7 @@ from capswitch.data.corpus import Corpus, Example
 from capswitch.data.features.store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.captioner import Captioner
+from capswitch.models.matching.aligned import SentenceRetriever, WordListener
 from capswitch.models.matching.retriever import Listener
 from capswitch.models.matching.reward_model import RewardModel
 from capswitch.training.files import AID
@@ -141,6 +142,22 @@ def tiny_listener(split):
     listener = Listener(split.vocabulary, FEATURE_SIZE, 6, 0.0, 0.1, 3).to(split.device).eval()
     listener.rivals.copy_(listener.embed_images(split.regions(range(3))).detach())
     return listener
+
+
+def aligned_models(split, folder):
+    """A retriever and a listener on a small random encoder, before any training."""
+    from capswitch.models.matching.text_encoder import TextEncoder
+
+    from pretrained_models import save_random
+
+    encoder = TextEncoder(str(save_random("bert", folder)), "")
+    sizes = {"feature_size": FEATURE_SIZE, "hidden_size": 6, "dropout": 0.0, "text_size": 16}
+    retriever = SentenceRetriever(encoder.vocabulary(), encoder, **sizes)
+    listener = WordListener(split.vocabulary, **sizes, temperature=0.1, rivals=0)
+    listener.learn_words(encoder, CPU)
+    for model in (retriever, listener):
+        model.eval().align(batches_of(Split(split.examples, split.store, model.vocabulary, CPU)))
+    return retriever, listener
 
 
 def talkative(split, architecture, seed=0):

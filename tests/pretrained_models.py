@@ -47,6 +47,7 @@ OTHERS = {
         hf.CLIPModel(hf.CLIPConfig(text_config=_TEXT, vision_config=_VISION, projection_dim=8)),
         _clip_pictures(),
     ),
+    "bert": lambda: (hf.BertModel(hf.BertConfig(**_TEXT)),),
     "nli": lambda: (
         hf.BertForSequenceClassification(
             hf.BertConfig(**_TEXT, id2label={0: "neutral", 1: "ENTAILMENT", 2: "contradiction"})

@@ -24,7 +24,7 @@ CAPTIONS = {"1": "A dog, a dog and a bus.", "2": "A bus", "3": "The sky"}
 COLUMNS = ("chair_s", "chair_i", "object_recall")
 INSTANCES = {
     "images": [{"id": number} for number in (1, 2, 3)],
-    "categories": [{"id": 7, "name": "bus"}, {"id": 9, "name": "kite"}],
+    "categories": [{"id": 7, "name": "bus"}, {"id": 9, "name": "toilet"}],
     "annotations": [{"image_id": 1, "category_id": 7}, {"image_id": 3, "category_id": 9}],
 }
 
@@ -74,7 +74,7 @@ def test_a_caption_names_these_objects(synonyms, caption, kinds):
 
 def test_objects_come_from_the_references_and_from_any_instances(synonyms):
     alone, both = scores(synonyms), scores(synonyms, INSTANCES)
-    assert (alone[0], both[0]) == ([33, 25, 67], [0, 0, 75])
+    assert (alone[0], both[0]) == ([33, 25, 67], [0, 0, 60])
     assert alone[1].startswith("objects:references|")
     assert both[1].startswith("objects:references+instances")
 
@@ -82,7 +82,7 @@ def test_objects_come_from_the_references_and_from_any_instances(synonyms):
 def test_instances_are_matched_by_file_name_before_number(synonyms):
     named = [{"id": 1, "file_name": "3.jpg"}, {"id": 2, "file_name": "2.jpg"}]
     instances = INSTANCES | {"images": [*named, {"id": 3, "file_name": "1.jpg"}]}
-    assert scores(synonyms, instances)[0] == [33, 25, 50]
+    assert scores(synonyms, instances)[0] == [33, 25, 40]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,7 @@ def test_instances_are_matched_by_file_name_before_number(synonyms):
     [
         ({"images": [{"id": 1}]}, "lacks 2, 3"),
         ({"annotations": [{"image_id": 1, "caption": "a dog"}]}, "not in COCO's instances format"),
+        ({"categories": [{"id": 7, "name": "bus"}, {"id": 9, "name": "loo"}]}, "has 'loo'"),
         ({"annotations": []}, "no annotation of a class"),
     ],
 )

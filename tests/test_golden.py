@@ -42,6 +42,7 @@ from helpers import (
     CHECKOUT,
     CPU,
     FEATURE_SIZE,
+    aligned_models,
     batches_of,
     talkative,
     tiny_listener,
@@ -119,6 +120,13 @@ def test_pretrained_models_give_their_stored_values(golden, tmp_path):
     logits = model.classifier(model.body(Regions.pad(list(whole), CPU), captions)).detach()
     version = registry.FOREIGN_ARCHITECTURES["pretrained"].version
     golden("architecture pretrained", version, moments(logits))
+
+
+def test_the_models_on_a_text_encoder_give_their_stored_values(golden, split, tmp_path):
+    for model in aligned_models(split, tmp_path):
+        captions = model.read([each.tokenized for each in split.examples], CPU)
+        cosines = model.all_pairs(split.regions(range(len(split))), captions).detach()
+        golden(f"aligned {model.kind}", VERSIONS[model.kind], moments(cosines))
 
 
 @pytest.mark.parametrize("declared", names(registry.OBJECTIVES))

@@ -10,10 +10,17 @@ vocabulary:
   min_count: 3
   max_words: 24
 retriever:
-  epochs: 30
+  text_encoder: sentence-transformers/all-MiniLM-L6-v2
+  dropout: 0.3
+  epochs: 6
+  batch_size: 256
+  captions_per_image: 5
+  lr: 0.002
 listener:
-  epochs: 30
-  batch_size: 128
+  text_encoder: sentence-transformers/all-MiniLM-L12-v2
+  epochs: 6
+  captions_per_image: 5
+  lr: 0.002
 finetune:
   lr: [1.0e-3, 3.0e-4]
   beta_prime: [0.1, 1.0]
@@ -30,7 +37,7 @@ rerank:
 diversity:
   enabled: false
 evaluate:
-  metrics: [bleu_4, rouge_l, oor, coverage, meteor, judge]
+  metrics: [bleu_4, rouge_l, oor, coverage, chair, meteor, judge]
 report:
   sampled_images: 50
 tracking:

@@ -23,7 +23,7 @@ rule retriever:
         **sized(16, hours=6, times=P.retriever.epochs / 30),
     params:
         vocabulary=MAX_WORDS,
-        retriever=P.retriever,
+        retriever=study.matching("retriever"),
     shell:
         "{WORKER} retriever {log:q}"
 
@@ -47,7 +47,7 @@ rule matcher:
         **sized(16, hours=12, times=P.retriever.epochs / 30),
     params:
         vocabulary=MAX_WORDS,
-        matcher=P.retriever,
+        matcher=study.without("retriever", "text_encoder"),
     shell:
         "{WORKER} matcher {log:q}"
 
@@ -71,7 +71,7 @@ rule listener:
         **sized(16, hours=12, times=P.listener.epochs / 30),
     params:
         vocabulary=MAX_WORDS,
-        listener=P.listener,
+        listener=study.matching("listener"),
     shell:
         "{WORKER} listener {log:q}"
 

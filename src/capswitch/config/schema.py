@@ -143,6 +143,7 @@ class Retriever(Loop):
     hidden_size: Count = 256
     dropout: Fraction = 0.1
     temperature: Positive = 0.07
+    text_encoder: Name | None = None
 
 
 class Training(Loop):

@@ -21,6 +21,7 @@ from capswitch.data.tokens import tokenize
 Phrase = tuple[str, ...]
 PUBLISHED = "https://raw.githubusercontent.com/LisaAnne/Hallucination/master/data/synonyms.txt"
 _PUBLISHED_DIGEST = "8bcf6d18"
+_MARKUP = r"[][<>{}:=|/\\\x00-\x1f]"  # as in a web page that was saved in place of the list
 _IRREGULAR = {
     "man": "men",
     "child": "children",
@@ -72,7 +73,7 @@ class Synonyms:
             if line.startswith(("#", "sep=")) or not (names := list(filter(None, cells))):
                 continue
             for name in names:
-                if re.search(r"[^\w\s'’-]", name) or not 0 < len(words := tokenize(name)) < 5:
+                if re.search(_MARKUP, name) or not 0 < len(words := tokenize(name)) < 5:
                     raise CapswitchError(
                         f"{path}, line {number}: {name[:40]!r} is no object's name. Give plain "
                         "text, with each class and its synonyms on a line, parted by commas."
@@ -149,6 +150,13 @@ def annotated_objects(
         raise CapswitchError(
             f"{path} has no annotation of a class in the synonym list. Give another file for one "
             "of the two."
+        )
+    unlisted = [n["name"] for n in document["categories"] if not kinds[str(n["id"])]]
+    if unlisted and (unannotated := sorted({*synonyms.classes} - {*kinds.values()})):
+        raise CapswitchError(
+            f"{path} has {some(map(repr, unlisted))}, which the synonym list lacks, and lacks its "
+            f"{some(unannotated)}. If any are the same, add that name to the list. Otherwise "
+            "remove those lines from it."
         )
     by_file, by_id = Names(files), Names(ids)
 

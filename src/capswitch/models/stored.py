@@ -30,9 +30,14 @@ class StoredModel(nn.Module):
         write_document(folder / "model.json", self.kind, described)
 
     @classmethod
+    def untrained(cls, vocabulary: Vocabulary, folder: Path, settings: dict[str, Any]) -> Self:
+        """The model that the folder's weights fit."""
+        return cls(vocabulary, **settings)
+
+    @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         settings = read_document(folder / "model.json", cls.kind)["settings"]
-        model = cls(Vocabulary.load(folder / "vocabulary.json"), **settings)
+        model = cls.untrained(Vocabulary.load(folder / "vocabulary.json"), folder, settings)
         weights, _ = read_tensors(folder / "weights.safetensors", cls.kind)
         try:
             model.load_state_dict(weights)

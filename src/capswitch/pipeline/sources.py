@@ -98,7 +98,7 @@ def _own_paths(params: Params) -> dict[str, Path]:
     others = {params.base, features.backbone, params.comparisons.nli_model}
     others |= {params.comparisons.reward_model, evaluate.corenlp}
     others |= {evaluate.judge_model, evaluate.clip_model, evaluate.bert_model}
-    others |= {evaluate.detector_model}
+    others |= {evaluate.detector_model, params.retriever.text_encoder, params.listener.text_encoder}
     texts = {*required.values(), *others} - {None, "pixels", "listener", "word_overlap"}
     paths = {str(text): Path(str(user_path(text))) for text in texts}
     return {text: path for text, path in paths.items() if path.exists()}

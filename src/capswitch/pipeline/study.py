@@ -73,6 +73,11 @@ class Study:
         backbone = {"backbone": self.by_content(own.backbone)}
         return self.without("features", "path", "boxes") | backbone
 
+    def matching(self, section: str) -> Values:
+        """Of the retriever or the listener."""
+        own = self.without(section)
+        return own | {"text_encoder": self.by_content(own["text_encoder"])}
+
     def sizes(self, job: Any) -> Values:
         return self.only("architectures", self.model(job))
 

@@ -60,7 +60,7 @@ def _tune_listener(inputs: Inputs) -> None:
     listener = inputs.model(Listener, "listener")
     embed = TrainedRetriever(listener, inputs.store, inputs.device).embed_images
     images = {split: torch.from_numpy(embed(inputs.ids(split))) for split in _REWARDED_SPLITS}
-    sizes = {key: listener.settings[key] for key in ("feature_size", "hidden_size", "dropout")}
+    sizes = {k: v for k, v in listener.settings.items() if k not in ("temperature", "rivals")}
     weights = {f"reader.{key}": value for key, value in listener.state_dict().items()}
     encoder = ("listener", sizes, listener.settings["temperature"])
     _tune_for_grammar(inputs, listener.vocabulary, encoder, weights, images)

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 from capswitch.metrics.trained import TrainedRetriever
+from capswitch.models.matching.aligned import WordListener
 from capswitch.models.matching.retriever import Listener
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.task import Task
@@ -17,11 +18,25 @@ def run(task: Task) -> None:
     examples = inputs.corpus.split("train")
     rivals = [example.id for example in examples[:: -(-len(examples) // settings.rivals)]]
     torch.manual_seed(settings.seed)
-    sizes = settings.hidden_size, settings.dropout, settings.temperature
-    model = Listener(inputs.vocabulary(), inputs.store.size, *sizes, rivals=len(rivals))
+    model = _new_listener(inputs, len(rivals))
     validate = partial(pooled_recall, split=inputs.split("val", model))
     objective = Contrastive(temperature=settings.temperature)
     train(inputs, model, objective, validate, settings, seed=settings.seed, stream="listener")
     embedded = TrainedRetriever(model.eval(), inputs.store, inputs.device).embed_images(rivals)
     model.rivals.copy_(torch.from_numpy(embedded))
     model.save(task.out, inputs.store.origin)
+
+
+def _new_listener(inputs: Inputs, rivals: int) -> Listener:
+    settings = inputs.params.listener
+    sizes = settings.pick(["hidden_size", "dropout", "temperature"])
+    sizes |= {"feature_size": inputs.store.size, "rivals": rivals}
+    if settings.text_encoder is None:
+        return Listener(inputs.vocabulary(), **sizes)
+    from capswitch.models.matching.text_encoder import TextEncoder  # brings transformers
+
+    encoder = TextEncoder(inputs.task.context.place(settings.text_encoder), "listener.text_encoder")
+    model = WordListener(inputs.vocabulary(), **sizes, text_size=encoder.size).to(inputs.device)
+    model.learn_words(encoder, inputs.device)
+    model.align(inputs.single_captions("train", model, settings.batch_size), inputs.task.job.id)
+    return model

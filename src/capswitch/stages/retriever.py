@@ -4,6 +4,7 @@ import torch
 
 from capswitch.metrics.retrieval import DEPTHS, own_ranks
 from capswitch.metrics.trained import TrainedRetriever
+from capswitch.models.matching.aligned import SentenceRetriever
 from capswitch.models.matching.retriever import Retriever
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.task import Task
@@ -14,10 +15,7 @@ from capswitch.training.objectives.contrastive import Contrastive
 def run(task: Task) -> None:
     inputs, settings = Inputs(task), task.params.retriever
     torch.manual_seed(settings.seed)
-    model = Retriever(
-        inputs.vocabulary(), inputs.store.size, settings.hidden_size, settings.dropout
-    )
-    examples = inputs.corpus.split("val")
+    model, examples = _new_retriever(inputs), inputs.corpus.split("val")
 
     def validate(retriever: Retriever) -> dict[str, float]:
         trained = TrainedRetriever(retriever, inputs.store, inputs.device)
@@ -29,3 +27,19 @@ def run(task: Task) -> None:
 
     objective = Contrastive(temperature=settings.temperature)
     train(inputs, model, objective, validate, settings, seed=settings.seed, stream="retriever")
+
+
+def _new_retriever(inputs: Inputs) -> Retriever:
+    settings = inputs.params.retriever
+    sizes = {"feature_size": inputs.store.size, **settings.pick(["hidden_size", "dropout"])}
+    if settings.text_encoder is None:
+        return Retriever(inputs.vocabulary(), **sizes)
+    from capswitch.models.matching.text_encoder import TextEncoder  # brings transformers
+
+    encoder = TextEncoder(
+        inputs.task.context.place(settings.text_encoder), "retriever.text_encoder"
+    )
+    model = SentenceRetriever(encoder.vocabulary(), encoder, **sizes, text_size=encoder.size)
+    batches = inputs.single_captions("train", model, settings.batch_size)
+    model.to(inputs.device).align(batches, inputs.task.job.id)
+    return model

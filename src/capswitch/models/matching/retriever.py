@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from capswitch.core.devices import send
+from capswitch.core.registry import load_entry
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.stored import StoredModel
@@ -40,6 +43,13 @@ class Retriever(MatchingModel):
         self.words = nn.Embedding(len(vocabulary), hidden_size)
         nn.init.normal_(self.words.weight, std=0.1)
         self.reader = nn.GRU(hidden_size, hidden_size, batch_first=True)
+
+    @classmethod
+    def untrained(cls, vocabulary: Vocabulary, folder: Path, settings: dict[str, Any]) -> Self:
+        if "text_size" not in settings:
+            return cls(vocabulary, **settings)
+        build = load_entry("capswitch.models.matching.aligned:build")
+        return cast(Self, build(cls.kind, vocabulary, folder, settings))
 
     def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
         images = self.embed_images(regions)

@@ -11,6 +11,7 @@ from capswitch.core.devices import send
 from capswitch.core.registry import load_entry
 from capswitch.data.batches import Split
 from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.matching.aligned import WordListener
 from capswitch.models.matching.retriever import Retriever
 from capswitch.models.stored import StoredModel
 
@@ -57,8 +58,12 @@ class ListenerText(nn.Module):
     def __init__(self, vocabulary: Vocabulary, **sizes: Any) -> None:
         super().__init__()
         self.pooled_size = sizes["hidden_size"]
-        self.reader = Retriever(vocabulary, **sizes)
-        del self.reader.region, self.reader.image
+        if "text_size" in sizes:
+            self.reader: Retriever = WordListener(vocabulary, **sizes, rivals=0)
+            del self.reader.images, self.reader.rivals
+        else:
+            self.reader = Retriever(vocabulary, **sizes)
+            del self.reader.region, self.reader.image
 
     def forward(self, texts: Sequence[str], device: torch.device) -> tuple[Tensor, Tensor]:
         embedded = self.reader.embed_captions(self.reader.read([[n] for n in texts], device))[:, 0]
