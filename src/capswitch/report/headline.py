@@ -17,8 +17,9 @@ _FEW_TEST_IMAGES = 200
 
 def headline(data: ReportData) -> str:
     model, method = data.models[0], data.featured
+    start = "the model as it came" if data.untouched == "rl" else f"{model_name(model)} from RL"
     return (
-        f"On {data.sizes['test']:,} test images, switching {model_name(model)} from RL to "
+        f"On {data.sizes['test']:,} test images, switching {start} to "
         f"{plain_method_name(method)} {_effect(data, method)}."
     )
 
@@ -27,7 +28,8 @@ def reranked_headline(data: ReportData) -> str:
     """Empty for a study without `reranked`."""
     if RERANKED not in data.methods:
         return ""
-    said = f"Against RL, reranked {_effect(data, RERANKED)}."
+    rival = "the model as it came" if data.untouched == "rl" else "RL"
+    said = f"Against {rival}, reranked {_effect(data, RERANKED)}."
     if data.recall != "judge_r_at_1":
         return said
     ratio = advantage(data.rows, data.models[0], data.recall)
@@ -81,10 +83,8 @@ def cautions(data: ReportData) -> Iterator[str]:
             "The pictures and captions are generated, and were built so that RL collapses and the "
             "switch helps. They are no evidence for the method."
         )
-    if "base" in data.params:
-        trained = "rl.lr" in data.params
-        row = "CE" if trained else "RL"
-        yield f"The row {row} is the model as it came, however that was trained."
+    if row := data.untouched:
+        yield f"The row {row.upper()} is the model as it came, however that was trained."
     if "prompt" in data.params:
         yield (
             "Part of any gain over the model as it came is only the references' style. sFT learns "

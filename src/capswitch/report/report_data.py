@@ -77,6 +77,11 @@ class ReportData:
         return bool((self.estimates["score"] == score).any())
 
     @property
+    def untouched(self) -> str | None:
+        """The row of the model as it came, in a study with a base."""
+        return ("ce" if "rl.lr" in self.params else "rl") if "base" in self.params else None
+
+    @property
     def recall(self) -> str:
         """The measure of discriminativeness that the report leads with."""
         return "judge_r_at_1" if self.has("judge_r_at_1") else "r_at_1"

@@ -52,7 +52,8 @@ def _table(
         lines = {line["score"]: line for line in group.to_dict("records")}
         cells = [cell(lines[score]) if score in lines else Cell("") for score in shown]
         if any(each.text for each in cells):
-            label = Cell(method_name(method), strong=method == data.featured)
+            came = " (as it came)" * (method == data.untouched)
+            label = Cell(method_name(method) + came, strong=method == data.featured)
             rows.append([Cell(model_name(model)), label, *cells])
     return Table(
         name, remark, ["Model", "Method", *(score_labels()[n] for n in shown)], rows, labels=2
