@@ -81,6 +81,13 @@ def test_the_reports_estimates_are_those_of_the_score_command(complete):
     )
 
 
+def test_the_main_table_times_the_decoding_of_every_method(report):
+    lines = (report / "tables" / "main.md").read_text().splitlines()
+    heading, _, *rows, human = ([*map(str.strip, n.split("|"))] for n in lines if n[:1] == "|")
+    assert (heading[-2], human[2], human[-2]) == ("Decoding, ms", "Human", "")
+    assert len(rows) > 6 and all(float(row[-2]) >= 0 for row in rows)
+
+
 def test_the_loss_curve_has_the_papers_values():
     losses = [bias_product_loss(0.5, frozen) for frozen in (0.9, 0.5, 0.1)]
     assert losses == pytest.approx([0.0220, 0.1823, 1.0296], abs=1e-4)

@@ -1,5 +1,5 @@
 # The second paper's claims on Flickr8k: twelve RL runs from one CE model, and every sampler.
-extends: flickr8k
+extends: photos
 threads: 1
 comparisons:
   methods:

@@ -1,5 +1,5 @@
 # The first paper's comparisons on Flickr8k, with one setting for each method that trains a body.
-extends: flickr8k
+extends: photos
 threads: 1
 finetune:
   methods: [sft, wft, tau_norm, focal, anti_focal]

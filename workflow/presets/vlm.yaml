@@ -9,18 +9,6 @@ data:
 vocabulary:
   min_count: 3
   max_words: 24
-retriever:
-  text_encoder: sentence-transformers/all-MiniLM-L6-v2
-  dropout: 0.3
-  epochs: 6
-  batch_size: 256
-  captions_per_image: 5
-  lr: 0.002
-listener:
-  text_encoder: sentence-transformers/all-MiniLM-L12-v2
-  epochs: 6
-  captions_per_image: 5
-  lr: 0.002
 finetune:
   lr: [1.0e-3, 3.0e-4]
   beta_prime: [0.1, 1.0]

@@ -46,6 +46,7 @@ class ReportData:
     correlations: pd.DataFrame
     compared: Set[str]  # the methods that `comparisons` adds
     costs: Mapping[tuple[str, str], float]  # seconds of training, by model and method
+    decoding: Mapping[tuple[str, str], float]  # likewise, of captioning the test images
     test: Sequence[Example]
     sizes: Mapping[str, int]  # images, by split
     pictures: Mapping[str, Path]

@@ -46,6 +46,7 @@ def _table(
     scores: Sequence[str],
     remark: str,
     cell: Callable[[Any], Cell] = _with_interval,
+    timed: bool = False,
 ) -> Table:
     shown, rows = [score for score in scores if data.has(score)], []
     for (model, method), group in data.by_method(data.estimates):
@@ -54,10 +55,11 @@ def _table(
         if any(each.text for each in cells):
             came = " (as it came)" * (method == data.untouched)
             label = Cell(method_name(method) + came, strong=method == data.featured)
-            rows.append([Cell(model_name(model)), label, *cells])
-    return Table(
-        name, remark, ["Model", "Method", *(score_labels()[n] for n in shown)], rows, labels=2
-    )
+            seconds = data.decoding.get((model, method))
+            cost = Cell("" if seconds is None else f"{1000 * seconds / data.sizes['test']:.1f}")
+            rows.append([Cell(model_name(model)), label, *cells, *[cost] * timed])
+    headings = ["Model", "Method", *(score_labels()[n] for n in shown), *["Decoding, ms"] * timed]
+    return Table(name, remark, headings, rows, labels=2)
 
 
 def score_tables(data: ReportData) -> list[Table]:
@@ -70,6 +72,8 @@ def score_tables(data: ReportData) -> list[Table]:
         f"captions that rank their own image that high among {data.sizes['test']:,}.",
         has("chair_i") * "CHAIRi is the percentage of named objects that are invented.",
         ("human" in ran) * "Human is one reference of each image, scored against the others.",
+        bool(data.decoding)
+        * "Decoding is the time for an image, given its features. Other jobs may have slowed it.",
     )
     paired = note(
         "Each method minus RL.",
@@ -110,7 +114,7 @@ def score_tables(data: ReportData) -> list[Table]:
     leading, counts = LEADING_SCORES[:3], LEADING_SCORES[3:]
     own, tested = ["chair_i", *score_labels("main")], ["bleu_4", "meteor", "spice", "object_recall"]
     return [
-        _table(data, "main", [*leading, *counts, *own], main),
+        _table(data, "main", [*leading, *counts, *own], main, timed=bool(data.decoding)),
         _table(data, "paired", [*leading, *tested, *own], paired, _against_base),
         _table(data, "retrieval", sorted(score_labels("retrieval"), key=lambda n: n[0]), recalls),
         _table(data, "quality", list(score_labels("quality")), quality),

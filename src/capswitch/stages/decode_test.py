@@ -3,7 +3,7 @@
 from typing import Any
 
 from capswitch.core.files import read_document, write_document
-from capswitch.stages.shared.generate import generate_all, generate_reranked
+from capswitch.stages.shared.generate import generate_all, generate_reranked, timed
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import (
     list_systems,
@@ -36,7 +36,8 @@ def run(task: Task) -> None:
         listed[name] = cells[name]["system"]
         settings = listed[name]["settings"]
         classifier = dial(model.classifier, tuned, settings["detail"])
-        (captions,) = generate_reranked(inputs, model, classifier, "test", [settings])
+        with timed(inputs, "test", name):
+            (captions,) = generate_reranked(inputs, model, classifier, "test", [settings])
         write_captions(task.out, name, ids, captions)
         chosen, warnings = chosen | best, warnings + more
     # The comparisons have captioned the test images themselves, with their models at hand.

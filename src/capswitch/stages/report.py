@@ -1,7 +1,8 @@
 """Stage `report`: gather what the page shows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from statistics import fmean
 
 import pandas as pd
@@ -10,7 +11,14 @@ from capswitch.core.files import read_document
 from capswitch.data.corpus import Corpus
 from capswitch.report.page import write_report
 from capswitch.report.report_data import ReportData, Wishes, Work
-from capswitch.stages.shared.outputs import GRID, SCORES, read_captions, read_scores, read_selection
+from capswitch.stages.shared.outputs import (
+    DECODE_SECONDS,
+    GRID,
+    SCORES,
+    read_captions,
+    read_scores,
+    read_selection,
+)
 from capswitch.stages.shared.task import Finished, Task
 from capswitch.stages.shared.test_results import tested_rows, validation_points
 
@@ -51,7 +59,8 @@ def run(task: Task) -> None:
         claims=pd.read_csv(summary / "claims.csv"),
         correlations=pd.read_csv(summary / "correlations.csv"),
         compared=compared,
-        costs=_training_seconds(task.history, chosen),
+        costs=_over_seeds(chosen, partial(_training_seconds, task.history)),
+        decoding=_over_seeds(chosen, partial(_decoding_seconds, task.history)),
         test=test,
         sizes=Counter(example.split for example in corpus.examples),
         pictures=task.pictures(ids),
@@ -71,19 +80,26 @@ def run(task: Task) -> None:
     write_report(data, task.out)
 
 
-def _training_seconds(
-    history: Mapping[str, Finished], chosen: Mapping[str, Mapping[str, str]]
+def _over_seeds(
+    chosen: Mapping[str, Mapping[str, str]], seconds_of: Callable[[str, str, str], float | None]
 ) -> dict[tuple[str, str], float]:
-    """By model and method, over seeds. `chosen` has each run's cells by method."""
+    """The mean, by model and method. `chosen` has each run's cells by method."""
     found = defaultdict(list)
     for run, cells in chosen.items():
         for method, name in cells.items():
-            if (seconds := _seconds(history, run, method, name)) is not None:
+            if (seconds := seconds_of(run, method, name)) is not None:
                 found[run.rpartition("-seed")[0], method].append(seconds)
     return {key: fmean(values) for key, values in found.items()}
 
 
-def _seconds(history: Mapping[str, Finished], run: str, method: str, name: str) -> float | None:
+def _decoding_seconds(history: Mapping[str, Finished], run: str, _: str, name: str) -> float | None:
+    own = (notes for job, notes in history.values() if f"{job.name}-".startswith(f"{run}-"))
+    return next(filter(None, (notes.get(DECODE_SECONDS, {}).get(name) for notes in own)), None)
+
+
+def _training_seconds(
+    history: Mapping[str, Finished], run: str, method: str, name: str
+) -> float | None:
     if method == "rl":
         return _with_own_inputs(history, f"rl/{run}") if f"ce/{run}" in history else None
     if method == "reranked":

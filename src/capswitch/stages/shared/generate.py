@@ -1,6 +1,8 @@
 """Have systems caption a split."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,11 +18,21 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
 from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.outputs import write_captions
+from capswitch.stages.shared.outputs import DECODE_SECONDS, write_captions
 from capswitch.stages.shared.systems import System
 from capswitch.training.seeding import seed_step
 
 _USUAL_BEAM = 10
+
+
+@contextmanager
+def timed(inputs: Inputs, split: str, *systems: str) -> Iterator[None]:
+    """Add to their time on the test split. It goes into the record, as it never repeats exactly."""
+    started = time.monotonic()
+    yield
+    for name in systems if split == "test" else ():
+        seconds = inputs.task.notes.setdefault(DECODE_SECONDS, {})
+        seconds[name] = round(seconds.get(name, 0) + time.monotonic() - started, 4)
 
 
 def generate(
@@ -31,7 +43,7 @@ def generate(
     A system that names a sampler uses that for both, and has only a set unless it is a single one.
     `made` are the single captions, if they are there already.
     """
-    params, (_, description, model, classifier) = inputs.params, system
+    params, (name, description, model, classifier) = inputs.params, system
     decode, sampler = params.decode, SAMPLERS.get(description.get("decoder", ""))
     shared: dict[str, Any] = {"classifier": classifier, "max_steps": decode.max_steps}
     search = partial(DECODERS.load(decode.decoder), **decode.options | shared)
@@ -41,7 +53,8 @@ def generate(
     split, captions, sets = inputs.split(split_name, model), [], []
     if sampler is None or sampler.single:
         seed_step(inputs.device, params.seed, 0)
-        captions = made or caption_split(model, split, search, decode.batch_size)
+        with timed(inputs, split_name, name):
+            captions = made or caption_split(model, split, search, decode.batch_size)
     if params.diversity:
         seed_step(inputs.device, params.seed, 1)
         several = partial(draw, count=params.diversity.captions)
@@ -77,9 +90,13 @@ def _together(inputs: Inputs, systems: Sequence[System], name: str) -> list[list
     search, said = DECODERS.load(decode.decoder), [list[str]() for _ in systems]
     with progress_bar(inputs.task.job.id, len(split), unit="image") as bar:
         for regions in split.in_order(decode.batch_size):
-            for captions, (_, _, model, classifier) in zip(said, systems, strict=True):
-                decoded = search(model, regions, classifier=classifier, **decode.options)
-                captions += (group[0] for group in texts(model, decoded))
+            for body in dict.fromkeys(each.model.body for each in systems):
+                with timed(inputs, name, *(n.name for n in systems if n.model.body is body)):
+                    body.encode(regions)
+            for captions, (system, _, model, classifier) in zip(said, systems, strict=True):
+                with timed(inputs, name, system):
+                    decoded = search(model, regions, classifier=classifier, **decode.options)
+                    captions += (group[0] for group in texts(model, decoded))
             bar.update(len(regions.features))
     return list(said)
 

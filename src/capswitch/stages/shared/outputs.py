@@ -15,6 +15,7 @@ STATISTICS = "statistics.json"
 SETS = "sets"  # a folder beside the single captions
 GRID = "finetune"  # in a comparison's folder: the classifiers of its switch
 TABLE = "table.txt"
+DECODE_SECONDS = "decode_seconds"  # in a record's notes, by system
 REPORT = RESULTS / "report" / "report.html"
 
 
