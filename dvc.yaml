@@ -59,13 +59,14 @@ stages:
   report:
     desc: The switch, captions, scores and the report.
     cmd: snakemake
-    params: [chat.rival_prompt, finetune, decode, dial, rerank, comparisons, diversity, select, evaluate, report]
+    params: [chat.rival_prompt, finetune, decode, dial, rerank, distil, comparisons, diversity, select, evaluate, report]
     deps:
       - results/plan/states.json
       - results/plan/finetune.json
       - results/plan/decode_val.json
       - results/plan/score_val.json
       - results/plan/dial.json
+      - results/plan/distil.json
       - results/plan/compare.json
       - results/plan/decode_test.json
       - results/plan/export.json
@@ -92,6 +93,8 @@ stages:
       - results/score_val:
           persist: true
       - results/dial:
+          persist: true
+      - results/distil:
           persist: true
       - results/compare:
           persist: true

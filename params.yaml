@@ -179,6 +179,12 @@ listener:                 # helps reranked to choose; it takes the keys of retri
   captions_per_image: 2
   lr: 0.005
 
+distil:                   # ours: teach the captioner the choices of reranked
+  enabled: false
+  epochs: 3
+  captions_per_image: 5   # the best so many candidates
+  lr: 0.001
+
 comparisons:              # docs/comparisons.md lists the methods, and the keys of each
   methods: [partial_off_policy, temperature]
   models: null            # those that get them; null: the first of models

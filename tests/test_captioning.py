@@ -37,6 +37,8 @@ def decoded(study, method):
         ("rl", ["--detail", 0]),
         ("sft", ["--method", "sft"]),
         ("reranked", ["--method", "reranked"]),
+        ("distilled", ["--method", "distilled"]),
+        ("rl", ["--method", "distilled", "--detail", 0]),
     ],
 )
 def test_a_raw_file_gets_the_pipelines_caption(complete, folder, photos, capsys, method, options):

@@ -223,7 +223,10 @@ def stored_study(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         shorter = {"ce": {"epochs": 1}, "rl": {"epochs": 1}}
-        return folder, read_plan(shorter)
+        plan = read_plan(shorter)
+        later = read_plan({"distil": {"enabled": True, "epochs": 1}})  # format 1 lacked this stage
+        plan.jobs |= {name: job for name, job in later.jobs.items() if job.stage == "distil"}
+        return folder, plan
 
 
 def numbers_in(value):

@@ -78,7 +78,12 @@ def test_the_listener_grades_nothing_and_the_judge_chooses_nothing(inside):
     plan = read_plan()
     assert "judge" not in json.dumps(plan.jobs["export/att2in-seed0"].lineage)
     for job in plan.jobs.values():
-        assert "listener" not in job.needs or job.stage in ("dial", "decode_test", "export")
+        assert "listener" not in job.needs or job.stage in (
+            "dial",
+            "distil",
+            "decode_test",
+            "export",
+        )
         assert not job.stage.startswith("score") or "retriever" in job.needs
 
 

@@ -19,6 +19,7 @@ VOCABULARY = "results/corpus/vocabulary.json"
 IMAGES = "results/corpus/images.json"
 FEATURES = "results/features/features.h5"
 LISTENER = "results/listener/weights.safetensors"
+DISTILLED = "results/distil/{run}/scores.json"
 RETRIEVER = [] if P.evaluate.retriever else "results/retriever/weights.safetensors"
 
 IS_CHAT = study.sources.is_chat

@@ -104,6 +104,49 @@ rule dial:
         "{WORKER} dial/{wildcards.run} {log:q}"
 
 
+rule distil:
+    """Teach the captioner the choices of reranked, and caption with it."""
+    input:
+        corpus=CORPUS,
+        vocabulary=VOCABULARY,
+        features=FEATURES,
+        tokens=TOKENS,
+        retriever=RETRIEVER,
+        images=when(study.looks_at_images("val"), IMAGES),
+        rl="results/rl/{run}/weights.safetensors",
+        classifiers="results/finetune/{run}/grid.json",
+        listener=LISTENER,
+        captions="results/decode_val/{run}/systems.json",
+        scores="results/score_val/{run}/scores.json",
+        dial="results/dial/{run}/scores.json",
+        stale=if_stale("distil"),
+    output:
+        weights=update("results/distil/{run}/weights.safetensors"),
+        scores=update("results/distil/{run}/scores.json"),
+        record=update("results/distil/{run}/record.json"),
+    log:
+        "logs/distil/{run}.log",
+    benchmark:
+        "logs/distil/{run}.tsv"
+    threads: THREADS
+    resources:
+        **sized(16, hours=24),
+    params:
+        model=study.model,
+        seed=study.seed,
+        precision=P.precision,
+        vocabulary=MAX_WORDS,
+        decode=study.decode,
+        diversity=study.diversity,
+        select=P.select,
+        evaluate=study.evaluate("val"),
+        curve_metrics=study.curve_metrics("val"),
+        rerank=study.rerank,
+        distil=study.without("distil", "enabled"),
+    shell:
+        "{WORKER} distil/{wildcards.run} {log:q}"
+
+
 rule decode_test:
     """Choose each method's cell on validation, and caption the test images with it."""
     input:
@@ -116,6 +159,7 @@ rule decode_test:
         classifiers="results/finetune/{run}/grid.json",
         listener=when(P.rerank.enabled, LISTENER),
         dial=when(P.rerank.enabled, "results/dial/{run}/scores.json"),
+        distilled=when(P.distil.enabled, DISTILLED),
         scores="results/score_val/{run}/scores.json",
         compared=lambda job: expand(
             "results/compare/{run}-{method}/scores.json",

@@ -16,6 +16,7 @@ from capswitch.core.errors import CapswitchError, some, suggest
 from capswitch.core.files import read_document
 from capswitch.core.plugins import load_plugins
 from capswitch.core.registry import DECODERS
+from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Regions
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.diverse_beam import distinct_captions
@@ -24,7 +25,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
 from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
-from capswitch.switch.selection import RERANKED
+from capswitch.switch.selection import DISTILLED, RERANKED
 from capswitch.training.seeding import seed_step
 
 Writer = Callable[[Sequence[Any]], list[list[str]]]  # from pictures
@@ -105,7 +106,7 @@ class Model:
         if method == RERANKED:
             write = self._reranking(detail, width, 1)
         else:
-            write = self._plain(self._classifier(method, detail), width)
+            write = self._plain(*self._system(method, detail), width)
         return [group[0] for group in self._write(images, write, _BATCH_SIZE)]
 
     def caption_sets(
@@ -138,12 +139,13 @@ class Model:
             beam_size = self._manifest.methods[RERANKED]["decode"]["beam_size"]
             write = self._reranking(detail, {"beam_size": max(beam_size, count)}, count)
         else:
-            options: dict[str, Any] = {"classifier": self._classifier(method, detail)}
+            model, classifier = self._system(method, detail)
+            options: dict[str, Any] = {"classifier": classifier}
             options |= {k: v for k, v in self._manifest.decode.items() if k == "max_steps"}
 
             def write(items: Sequence[Any]) -> list[list[str]]:
                 regions = self._features(items)
-                return distinct_captions(self._captioner, regions, count, temperature, **options)
+                return distinct_captions(model, regions, count, temperature, **options)
 
         # The caller's own random numbers go on as if nothing had been drawn.
         others = [] if self._device.type == "cpu" else None
@@ -167,8 +169,7 @@ class Model:
             return [[caption.replace(" ", "") for caption in group] for group in sets]
         return sets
 
-    def _plain(self, classifier: Classifier, width: dict[str, Any]) -> Writer:
-        model = self._captioner
+    def _plain(self, model: Captioner, classifier: Classifier, width: dict[str, Any]) -> Writer:
         search, options = DECODERS.load(self._manifest.decoder), self._manifest.decode | width
         if width and search is not beam_search:
             search, options = beam_search, {"max_steps": options["max_steps"], **width}
@@ -197,6 +198,18 @@ class Model:
             return [list(dict.fromkeys(filter(None, group))) or [""] for group in ranked]
 
         return write
+
+    def _system(self, method: str | None, detail: float | None) -> tuple[Captioner, Classifier]:
+        """`distilled` has a body of its own, which the dial turns too."""
+        if method != DISTILLED:
+            return self._captioner, self._classifier(method, detail)
+        path = classifier_file(self._folder, DISTILLED)
+        weights, _ = read_tensors(path, Captioner.kind)
+        try:
+            model = self._captioner.towards(weights, 1.0 if detail is None else float(detail))
+        except (KeyError, RuntimeError):
+            raise CapswitchError(f"{path} is another model's. Restore the folder whole.") from None
+        return model, model.classifier
 
     def _classifier(self, method: str | None, detail: float | None) -> Classifier:
         generic, method = self._captioner.classifier, method or self._manifest.default

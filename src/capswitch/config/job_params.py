@@ -61,6 +61,7 @@ class JobParams(Section):
     diversity: schema.Diversity | None = None
     dial: schema.Dial = schema.Dial()
     rerank: Rerank | None = None
+    distil: schema.Distil = schema.Distil()
     select: schema.Select = schema.Select()
     evaluate: schema.Evaluate = schema.Evaluate()
     curve_metrics: list[str] | None = None

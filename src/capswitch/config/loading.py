@@ -133,6 +133,8 @@ def _conflicts(params: Params) -> Iterator[str]:
     for key in ("max_chair_rise", "reranked_chair_rise"):
         if getattr(params.select, key) is not None and "chair" not in params.evaluate.metrics:
             yield f"select.{key}: it bounds chair_i. Add chair to evaluate.metrics."
+    if params.distil.enabled and not params.rerank.enabled:
+        yield "distil.enabled: it teaches the choices of reranked. Set rerank.enabled to true too."
     if params.data.images and not params.data.path:
         yield "data.images: it says where the images of data.path are. Set data.path too."
     if params.features.boxes and not params.features.path:

@@ -24,8 +24,9 @@ def remarks(params: Params) -> Iterator[str]:
         yield f"The retriever's R@K columns flatter {', '.join(heard)}, trained with the listener."
     if params.rerank.enabled and params.evaluate.retriever is None:
         judged = "judge" in params.evaluate.metrics
+        flattered = "reranked and distilled" if params.distil.enabled else "reranked"
         yield (
-            "The retriever's R@K columns flatter reranked, whose listener shares that model's "
+            f"The retriever's R@K columns flatter {flattered}, whose listener shares that model's "
             "features and training data. "
             + (
                 "The judge's do not."

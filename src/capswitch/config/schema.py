@@ -215,6 +215,15 @@ class Listener(Retriever):
     rivals: Count = 10_000
 
 
+class Distil(Loop):
+    enabled: bool = False
+    epochs: Natural = 3
+    batch_size: Count = 32
+    lr: Positive = 1e-3
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.5
+    decay_every: Count = 1
+
+
 class Select(Section):
     min_cider_share: Weight = 0.5
     reranked_cider_loss: Share = 0.0
@@ -310,6 +319,7 @@ class Params(Section):
     dial: Dial = Dial()
     rerank: Rerank = Rerank()
     listener: Listener = Listener()
+    distil: Distil = Distil()
     comparisons: Comparisons = Comparisons()
     diversity: Diversity = Diversity()
     select: Select = Select()

@@ -20,7 +20,8 @@ _METHODS = (registry.OBJECTIVES, registry.CLASSIFIER_LOSSES, registry.SAMPLERS)
 _REGISTRIES = (registry.ARCHITECTURES, registry.DECODERS, registry.METRICS, *_METHODS)
 # Rows, columns and keys that no component declares.
 _RESERVED = re.compile(
-    r"ce|rl|reranked|prompted|dial|references|pretrained|human.*|models?|methods?|base|decoder|split|seed|"
+    r"ce|rl|reranked|distilled|prompted|dial|references|pretrained|human.*|models?|methods?|base|"
+    r"decoder|split|seed|"
     r"selected|lr|beta_prime|settings|pinned|format_version|run|detail|images|switch_on|grammar|"
     r"\w+_model|(judge_)?cosine|set_(cider|meteor|bleu_4|spice)|self_cider.*|mbleu_4|div_[12]|rho"
 )

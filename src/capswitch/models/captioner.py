@@ -1,5 +1,7 @@
 """A captioner is a body and a classifier, and carries its own vocabulary."""
 
+import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -48,6 +50,18 @@ class Captioner(StoredModel):
             return super().load(folder, device)
         chat = load_entry("capswitch.models.foreign.chat:ChatCaptioner")  # brings transformers
         return cast(Self, chat.beside(folder, settings, device))
+
+    def towards(self, weights: Mapping[str, Tensor], share: float) -> Self:
+        """A copy whose weights lie that share of the way from ours to those."""
+        kept = (self.vocabulary, getattr(self, "chat", None))  # large, and never trained
+        other = copy.deepcopy(self, {id(each): each for each in kept})
+        other.load_state_dict(
+            {
+                key: own.lerp(weights[key].to(own), share) if own.is_floating_point() else own
+                for key, own in self.state_dict().items()
+            }
+        )
+        return other
 
     def asked(self, prompt: str) -> Self:
         raise CapswitchError("Only a chat model takes a prompt. Leave it out.")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.uncertainty import comparable, compare, interval, ratio_interval
-from capswitch.switch.selection import PROMPTED, RERANKED
+from capswitch.switch.selection import DISTILLED, PROMPTED, RERANKED
 
 COLUMNS = (
     *("model", "method", "base", "score", "seeds", "mean", "sd", "low", "high"),
@@ -64,15 +64,16 @@ class Advantage(NamedTuple):
     high: float
 
 
-def advantage(rows: Iterable[Row], model: str, score: str) -> Advantage:
-    """`reranked` over the best of the other methods. Picking that on test favours the rival."""
+def advantage(rows: Iterable[Row], model: str, score: str, ours: str) -> Advantage:
+    """Our method over the best of the papers'. Picking that on test favours the rival."""
     seeds = defaultdict(list)
     for row in rows:
         if row.model == model and row.base == "rl" and score in row.columns:
             seeds[row.method].append(row.columns[score])
     means = {method: fmean(column.value for column in seeds[method]) for method in seeds}
     rival = max(
-        (method for method in means if method not in (RERANKED, PROMPTED)), key=means.__getitem__
+        (method for method in means if method not in (RERANKED, DISTILLED, PROMPTED)),
+        key=means.__getitem__,
     )
-    value = means[RERANKED] / means[rival] if means[rival] else math.nan
-    return Advantage(rival, value, *ratio_interval(seeds[RERANKED], seeds[rival]))
+    value = means[ours] / means[rival] if means[rival] else math.nan
+    return Advantage(rival, value, *ratio_interval(seeds[ours], seeds[rival]))

@@ -7,7 +7,7 @@ from typing import Any
 from capswitch.report.estimates import advantage
 from capswitch.report.names import model_name, plain_method_name
 from capswitch.report.report_data import ReportData
-from capswitch.switch.selection import RERANKED
+from capswitch.switch.selection import DISTILLED, RERANKED
 
 _LEVEL = 0.05
 # Our rules of thumb. The first paper trains on 113,287 images, and Flickr8k has 6,000.
@@ -24,15 +24,17 @@ def headline(data: ReportData) -> str:
     )
 
 
-def reranked_headline(data: ReportData) -> str:
-    """Empty for a study without `reranked`."""
-    if RERANKED not in data.methods:
-        return ""
+def own_headlines(data: ReportData) -> list[str]:
+    """One for each of our methods that the study has."""
+    return [_against_rivals(data, each) for each in (RERANKED, DISTILLED) if each in data.methods]
+
+
+def _against_rivals(data: ReportData, method: str) -> str:
     rival = "the model as it came" if data.untouched == "rl" else "RL"
-    said = f"Against {rival}, reranked {_effect(data, RERANKED)}."
+    said = f"Against {rival}, {method} {_effect(data, method)}."
     if data.recall != "judge_r_at_1":
         return said
-    ratio = advantage(data.rows, data.models[0], data.recall)
+    ratio = advantage(data.rows, data.models[0], data.recall, method)
     if math.isnan(ratio.value):
         return said
     return (

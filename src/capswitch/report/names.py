@@ -54,6 +54,7 @@ def method_labels() -> dict[str, str]:
         "prompted": "+ a prompt for detail",
         **_labels([*CLASSIFIER_LOSSES.values(), *single], "+ "),
         "reranked": "+ reranked",
+        "distilled": "+ distilled",
         "dial": "The dial",
         **_labels(SAMPLERS.values(), "+ "),
         **_labels(OBJECTIVES.values()),

@@ -14,7 +14,7 @@ from capswitch.report.diversity_figures import diagrams, scatter
 from capswitch.report.diversity_tables import claims_table, example_sets, rho_table
 from capswitch.report.formats import latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
-from capswitch.report.headline import cautions, headline, reranked_headline, too_little_data
+from capswitch.report.headline import cautions, headline, own_headlines, too_little_data
 from capswitch.report.markup import data_address, render, thumbnail
 from capswitch.report.names import model_name
 from capswitch.report.paper import custom_table, table_as_csv, write_examples
@@ -62,7 +62,7 @@ def write_report(data: ReportData, folder: Path) -> None:
     shown &= data.pictures.keys()
     page = render(
         "report.html",
-        findings=[say(data) for say in (too_little_data, headline, reranked_headline)],
+        findings=[too_little_data(data), headline(data), *own_headlines(data)],
         cautions=list(cautions(data)),
         has_dial=bool(len(data.dial)),
         data_name=data.data_name,

@@ -11,7 +11,7 @@ from capswitch.data.corpus import Example
 from capswitch.report.curves import Point
 from capswitch.report.estimates import Row
 from capswitch.report.names import method_order
-from capswitch.switch.selection import RERANKED, main_switch
+from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
 
 
 class Work(NamedTuple):
@@ -91,7 +91,11 @@ class ReportData:
     def featured(self) -> str:
         """The paper's method that the report leads with. It is never picked on test."""
         return main_switch(
-            [method for method in self.methods if method not in {RERANKED, *self.compared}]
+            [
+                method
+                for method in self.methods
+                if method not in {RERANKED, DISTILLED, *self.compared}
+            ]
         )
 
     def estimate(self, model: str, method: str, score: str) -> Any:

@@ -19,7 +19,7 @@ from capswitch.report.names import (
     score_labels,
 )
 from capswitch.report.report_data import ReportData, Work
-from capswitch.switch.selection import RERANKED
+from capswitch.switch.selection import DISTILLED, RERANKED
 
 LEADING_SCORES = ("cider", "judge_r_at_1", "r_at_1", "unique_1", "unique_s", "length")
 
@@ -142,7 +142,7 @@ def _objects_note(data: ReportData) -> str:
 
 def grid_table(data: ReportData) -> Table:
     cells = data.summary[data.summary["split"] == "val"].copy()
-    cells.loc[cells["method"] == RERANKED, ["lr", "beta_prime"]] = (
+    cells.loc[cells["method"].isin([RERANKED, DISTILLED]), ["lr", "beta_prime"]] = (
         None  # those of the chosen switch
     )
     cells = pd.concat(rows for _, rows in data.by_method(cells))
@@ -169,7 +169,7 @@ def grid_table(data: ReportData) -> Table:
     rule = note(
         "Validation split, mean over seeds. A method's chosen cell has the highest R@1 of those "
         "that keep enough of the RL model's CIDEr.",
-        (RERANKED in data.methods) * "For reranked, that share has a key of its own.",
+        (RERANKED in data.methods) * "For our own methods, that share has a key of its own.",
         diverse * "A method for diversity takes the cell that is nearest to the human curve.",
     )
     headings = ["Model", "Method", "Setting", "Chosen", *(score_labels()[n] for n in scores)]

@@ -17,6 +17,7 @@ _STYLES = {
     "wft": ("#009e73", "v"),
     "wft_bp": ("#0072b2", "o"),
     "reranked": ("#cc79a7", "P"),
+    "distilled": ("#e69f00", "P"),
     "dial": ("#0072b2", "."),
     "partial_off_policy": ("#d55e00", "o"),
     "entropy": ("#009e73", "v"),

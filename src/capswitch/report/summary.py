@@ -50,7 +50,7 @@ def main_table(summary: pd.DataFrame) -> str:
     """The test rows, one line each."""
     test = summary[summary["split"] == "test"]
     own = [name for name in score_labels("main") if name in test]
-    table = test[[*_HEADINGS, *_PRINTED, *own]].dropna(axis="columns", how="all")
+    table = test.filter([*_HEADINGS, *_PRINTED, *own]).dropna(axis="columns", how="all")
     table["model"] = table["model"].mask(test["pinned"], table["model"] + " (pinned)")
     for setting in table.columns.intersection(["lr", "beta_prime"]):
         table[setting] = table[setting].map("{:g}".format, na_action="ignore")

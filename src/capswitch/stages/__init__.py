@@ -17,6 +17,7 @@ VERSIONS = {
     "decode_val": 1,
     "score_val": 1,
     "dial": 1,
+    "distil": 1,
     "aids": 1,
     "retrain": 1,
     "compare": 1,

@@ -12,7 +12,7 @@ from capswitch.stages.shared.outputs import (
     read_selection,
     write_captions,
 )
-from capswitch.stages.shared.systems import all_systems
+from capswitch.stages.shared.systems import System, all_systems
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
 from capswitch.switch.selection import RERANKED, Bounds, choose_cells, main_switch
@@ -20,28 +20,22 @@ from capswitch.switch.selection import RERANKED, Bounds, choose_cells, main_swit
 
 def run(task: Task) -> None:
     scored, rule = read_scores(task.folder("scores")), task.params.select
-    base = scored["rl"]["scores"]
-    bounds = Bounds.of(base, rule.min_cider_share, rule.max_chair_rise)
+    bounds = Bounds.of(scored["rl"]["scores"], rule.min_cider_share, rule.max_chair_rise)
     chosen, warnings = choose(task, scored, bounds)
     inputs = Inputs(task)
     ids = inputs.ids("test")
     systems = {each.name: each for each in all_systems(inputs) if each.name in chosen.values()}
     listed = generate_all(inputs, [systems[name] for name in chosen.values()], "test", task.out)
     if task.params.rerank:
-        cells = read_scores(task.folder("dial"), RERANKED)
-        remedy = "Add lower values to rerank.detail, or raise select.reranked_cider_loss."
-        own = Bounds.of(base, 1 - rule.reranked_cider_loss, rule.reranked_chair_rise)
-        best, more = choose(task, cells, own, remedy=remedy)
-        name, (_, _, model, tuned) = best[RERANKED], systems[chosen[main_switch(list(chosen))]]
-        listed[name] = cells[name]["system"]
-        settings = listed[name]["settings"]
-        classifier = dial(model.classifier, tuned, settings["detail"])
+        reranked, more = chosen_reranked(task, systems[chosen[main_switch(list(chosen))]])
+        name, listed[name], model, classifier = reranked
         with timed(inputs, "test", name):
-            (captions,) = generate_reranked(inputs, model, classifier, "test", [settings])
+            settings = [reranked.description["settings"]]
+            (captions,) = generate_reranked(inputs, model, classifier, "test", settings)
         write_captions(task.out, name, ids, captions)
-        chosen, warnings = chosen | best, warnings + more
-    # The comparisons have captioned the test images themselves, with their models at hand.
-    for folder in task.folders("compared").values():
+        chosen, warnings = chosen | {RERANKED: name}, warnings + more
+    # These have captioned the test images themselves, with their models at hand.
+    for folder in (*task.folders("distilled").values(), *task.folders("compared").values()):
         theirs = read_selection(folder)
         for name, each in read_document(folder / "test/systems.json", "systems")["systems"].items():
             write_captions(task.out, name, ids, read_captions(folder / "test", name, ids))
@@ -50,6 +44,22 @@ def run(task: Task) -> None:
     list_systems(task.out, "test", listed)
     selection = {"cider_floor": bounds.cider, "chosen": chosen, "warnings": warnings}
     write_document(task.out / "selection.json", "selection", selection)
+
+
+def own_bounds(task: Task) -> Bounds:
+    """Those of our methods."""
+    base, rule = read_scores(task.folder("scores"))["rl"]["scores"], task.params.select
+    return Bounds.of(base, 1 - rule.reranked_cider_loss, rule.reranked_chair_rise)
+
+
+def chosen_reranked(task: Task, switch: System) -> tuple[System, list[str]]:
+    """The cell, with the classifier that proposes its candidates, and warnings."""
+    cells = read_scores(task.folder("dial"), RERANKED)
+    remedy = "Add lower values to rerank.detail, or raise select.reranked_cider_loss."
+    best, warnings = choose(task, cells, own_bounds(task), remedy=remedy)
+    description = cells[best[RERANKED]]["system"]
+    turned = dial(switch.model.classifier, switch.classifier, description["settings"]["detail"])
+    return System(best[RERANKED], description, switch.model, turned), warnings
 
 
 def choose(

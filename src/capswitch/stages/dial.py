@@ -10,12 +10,12 @@ from capswitch.metrics.evaluation import System
 from capswitch.models.classifier import Classifier
 from capswitch.stages.shared.generate import generate, generate_reranked
 from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.outputs import read_captions, read_scores, write_captions
+from capswitch.stages.shared.outputs import read_captions, write_captions
 from capswitch.stages.shared.scoring import evaluation_of, write_scores
-from capswitch.stages.shared.systems import all_systems
+from capswitch.stages.shared.systems import chosen_switch
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
-from capswitch.switch.selection import RERANKED, Bounds, choose_cells, main_switch
+from capswitch.switch.selection import RERANKED
 
 Tried = tuple[str, dict[str, Any], System]  # method, settings, captions
 
@@ -23,11 +23,7 @@ Tried = tuple[str, dict[str, Any], System]  # method, settings, captions
 class _Sweep:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
-        scored = read_scores(inputs.task.folder("scores"))
-        rule, base = inputs.params.select, scored["rl"]["scores"]
-        chosen = choose_cells(scored, Bounds.of(base, rule.min_cider_share, rule.max_chair_rise))
-        name = chosen[main_switch(list(chosen))]
-        self.switch = next(each for each in all_systems(inputs) if each.name == name)
+        self.switch = chosen_switch(inputs)
 
     def at(self, detail: float) -> Classifier:
         return dial(self.switch.model.classifier, self.switch.classifier, detail)

@@ -15,8 +15,8 @@ from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import GRID, read_scores, read_selection
 from capswitch.stages.shared.systems import System, chosen_systems, switched
 from capswitch.stages.shared.task import Task
-from capswitch.switch.bundle import BACKBONE, LISTENER, Manifest
-from capswitch.switch.selection import RERANKED, main_switch
+from capswitch.switch.bundle import BACKBONE, LISTENER, Manifest, classifier_file
+from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
 
 
 def run(task: Task) -> None:
@@ -35,6 +35,10 @@ def _export_run(inputs: Inputs) -> None:
         own = {"switch": main_switch(list(switches)), "decode": task.params.rerank.options}
         more[RERANKED] = settings | own
         inputs.model(Listener, "listener").save(task.out / LISTENER, inputs.store.origin)
+    if task.has("distilled"):
+        more[DISTILLED] = read_scores(task.folder("distilled"))[DISTILLED]["system"]["settings"]
+        weights = task.folder("distilled") / "weights.safetensors"
+        shutil.copyfile(weights, classifier_file(task.out, DISTILLED))
     _write_bundle(inputs, chosen["rl"].model, switches, more)
     if task.params.model == "pretrained" and not task.has("tokens"):
         from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face

@@ -104,6 +104,9 @@ def _training_seconds(
         return _with_own_inputs(history, f"rl/{run}") if f"ce/{run}" in history else None
     if method == "reranked":
         return _with_own_inputs(history, "listener")
+    if method == "distilled":
+        own = history[f"distil/{run}"].notes["training_seconds"]
+        return float(own) + _with_own_inputs(history, "listener")
     if f"retrain/{run}-{name}" in history:
         return _with_own_inputs(history, f"retrain/{run}-{name}")
     if "-lr" not in name:

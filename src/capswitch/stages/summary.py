@@ -116,7 +116,9 @@ def _curves(task: Task, role: str, run: str) -> list[dict[str, Any]]:
 
 
 def _warnings(task: Task, run: str) -> Iterator[str]:
-    curves = (each for role in ("ce", "rl", "retrained") for each in _curves(task, role, run))
+    curves = (
+        each for role in ("ce", "rl", "distilled", "retrained") for each in _curves(task, role, run)
+    )
     for document in (*curves, read_selection(task.folders("captions")[run])):
         yield from document["warnings"]
     if read_scores(task.folders("val_scores")[run])["rl"]["scores"]["length"] < 1:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from capswitch.core.errors import CapswitchError
 
 RERANKED = "reranked"  # the one method that has no classifier, and a rule, of its own
+DISTILLED = "distilled"  # a captioner that has been taught the choices of `reranked`
 PROMPTED = "prompted"  # a chat model as it came, asked for distinctive detail
 
 
@@ -31,6 +32,11 @@ class Bounds(NamedTuple):
                 "Mend that, or set the bound to null."
             )
         return cls(share * base["cider"], base["chair_i"] + chair_rise)
+
+    def shortfall(self, cell: Mapping[str, float]) -> float:
+        """The points by which it misses them."""
+        invented = 0.0 if self.chair_i is None else cell["chair_i"] - self.chair_i
+        return max(0.0, self.cider - cell["cider"]) + max(0.0, invented)
 
     def allows_invention(self, cell: Mapping[str, float]) -> bool:
         return self.chair_i is None or cell["chair_i"] <= self.chair_i

@@ -203,7 +203,8 @@ def _children(
     if (dial := done.get(f"dial/{run}")) and (cells := read_scores(dial.job.folder, RERANKED)):
         scored |= {name: (dial, each) for name, each in cells.items()}
         shares[dial.job.id] = dial.notes["seconds"] / len(cells)
-    for record in (done[job] for job in done if job.startswith(f"compare/{run}-")):
+    own_jobs = (f"distil/{run}-", f"compare/{run}-")
+    for record in (done[job] for job in done if f"{job}-".startswith(own_jobs)):
         cells = read_scores(record.job.folder)
         scored |= {name: (record, each) for name, each in cells.items()}
         shares[record.job.id] = record.notes["seconds"] / len(cells)
@@ -216,6 +217,8 @@ def _children(
         points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]
         key = digest_of([parent.key, params, points])
         seconds = shares[record.job.id]
+        if record.job.stage == "distil":
+            points += _curve("distil", record.job.folder)
         if trained := done.get(f"retrain/{run}-{name}"):
             points += _curve("rl", trained.job.folder)
             seconds += trained.notes["seconds"]
@@ -225,7 +228,7 @@ def _children(
         tags["mlflow.note.content"] = _samples(each["samples"], done)
         if test:
             tags |= _as_text({"selected": name in tested})
-        inherited = ("lr", "beta_prime") if record is dial else ()
+        inherited = ("lr", "beta_prime") if record.job.stage in ("dial", "distil") else ()
         shown = {k: v for k, v in settings.items() if k not in inherited and "_model" not in k}
         label = " ".join([system["method"], *map(_short, shown.items()), params["model"]])
         yield RunView(key, label, "FINISHED", params, tags, points, seconds)

@@ -10,7 +10,7 @@ from typing import Any
 
 from capswitch.core.progress import progress_bar, say
 from capswitch.core.registry import DECODERS, SAMPLERS
-from capswitch.decoding.captions import caption_split, sets_for_split, texts
+from capswitch.decoding.captions import Decode, caption_split, sets_for_split, texts
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
 from capswitch.metrics.evaluation import System as Captions
@@ -35,6 +35,12 @@ def timed(inputs: Inputs, split: str, *systems: str) -> Iterator[None]:
         seconds[name] = round(seconds.get(name, 0) + time.monotonic() - started, 4)
 
 
+def search_of(inputs: Inputs, classifier: Classifier) -> Decode:
+    """The study's decoder."""
+    decode = inputs.params.decode
+    return partial(DECODERS.load(decode.decoder), classifier=classifier, **decode.options)
+
+
 def generate(
     inputs: Inputs, system: System, split_name: str, made: list[str] | None = None
 ) -> Captions:
@@ -46,8 +52,7 @@ def generate(
     params, (name, description, model, classifier) = inputs.params, system
     decode, sampler = params.decode, SAMPLERS.get(description.get("decoder", ""))
     shared: dict[str, Any] = {"classifier": classifier, "max_steps": decode.max_steps}
-    search = partial(DECODERS.load(decode.decoder), **decode.options | shared)
-    draw = partial(sample, **shared)
+    search, draw = search_of(inputs, classifier), partial(sample, **shared)
     if sampler:
         search = draw = partial(sampler.load(), **shared, **description["settings"])
     split, captions, sets = inputs.split(split_name, model), [], []
@@ -87,7 +92,7 @@ def generate_all(
 
 def _together(inputs: Inputs, systems: Sequence[System], name: str) -> list[list[str] | None]:
     decode, split = inputs.params.decode, inputs.split(name, systems[0].model)
-    search, said = DECODERS.load(decode.decoder), [list[str]() for _ in systems]
+    said = [list[str]() for _ in systems]
     with progress_bar(inputs.task.job.id, len(split), unit="image") as bar:
         for regions in split.in_order(decode.batch_size):
             for body in dict.fromkeys(each.model.body for each in systems):
@@ -95,7 +100,7 @@ def _together(inputs: Inputs, systems: Sequence[System], name: str) -> list[list
                     body.encode(regions)
             for captions, (system, _, model, classifier) in zip(said, systems, strict=True):
                 with timed(inputs, name, system):
-                    decoded = search(model, regions, classifier=classifier, **decode.options)
+                    decoded = search_of(inputs, classifier)(model, regions)
                     captions += (group[0] for group in texts(model, decoded))
             bar.update(len(regions.features))
     return list(said)
@@ -112,12 +117,13 @@ def generate_reranked(
     classifier: Classifier,
     split: str,
     weightings: Sequence[Mapping[str, float]],
+    count: int | None = None,
 ) -> list[Captions]:
-    """The split's captions under each weighting. A set is the best few candidates."""
+    """The split's captions under each weighting. A set is the best `count` candidates."""
     listener, params = inputs.model(Listener, "listener"), inputs.params
     assert params.rerank
     ranked: list[list[list[str]]] = [[] for _ in weightings]
-    count = params.diversity.captions if params.diversity else 1
+    count = count or (params.diversity.captions if params.diversity else 1)
     batch_size = images_at_once(params.decode.batch_size, params.rerank.beam_size)
     both = (inputs.split(split, each).in_order(batch_size) for each in (model, listener))
     for regions, heard in zip(*both, strict=True):

@@ -9,8 +9,8 @@ from capswitch.core.registry import CLASSIFIER_LOSSES
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.outputs import read_selection
-from capswitch.switch.selection import PROMPTED
+from capswitch.stages.shared.outputs import read_scores, read_selection
+from capswitch.switch.selection import PROMPTED, Bounds, choose_cells, main_switch
 
 
 class System(NamedTuple):
@@ -43,6 +43,15 @@ def switched(folder: Path, model: Captioner, base: str) -> Iterator[System]:
             description = {"method": prefix + method, "base": base, "settings": cell["settings"]}
             ending = name.removeprefix(cell["tuning"])
             yield System(prefix + method + ending, description, model, classifier)
+
+
+def chosen_switch(inputs: Inputs) -> System:
+    """The one that the dial turns, from the validation scores."""
+    scored, rule = read_scores(inputs.task.folder("scores")), inputs.params.select
+    bounds = Bounds.of(scored["rl"]["scores"], rule.min_cider_share, rule.max_chair_rise)
+    chosen = choose_cells(scored, bounds)
+    name = chosen[main_switch(list(chosen))]
+    return next(each for each in all_systems(inputs) if each.name == name)
 
 
 def chosen_systems(inputs: Inputs) -> dict[str, System]:

@@ -34,7 +34,8 @@ def of_run(task: Task, role: str, run: str) -> list[Path]:
 
 def validated(task: Task, run: str) -> list[Path]:
     """The folders with the run's validation scores."""
-    return [n for role in ("val_scores", "dial", "compared") for n in of_run(task, role, run)]
+    roles = ("val_scores", "dial", "distilled", "compared")
+    return [folder for role in roles for folder in of_run(task, role, run)]
 
 
 def validation_points(task: Task) -> Iterator[Point]:
