@@ -169,6 +169,7 @@ rerank:                   # ours: every combination is tried on validation
   detail: [0.25, 0.5, 0.75]
   length_weight: [0.5]
   listener_weight: [0.3, 1.0, 3.0]
+  prefer_ended: false     # rank captions that max_steps cut off last
 
 listener:                 # helps reranked to choose; it takes the keys of retriever
   text_encoder: null

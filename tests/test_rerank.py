@@ -52,6 +52,18 @@ def test_an_image_is_reranked_alone_and_no_weight_gives_the_likeliest_with_words
     assert unweighted == [[next(filter(None, group))] for group in together.captions]
 
 
+def test_a_caption_that_was_cut_off_need_not_win_by_its_length(split):
+    model, listener, regions = tiny_model(split), tiny_listener(split), split.regions(range(1))
+
+    def longest(**options):
+        beam = {"beam_size": len(model.vocabulary) ** 2, "max_steps": 2}
+        candidates = propose(model, listener, regions, model.classifier, **beam, **options)
+        best = candidates.best({"length_weight": 50, "listener_weight": 0})
+        return {len(caption.split()) for (caption,) in best}
+
+    assert (longest(), longest(prefer_ended=True)) == ({2}, {1})
+
+
 def test_the_chosen_setting_is_the_most_discriminative_that_keeps_rls_cider(complete):
     summary = pd.read_csv(complete.results / "summary.csv").set_index(["split", "method"])
     cells = summary.sort_index().loc["val", "reranked"]

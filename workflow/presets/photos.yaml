@@ -63,6 +63,7 @@ rerank:
   beam_size: 60
   detail: [0.5, 0.75]
   listener_weight: [1.0, 2.0, 3.0]
+  prefer_ended: true
 listener:
   hidden_size: 256
   dropout: 0.3

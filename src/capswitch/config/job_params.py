@@ -20,7 +20,7 @@ class Rerank(schema.Rerank):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {**self.decode.model_dump(), "beam_size": self.beam_size}
+        return self.decode.model_dump() | self.model_dump(include={"beam_size", "prefer_ended"})
 
 
 class Retrain(Section):

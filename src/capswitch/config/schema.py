@@ -202,6 +202,7 @@ class Rerank(Section):
     detail: OneOrMore[Share] = [0.5, 0.75]
     length_weight: OneOrMore[float] = [0.5]
     listener_weight: OneOrMore[Weight] = [1.0, 2.0, 3.0]
+    prefer_ended: bool = False
 
 
 class Listener(Retriever):

@@ -15,6 +15,7 @@ from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
 
 _NEVER = 1e9  # finite, so that an empty caption still beats a place that holds none
+_CUT_OFF = 1e3
 
 
 class Candidates(NamedTuple):
@@ -41,6 +42,7 @@ def propose(
     regions: Regions,
     classifier: Classifier,
     heard: Regions | None = None,
+    prefer_ended: bool = False,
     **beam: Any,
 ) -> Candidates:
     """As many captions as the beam is wide. An image's candidates depend on no other image.
@@ -53,4 +55,9 @@ def propose(
     words = torch.tensor([[len(caption.split()) for caption in group] for group in captions])
     device = regions.features.device
     fits = listener.fits(heard or regions, listener.read(captions, device))
-    return Candidates(captions, decoded.log_probs, send(words, device), fits)
+    log_probs = decoded.log_probs
+    if prefer_ended:  # a loop costs almost no probability, and so would win by its length
+        tokens, lengths = decoded.sentences
+        last = tokens.take_along_dim((lengths - 1).clamp(min=0)[..., None], -1)[..., 0]
+        log_probs = log_probs - _CUT_OFF * (last != model.vocabulary.end)
+    return Candidates(captions, log_probs, send(words, device), fits)
