@@ -37,7 +37,7 @@ from timing import Work, interleaved, products_of
 Pair = tuple[Work, Work]  # the ratio is the first's time over the second's
 CELLS = grid_cells(["sft", "wft"], {"lr": [1e-3, 1e-4, 1e-5, 1e-6], "beta_prime": [0.1, 1.0]})
 _IMAGES, _CORPUS, _STEPS = 10, 5000, 20
-_CHAT_MODEL, _PICTURE_SIZE = "HuggingFaceTB/SmolVLM-256M-Instruct", 320  # as in the vlm preset
+_CHAT_MODEL, _PICTURE_SIZE = "HuggingFaceTB/SmolVLM-256M-Instruct", 320  # small, to be quick
 _SMALL = {
     "att2in": {"embedding_size": 16, "hidden_size": 16, "attention_size": 16},
     "transformer": {

@@ -2,7 +2,7 @@
 extends: flickr8k
 base: HuggingFaceTB/SmolVLM-256M-Instruct
 chat:
-  image_size: 320
+  image_size: 512  # the model's own tile; a smaller one is quicker, and far worse
   rival_prompt: Describe this image in one short sentence, with the details that set it apart from similar images.
 data:
   subset: {train: 1500, val: 200, test: 500}
@@ -13,7 +13,7 @@ finetune:
   lr: [1.0e-3, 3.0e-4]
   beta_prime: [0.1, 1.0]
 decode:
-  beam_size: 3
+  beam_size: 1  # as the model's own generate; a wider beam makes it more generic
   max_steps: 32
   batch_size: 20
 dial:
@@ -28,5 +28,7 @@ evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage, chair, meteor, judge]
 report:
   sampled_images: 50
+distil:
+  enabled: false
 tracking:
   experiment: vlm
