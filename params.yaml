@@ -1,7 +1,7 @@
 # The one source of parameters for Snakemake and DVC. A mistyped key is an error.
 version: 1                # of this file's format
 seed: 0                   # one value, or a list
-models: [att2in, updown, transformer] # also adaatt, aoa, object_relation
+models: [att2in, updown, transformer] # also vinvl, adaatt, aoa, object_relation
 base: null                # a finished model, ours or Hugging Face's, in place of models, ce and rl
 prompt: Describe this image in one short sentence. # for a chat model in base
 plugins: []               # your Python files, with metrics, losses or models of your own
@@ -16,7 +16,7 @@ save_every_seconds: 300   # also at each validation, and on SIGTERM
 classifier_gigabytes: 4   # the memory for a grid's classifiers; more cells than fit take turns
 
 chat:                     # for a chat model in base
-  image_size: null        # smaller pictures are quicker; null: the model's own
+  image_size: null        # null: the model's own; a smaller one may ruin its captions
   rival_prompt: null      # adds the row prompted: the model as it came, with this prompt
   head_rl: false          # first train its last layer by RL, with the keys of rl
 
@@ -47,12 +47,13 @@ vocabulary:
   max_words: 16           # training captions are cut to this
 
 features:
-  backbone: pixels        # pixels, or the name or folder of a Hugging Face vision model
+  backbone: pixels        # pixels, or a Hugging Face vision model or DETR, by name or folder
   image_size: 24          # null: the backbone's own
   grid: 2                 # regions along each side
   batch_size: 16
   path: null              # features that you have already, in place of a backbone
   boxes: null             # their boxes, if those are stored apart
+  tags: null              # for vinvl: a TSV file with the names of each image's objects
 
 retriever:                # measures R@K; it also takes the schedule keys of ce
   text_encoder: null      # a pretrained one, such as sentence-transformers/all-MiniLM-L6-v2
@@ -106,6 +107,37 @@ architectures:
     heads: 4
     dropout: 0.0
     region_dropout: 0.1
+  vinvl:
+    bert: ''              # a Hugging Face BERT to start from; it brings its own sizes and tokens
+    hidden_size: 64
+    feedforward_size: 128
+    layers: 2
+    heads: 4
+    dropout: 0.0
+    masking: each         # each token in turn; few: Oscar's 1 to 3 in a caption
+    tag_slots: 0          # 30 if the features have tags
+  visual_paraphrase:      # this and the next three are for the comparisons of the same names
+    embedding_size: 64
+    hidden_size: 64
+    attention_size: 32
+    dropout: 0.1
+  cvae:
+    embedding_size: 64
+    hidden_size: 128
+    latent_size: 16
+    dropout: 0.1
+  gmm_cvae:
+    embedding_size: 64
+    hidden_size: 128
+    latent_size: 16
+    dropout: 0.1
+    objects: 20
+  cap_gan:
+    embedding_size: 64
+    hidden_size: 96
+    layers: 2
+    noise_size: 16
+    dropout: 0.1
 
 ce:
   epochs: 5
@@ -128,6 +160,8 @@ ce:
       lr: 0.003
     object_relation:
       lr: 0.003
+    vinvl:
+      lr: 0.003
 
 rl:                       # starts from the best CE weights; it also takes the schedule keys of ce
   epochs: 2
@@ -142,6 +176,8 @@ rl:                       # starts from the best CE weights; it also takes the s
       lr: 0.001
     object_relation:
       lr: 0.001
+    vinvl:
+      lr: 0.0005
 
 finetune:
   methods: [sft, wft]     # wft gives wft_bp too; docs/comparisons.md has more

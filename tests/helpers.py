@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from capswitch.cli import main
+from capswitch.core.registry import ARCHITECTURES, OBJECTIVES
 from capswitch.core.tensor_files import write_tensors
 from capswitch.data.batches import Batches, Forced, Sentences, Split
 from capswitch.data.corpus import Corpus, Example
@@ -41,6 +42,7 @@ _TRANSFORMER = {
     "dropout": 0.0,
     "region_dropout": 0.0,
 }
+_POOLED = {"embedding_size": 12, "hidden_size": 16, "dropout": 0.0}
 SIZES = {
     "att2in": _LSTM,
     "updown": _LSTM,
@@ -54,7 +56,23 @@ SIZES = {
         **dict.fromkeys(("dropout", "attention_dropout", "gate_dropout"), 0.0),
     },
     "object_relation": _TRANSFORMER,
+    "vinvl": {
+        "hidden_size": 16,
+        "feedforward_size": 24,
+        "layers": 2,
+        "heads": 2,
+        "dropout": 0.0,
+        "masking": "each",
+        "tag_slots": 0,
+    },
+    "visual_paraphrase": _LSTM | {"draft_steps": 6},
+    "cvae": _POOLED | {"latent_size": 4},
+    "gmm_cvae": _POOLED | {"latent_size": 4, "objects": 6},
+    "cap_gan": _POOLED | {"layers": 2, "noise_size": 3},
 }
+# Those that a study can list under `models`, and the objectives that train any of them.
+MODELS = [name for name, each in ARCHITECTURES.items() if not each.method_only]
+RETRAININGS = [name for name, each in OBJECTIVES.items() if not each.architecture]
 
 
 def example(name, *captions, split="train"):

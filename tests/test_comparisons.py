@@ -11,7 +11,7 @@ import transformers as hf
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.interrupts import Interrupted
-from capswitch.core.registry import ARCHITECTURES, OBJECTIVES
+from capswitch.core.registry import OBJECTIVES
 from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Batch, Sentences
 from capswitch.models.matching.reward_model import RewardModel
@@ -40,6 +40,8 @@ from capswitch.training.rewards.reward import Reward, WeightedSum
 
 from helpers import (
     CPU,
+    MODELS,
+    RETRAININGS,
     batches_of,
     example,
     same_weights,
@@ -82,7 +84,7 @@ def test_three_ways_to_plain_cross_entropy(split, setup, tmp_path):
         torch.testing.assert_close(trained_weights(objective, split, tmp_path), plain)
 
 
-@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+@pytest.mark.parametrize("architecture", MODELS)
 @pytest.mark.parametrize("low", [False, True])
 def test_every_objective_trains_every_architecture(
     split, setup, tmp_path, monkeypatch, architecture, low
@@ -90,7 +92,7 @@ def test_every_objective_trains_every_architecture(
     """Also in bfloat16, as on a GPU."""
     mixed = torch.autocast("cpu", torch.bfloat16, enabled=low)
     monkeypatch.setattr("capswitch.training.loop.mixed_precision", lambda *_: mixed)
-    for method in OBJECTIVES:
+    for method in RETRAININGS:
         objective = OBJECTIVES.load(method)(setup)
         run = trainer(tiny_model(split, architecture), objective, split, tmp_path)
         objective.prepare(run.model, run.batches)

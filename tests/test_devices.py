@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 from capswitch.core.devices import choose_device, mixed_precision
 from capswitch.core.errors import CapswitchError
-from capswitch.core.registry import ARCHITECTURES, OBJECTIVES, SAMPLERS
+from capswitch.core.registry import OBJECTIVES, SAMPLERS
 from capswitch.data.features.backbone import PixelBackbone
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.sampling import greedy, sample
@@ -25,6 +25,7 @@ from capswitch.training.objectives.self_critical import SelfCritical
 from helpers import (
     CPU,
     FEATURE_SIZE,
+    MODELS,
     batches_of,
     same_weights,
     tiny_listener,
@@ -37,7 +38,7 @@ from helpers import (
 SHORT = Setup({"max_steps": 3})
 META = torch.device("meta")
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.01], "beta_prime": [1.0]})
-every_architecture = pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+every_architecture = pytest.mark.parametrize("architecture", MODELS)
 accelerated = pytest.mark.skipif(choose_device("auto") == CPU, reason="no CUDA or MPS device")
 
 

@@ -84,9 +84,11 @@ def moments(values):
 def step_of(objective, split, model=None):
     model, batches = model or tiny_model(split), batches_of(split, batch_size=8)
     torch.manual_seed(0)
+    weights = [*model.parameters(), *objective.trained_with(model)]
     objective.prepare(model, batches)
     loss, logged, _ = objective(model, replace(batches[0], epoch=10))
-    gradients = torch.cat([n.flatten() for n in torch.autograd.grad(loss, [*model.parameters()])])
+    gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+    gradients = torch.cat([each.flatten() for each in gradients])
     return [loss.item(), 1000 * gradients.abs().mean(), *(each.item() for each in logged.values())]
 
 
@@ -132,10 +134,15 @@ def test_the_models_on_a_text_encoder_give_their_stored_values(golden, split, tm
 @pytest.mark.parametrize("declared", names(registry.OBJECTIVES))
 def test_an_objective_gives_its_stored_values(golden, split, tmp_path, declared):
     own = {"epsilon": 0.5} if "epsilon" in declared.keys else {}
+    own |= {"d_warmup": 2, "d_size": 8} if "d_size" in declared.keys else {}
     objective = declared.load()(tiny_setup(split, tmp_path), **own)
-    values = step_of(objective, split)
+    model = tiny_model(split, declared.architecture or "att2in")
+    values = step_of(objective, split, model)
     for method in declared.pretraining[:1]:
-        values += step_of(getattr(objective, method)(), split)
+        values += step_of(getattr(objective, method)(), split, model)
+    for method in declared.sampling[:1]:
+        drawn = getattr(objective, method)(model, split.regions(range(4)), 3, max_steps=5)
+        values += moments(drawn.log_probs)
     golden(f"objective {declared.name}", declared.version, values)
 
 

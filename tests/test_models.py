@@ -7,7 +7,6 @@ import torch
 
 import capswitch
 from capswitch.core.errors import CapswitchError
-from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
@@ -19,9 +18,9 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.foreign.toolkit import from_toolkit
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 
-from helpers import CPU, batches_of, same_weights, talkative, tiny_model, trainer
+from helpers import CPU, MODELS, batches_of, same_weights, talkative, tiny_model, trainer
 
-every_architecture = pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+every_architecture = pytest.mark.parametrize("architecture", MODELS)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +82,7 @@ def test_stepwise_decoding_equals_teacher_forcing(split, architecture):
 @every_architecture
 def test_padded_regions_change_nothing(split, architecture):
     model, batch = tiny_model(split, architecture), batches_of(split)[0]
-    features, mask, boxes = batch.regions
+    features, mask, boxes, *_ = batch.regions
     padded = Regions(
         torch.nn.functional.pad(features, (0, 0, 0, 3), value=9.0),
         torch.nn.functional.pad(mask, (0, 3)),
@@ -97,7 +96,8 @@ def test_padded_regions_change_nothing(split, architecture):
 @every_architecture
 def test_it_learns_to_look_at_the_image(split, architecture, tmp_path):
     model = tiny_model(split, architecture)
-    trainer(model, CrossEntropy(), split, tmp_path, epochs=40, validate_every=40).run()
+    lr = 0.01 if architecture == "vinvl" else 0.02  # a BERT's late norms need less
+    trainer(model, CrossEntropy(), split, tmp_path, lr, epochs=40, validate_every=40).run()
     tokens = greedy(model, split.regions(range(16))).sentences.tokens[:, 0].tolist()
     right = [
         split.vocabulary.decode(t) in split.examples[n].tokenized for n, t in enumerate(tokens)

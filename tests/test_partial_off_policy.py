@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import Batch, Sentences
 from capswitch.training.objective import Setup
 from capswitch.training.objectives.exploration import CountBonus, Entropy, WeightedReward
@@ -15,6 +14,7 @@ from capswitch.training.objectives.self_critical import Rollout, SelfCritical
 from capswitch.training.rewards.cider import CiderReward, MaxCider
 
 from helpers import (
+    MODELS,
     batches_of,
     example,
     same_weights,
@@ -28,7 +28,7 @@ from helpers import (
 RL = {"max_steps": 6, "baseline": "leave_one_out"}
 
 
-@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+@pytest.mark.parametrize("architecture", MODELS)
 def test_at_epsilon_0_training_equals_scst_weight_for_weight(split, tmp_path, architecture):
     objectives = SelfCritical(max_steps=6), PartialOffPolicy(Setup({"max_steps": 6}), epsilon=0.0)
     mixed = PartialOffPolicy(Setup({"max_steps": 6}), epsilon=0.5)

@@ -3,16 +3,15 @@ import math
 import pytest
 import torch
 
-from capswitch.core.registry import ARCHITECTURES
 from capswitch.decoding.beam import beam_search
 from capswitch.models.classifier import Classifier
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import AntiFocal, Focal, Simple, TauNorm, Weighted, grid_cells
 from capswitch.switch.selection import Bounds, choose_cell
 
-from helpers import batches_of, copy_weights, same_weights, tiny_model
+from helpers import MODELS, batches_of, copy_weights, same_weights, tiny_model
 
-every_architecture = pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+every_architecture = pytest.mark.parametrize("architecture", MODELS)
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.1, 0.01], "beta_prime": [0.0, 1.0]})
 
 

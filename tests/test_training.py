@@ -8,7 +8,6 @@ import torch
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.interrupts import Interrupted
-from capswitch.core.registry import ARCHITECTURES
 from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Batch, Sentences
 from capswitch.training.objective import Objective
@@ -24,6 +23,7 @@ from capswitch.training.rewards.cider import CiderReward
 from capswitch.training.rewards.reward import Reward
 
 from helpers import (
+    MODELS,
     batches_of,
     copy_weights,
     example,
@@ -93,7 +93,7 @@ def test_rl_starts_at_its_own_rate(split, tmp_path):
     assert moved == pytest.approx(5e-5, rel=0.01)
 
 
-@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+@pytest.mark.parametrize("architecture", MODELS)
 def test_the_greedy_baseline_has_no_dropout(split, architecture):
     model = tiny_model(split, architecture, dropout=0.5).train()
     first, second = (SelfCritical().greedy_captions(model, split.regions(range(16))) for _ in "12")
@@ -101,7 +101,7 @@ def test_the_greedy_baseline_has_no_dropout(split, architecture):
     assert model.training
 
 
-@pytest.mark.parametrize("architecture", list(ARCHITECTURES))
+@pytest.mark.parametrize("architecture", MODELS)
 @pytest.mark.parametrize(
     "objective", [SelfCritical, lambda: CrossEntropy(sampling_increase=0.2, sampling_every=1)]
 )

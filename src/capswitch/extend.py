@@ -84,9 +84,16 @@ def decoder(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
     return declare(registry.DECODERS, name, None, label=label)
 
 
-def architecture(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
-    """A subclass of `Body`, built from (vocabulary_size, feature_size)."""
-    return declare(registry.ARCHITECTURES, name, _subclass_of("Body"), label=label)
+def architecture(
+    name: str, *, label: str = "", method_only: bool = False, model_keys: tuple[str, ...] = ()
+) -> Callable[[Declared], Declared]:
+    """A subclass of `Body`, built from (vocabulary_size, feature_size).
+
+    One that is `method_only` cannot be listed in `models`. A folder that one of its `model_keys`
+    names counts by its content.
+    """
+    traits = {"label": label, "method_only": method_only, "model_keys": model_keys}
+    return declare(registry.ARCHITECTURES, name, _subclass_of("Body"), **traits)
 
 
 def objective(
@@ -94,17 +101,26 @@ def objective(
     *,
     label: str = "",
     select: Literal["r_at_1", "human_curve"] = "r_at_1",
-    keep_best: Literal["cider", "reward"] = "cider",
+    keep_best: Literal["cider", "reward", "last"] = "cider",
+    architecture: str = "",
+    pretraining: tuple[str, ...] = (),
+    sampling: tuple[str, ...] = (),
 ) -> Callable[[Declared], Declared]:
     """A subclass of `Objective`, built from (setup). It trains the CE model in place of RL.
 
-    On validation, `select` chooses among its settings, and `keep_best` among its checkpoints.
+    On validation, `select` chooses among its settings, and `keep_best` among its checkpoints. With
+    an `architecture` it trains a new model of that kind. `pretraining` and `sampling` each name one
+    of its methods, and then the keys which that reads: the first gives the objective of a CE stage
+    of its own, and the second draws sets of captions as a decoder would.
     """
-    if select not in ("r_at_1", "human_curve") or keep_best not in ("cider", "reward"):
-        raise CapswitchError("select is 'r_at_1' or 'human_curve'; keep_best 'cider' or 'reward'.")
+    if select not in ("r_at_1", "human_curve") or keep_best not in ("cider", "reward", "last"):
+        raise CapswitchError(
+            "select is 'r_at_1' or 'human_curve'; keep_best 'cider', 'reward' or 'last'."
+        )
     check = _subclass_of("SelfCritical" if keep_best == "reward" else "Objective")
     traits = {"label": label, "select": select, "keep_best": keep_best}
-    return declare(registry.OBJECTIVES, name, check, **traits)
+    stages = {"architecture": architecture, "pretraining": pretraining, "sampling": sampling}
+    return declare(registry.OBJECTIVES, name, check, **traits, **stages)
 
 
 def _subclass_of(base: str) -> Callable[[Any, Component], Any]:
@@ -113,6 +129,15 @@ def _subclass_of(base: str) -> Callable[[Any, Component], Any]:
             raise CapswitchError(f"Make '{component.name}' a subclass of capswitch.extend.{base}.")
         if lacking := sorted(getattr(declared, "__abstractmethods__", ())):
             raise CapswitchError(f"Give '{component.name}' the methods {', '.join(lacking)}.")
+        for method, *keys in filter(None, (component.pretraining, component.sampling)):
+            if not hasattr(declared, method) or not component.keys.keys() >= set(keys):
+                raise CapswitchError(
+                    f"Name a method of '{component.name}', and then some of its keys, as in "
+                    '("draw_set", "spread").'
+                )
+        for key in component.sampling[1:]:
+            if type(component.keys[key].default) not in (int, float):
+                raise CapswitchError(f"sampling takes keys that are numbers. Leave '{key}' out.")
         return declared
 
     return check

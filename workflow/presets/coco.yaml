@@ -58,6 +58,15 @@ architectures:
     heads: 8
     dropout: 0.1
     region_dropout: 0.5
+  vinvl:
+    bert: google-bert/bert-base-uncased
+    dropout: 0.1
+    masking: few
+    tag_slots: 30
+  visual_paraphrase: {embedding_size: 512, hidden_size: 512, attention_size: 512, dropout: 0.5}
+  cvae: {embedding_size: 256, hidden_size: 512, latent_size: 150, dropout: 0.5}
+  gmm_cvae: {embedding_size: 256, hidden_size: 512, latent_size: 150, dropout: 0.5, objects: 80}
+  cap_gan: {embedding_size: 512, hidden_size: 512, layers: 3, noise_size: 50, dropout: 0.5}
 ce:
   epochs: 30
   batch_size: 10
@@ -75,6 +84,11 @@ ce:
       warmup_steps: 20000
       adam_beta2: 0.98
       adam_eps: 1.0e-9
+      sampling_increase: 0.0
+    vinvl:
+      epochs: 60
+      lr: 3.0e-5
+      label_smoothing: 0.1
       sampling_increase: 0.0
     aoa:
       epochs: 25
@@ -102,6 +116,9 @@ rl:
       lr: 5.0e-6
       adam_beta2: 0.98
       adam_eps: 1.0e-9
+    vinvl:
+      epochs: 75
+      lr: 3.0e-6
     aoa:
       epochs: 15
       lr: 2.0e-5

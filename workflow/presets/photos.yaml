@@ -35,6 +35,11 @@ architectures:
   adaatt: {embedding_size: 192, hidden_size: 192, attention_size: 96, dropout: 0.2}
   aoa: {embedding_size: 192, hidden_size: 192, dropout: 0.2, attention_dropout: 0.1}
   object_relation: {hidden_size: 256, feedforward_size: 512, dropout: 0.1, region_dropout: 0.25}
+  vinvl: {hidden_size: 192, feedforward_size: 384, dropout: 0.1}
+  visual_paraphrase: {embedding_size: 192, hidden_size: 192, attention_size: 96, dropout: 0.2}
+  cvae: {embedding_size: 192, hidden_size: 256, latent_size: 32, dropout: 0.2}
+  gmm_cvae: {embedding_size: 192, hidden_size: 256, latent_size: 32, dropout: 0.2, objects: 80}
+  cap_gan: {embedding_size: 192, hidden_size: 192, noise_size: 50, dropout: 0.2}
 ce:
   epochs: 6
   batch_size: 32
@@ -48,6 +53,8 @@ ce:
       lr: 0.0007
     object_relation:
       lr: 0.0007
+    vinvl:
+      lr: 0.001
 rl:
   epochs: 5
   batch_size: 32
@@ -56,6 +63,8 @@ rl:
     transformer:
       lr: 0.0001
     object_relation:
+      lr: 0.0001
+    vinvl:
       lr: 0.0001
 finetune:
   lr: [0.001, 0.0005]

@@ -14,7 +14,7 @@ finetune:
   beta_prime: [0.1, 1.0]
 decode:
   beam_size: 1  # as the model's own generate; a wider beam makes it more generic
-  max_steps: 32
+  max_steps: 48  # the model as it came is wordy
   batch_size: 20
 dial:
   detail: [0.5, 0.75]

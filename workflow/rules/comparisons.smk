@@ -21,12 +21,8 @@ by_clip = is_aid(*["reward_model"] * (REWARD_MODEL != "listener"))
 by_network = is_aid("reward_model", *["entailment"] * (NLI_MODEL != "word_overlap"))
 
 
-def is_own_ce(job):
-    return study.retrainings[job.cell].loop is None
-
-
 def is_in_place_of_rl(job):
-    return not is_own_ce(job)
+    return not study.starts_anew(job)
 
 
 def starting_weights(job):
@@ -96,8 +92,8 @@ rule retrain:
         retrain=lambda job: study.retrainings[job.cell].model_dump(exclude_none=True),
         precision=P.precision,
         vocabulary=MAX_WORDS,
-        architectures=when(is_own_ce, study.sizes),
-        ce=when(is_own_ce, study.ce),
+        architectures=when(study.starts_anew, study.sizes),
+        ce=when(study.starts_anew, study.ce),
         rl=when(is_in_place_of_rl, study.rl),
     shell:
         "{WORKER} retrain/{wildcards.run}-{wildcards.cell} {log:q}"

@@ -1,4 +1,4 @@
-"""`capswitch import`: a run folder of self-critical.pytorch, or of the first paper's code."""
+"""`capswitch import`: a run of self-critical.pytorch or the first paper's code, or of Oscar."""
 
 import shutil
 import tempfile
@@ -16,12 +16,51 @@ from capswitch.switch.bundle import Manifest
 
 _FROZEN = "base_model."
 _FROZEN_CLASSIFIERS = ("logit", "generator.proj", "model.generator.proj")
+_OSCAR = "pytorch_model.bin"
+Imported = tuple[Path, Captioner, Manifest, dict[str, Classifier]]  # first the file of the weights
 
 
 def import_run(run: Path, out: Path) -> str:
     """Write the model's folder whole or not at all, and say what it holds."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise CapswitchError(f"{out} is there already and is not empty. Name a new folder.")
+    is_oscar = (run / _OSCAR).is_file() or run.name == _OSCAR
+    weights_file, model, manifest, classifiers = (_oscar if is_oscar else _toolkit)(run)
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".import-") as scratch:
+        folder = Path(scratch, "model")
+        model.save(folder, {"backbone": None, "imported": weights_file.name})
+        manifest.save(folder, classifiers)
+        if out.exists():
+            for file in folder.iterdir():
+                shutil.move(file, out)
+        else:
+            folder.rename(out)
+    words = (
+        f"{len(model.vocabulary):,} tokens" if is_oscar else f"{len(model.vocabulary) - 1:,} words"
+    )
+    switch = f"the switch {some(classifiers)}" if classifiers else "no switch"
+    return (
+        f"{model.settings['architecture']} from {weights_file.name}, with "
+        f"{words}, features of {model.settings['feature_size']:,} "
+        f"values and {switch}"
+    )
+
+
+def _oscar(run: Path) -> Imported:
+    from capswitch.models.foreign.oscar import DECODE, from_oscar  # brings transformers
+
+    folder = run if run.is_dir() else run.parent
+    try:
+        return folder / _OSCAR, from_oscar(folder), Manifest({}, None, DECODE), {}
+    except (KeyError, AttributeError, TypeError, ValueError, RuntimeError, MemoryError) as error:
+        cause = " ".join(repr(error).split())[:400]
+        raise CapswitchError(
+            f"The files in {folder} do not fit together ({cause}). All must be of one checkpoint."
+        ) from None
+
+
+def _toolkit(run: Path) -> Imported:
     weights_file, infos_file = _files(run)
     infos, weights = read_pickle(infos_file), read_weights(weights_file)
     own = {key: tensor for key, tensor in weights.items() if not key.startswith(_FROZEN)}
@@ -40,22 +79,7 @@ def import_run(run: Path, out: Path) -> str:
     # The paper decodes with the bias product at β′ = 1, and plainly below that.
     default = "wft_bp" if settings.get("beta_prime", 0) >= 1 else next(iter(classifiers), None)
     manifest = Manifest(dict.fromkeys(classifiers, settings), default, {"max_steps": steps})
-    out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".import-") as scratch:
-        folder = Path(scratch, "model")
-        model.save(folder, {"backbone": None, "imported": weights_file.name})
-        manifest.save(folder, classifiers)
-        if out.exists():
-            for file in folder.iterdir():
-                shutil.move(file, out)
-        else:
-            folder.rename(out)
-    switch = f"the switch {some(classifiers)}" if classifiers else "no switch"
-    return (
-        f"{model.settings['architecture']} from {weights_file.name}, with "
-        f"{len(model.vocabulary.words):,} words, features of {model.settings['feature_size']:,} "
-        f"values and {switch}"
-    )
+    return weights_file, model, manifest, classifiers
 
 
 def _files(run: Path) -> tuple[Path, Path]:

@@ -105,7 +105,8 @@ class FeatureMaker:
         opened = [self._open(item) for item in items]
         prepared = [each for each in opened if each.ndim == 3]
         extracted = iter(self.backbone(prepared).cpu().numpy() if prepared else ())
-        features = [next(extracted) if each.ndim == 3 else each for each in opened]
+        made = [self.backbone.unpack("", next(extracted)) if n.ndim == 3 else None for n in opened]
+        features = [own.features if own else each for own, each in zip(made, opened, strict=True)]
         for item, regions in zip(items, features, strict=True):
             name = str(item) if isinstance(item, Path) else f"of shape {regions.shape}"
             check_features(name, regions)
@@ -114,15 +115,25 @@ class FeatureMaker:
                     f"The input {name} has {regions.shape[1]} values for a region, and the model "
                     f"takes {self.size}. Give features of the kind that it was trained on."
                 )
-        found = zip(items, opened, features, strict=True)
-        boxes = [self._boxes(*each) for each in found] if self.needs_boxes else None
-        return Regions.pad(features, self.device, boxes)
+        files = [
+            read_array(item) if isinstance(item, Path) and not own else None
+            for item, own in zip(items, made, strict=True)
+        ]
+        found = zip(made, items, files, features, strict=True)
+        boxes = [
+            own.boxes if own else self._boxes(item, stored, regions)
+            for own, item, stored, regions in found
+            if self.needs_boxes
+        ]
+        sources = (own or stored for own, stored in zip(made, files, strict=True))
+        tags = [each.tags for each in sources if each and each.tags is not None]
+        return Regions.pad(features, self.device, boxes, tags if len(tags) == len(items) else None)
 
-    def _boxes(self, item: Any, opened: Features, regions: Features) -> Features:
-        stored = read_array(item) if isinstance(item, Path) and opened.ndim == 2 else None
+    def _boxes(self, item: Any, stored: Stored | None, regions: Features) -> Features:
         if stored and stored.boxes is not None:
             return box_shares(with_size(stored), len(regions), str(item))
-        if self.origin.get("backbone") and len(self.backbone.boxes()) == len(regions):
+        is_grid = self.origin.get("backbone") and self.origin.get("kind") != "detector"
+        if is_grid and len(self.backbone.boxes()) == len(regions):
             return self.backbone.boxes()
         values = stored.values if stored else np.asarray(item)
         if channels_last(values).ndim == 3:

@@ -20,7 +20,8 @@ class Rerank(schema.Rerank):
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.decode.model_dump() | self.model_dump(include={"beam_size", "prefer_ended"})
+        ended = self.model_dump(include={"prefer_ended"}, exclude_defaults=True)
+        return {**self.decode.model_dump(), "beam_size": self.beam_size, **ended}
 
 
 class Retrain(Section):

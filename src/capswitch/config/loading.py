@@ -16,7 +16,7 @@ from capswitch.config.locations import plugin_files
 from capswitch.config.schema import Params
 from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.plugins import load_plugins
-from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES, METRICS
+from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES, METRICS, OBJECTIVES
 from capswitch.data.readers.text_files import read_text
 from capswitch.metrics import ALWAYS_COMPUTED
 from capswitch.report.names import SET_SCORES, method_labels, score_labels
@@ -137,14 +137,21 @@ def _conflicts(params: Params) -> Iterator[str]:
         yield "distil.enabled: it teaches the choices of reranked. Set rerank.enabled to true too."
     if params.data.images and not params.data.path:
         yield "data.images: it says where the images of data.path are. Set data.path too."
-    if params.features.boxes and not params.features.path:
-        yield "features.boxes: they go with imported features. Set features.path too."
+    for key in ("boxes", "tags"):
+        if getattr(params.features, key) and not params.features.path:
+            yield f"features.{key}: they go with imported features. Set features.path too."
     if params.data.split.val + params.data.split.test >= 1:
         yield "data.split: val and test leave nothing for training. Lower them."
 
 
 def _comparison_conflicts(params: Params) -> Iterator[str]:
     settings = params.comparisons
+    for model in (model for model in params.models if ARCHITECTURES[model].method_only):
+        yield f"models: only a method trains '{model}'. List that in comparisons.methods instead."
+    for method, declared in OBJECTIVES.items():
+        if declared.architecture not in ("", *ARCHITECTURES):
+            hint = suggest(declared.architecture, ARCHITECTURES)
+            yield f"plugins: the architecture of '{method}' is not known. {hint}"
     for model in settings.models or ():
         if model not in params.models and not params.base:
             yield f"comparisons.models: '{model}' is not in models. Add it there too."

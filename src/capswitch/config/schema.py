@@ -118,6 +118,7 @@ class Features(Section):
     batch_size: Count = 16
     path: Name | None = None
     boxes: Name | None = None
+    tags: Name | None = None
 
 
 class Loop(Section):

@@ -5,6 +5,7 @@ declares a version, which rises only when its results change; tests/test_golden.
 """
 
 import ast
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,11 +42,16 @@ class Component:
     slow: bool = False  # a study computes it for test rows only
     reads: tuple[str, ...] = ()  # keys of `evaluate` that it shares with others
     table: str = "main"  # of the report
+    # Of an architecture:
+    method_only: bool = False  # only an objective that names it can train it
+    model_keys: tuple[str, ...] = ()  # keys that give the name or folder of a pretrained model
     # Of an objective or a sampler:
     select: Literal["r_at_1", "human_curve"] = "r_at_1"  # what chooses its setting
-    keep_best: Literal["cider", "reward"] = "cider"  # what chooses its weights
+    keep_best: Literal["cider", "reward", "last"] = "cider"  # what chooses its weights
+    architecture: str = ""  # it trains a new model of that kind, and not the study's
     needs: tuple[str, ...] = ()  # what to prepare before it starts, such as the listener
     pretraining: tuple[str, ...] = ()  # a method that gives its own CE objective, then its keys
+    sampling: tuple[str, ...] = ()  # a method that draws its sets, then keys that only that reads
     single: bool = False  # it gives the RL model's one caption, and not sets
 
     @property
@@ -120,13 +126,16 @@ def load_entry(entry: str) -> Any:
 
 # The modules are listed in the order of the report's rows and columns.
 ARCHITECTURES = architecture = Registry(
-    "architecture", "models.architectures", "att2in updown transformer adaatt aoa object_relation"
+    "architecture",
+    "models.architectures",
+    "att2in updown transformer vinvl adaatt aoa object_relation visual_paraphrase cvae cap_gan",
 )
 FOREIGN_ARCHITECTURES = Registry("architecture", "models.foreign", "pretrained")  # from `base`
 OBJECTIVES = objective = Registry(
     "objective",
     "training.objectives",
-    "cider_btw nli disc_cap joint_ce clip_reward exploration partial_off_policy",
+    "cider_btw nli disc_cap joint_ce clip_reward visual_paraphrase cvae cap_gan exploration "
+    "partial_off_policy",
 )
 CLASSIFIER_LOSSES = classifier_loss = Registry("classifier_loss", "switch", "losses")
 DECODERS = decoder = Registry("decoder", "decoding", "beam sampling")
@@ -144,3 +153,11 @@ def bodies_of(name: str) -> Registry:
 
 def comparisons() -> dict[str, Component]:
     return {**OBJECTIVES, **SAMPLERS}
+
+
+def trained_as(cell: str) -> str:
+    """Cells that differ only in how they sample share one model, which has this name."""
+    declared = OBJECTIVES.get(cell.partition("-")[0])
+    for key in declared.sampling[1:] if declared else ():
+        cell = re.sub(rf"-{key}-?[\d.]+(e[-+]\d+)?", "", cell)
+    return cell

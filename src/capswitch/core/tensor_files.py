@@ -17,6 +17,9 @@ def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
 ) -> None:
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    owners = {each.untyped_storage().data_ptr(): name for name, each in on_host.items()}
+    for name in on_host.keys() - owners.values():  # tied weights, which safetensors refuses
+        on_host[name] = on_host[name].clone()
     # One metadata key: safetensors writes several in a random order, which would change digests.
     header = json.dumps({**format_header(kind), "notes": notes or {}})
     write_bytes(path, save(on_host, metadata={"capswitch": header}))

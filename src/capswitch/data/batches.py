@@ -26,6 +26,8 @@ class Regions(NamedTuple):
     features: Tensor  # [images, regions, values], zero where padded
     mask: Tensor  # [images, regions], true where real
     boxes: Tensor | None = None  # [images, regions, 4]: x1, y1, x2, y2, as shares of the picture
+    tags: Sequence[str] | None = None  # for each image, the names of its objects as one text
+    latents: Tensor | None = None  # [images, ...]: what else a body is given, if it takes anything
 
     @classmethod
     def pad(
@@ -33,14 +35,22 @@ class Regions(NamedTuple):
         images: Sequence[np.ndarray],
         device: torch.device,
         boxes: Sequence[np.ndarray] | None = None,
+        tags: Sequence[str] | None = None,
     ) -> "Regions":
         counts = np.array([len(regions) for regions in images])
         mask = send(torch.from_numpy(np.arange(counts.max()) < counts[:, None]), device)
-        return cls(_stacked(images, device), mask, _stacked(boxes, device) if boxes else None)
+        return cls(_stacked(images, device), mask, _stacked(boxes, device) if boxes else None, tags)
 
     def take(self, images: Tensor) -> "Regions":
-        boxes = None if self.boxes is None else self.boxes[images]
-        return Regions(self.features[images], self.mask[images], boxes)
+        boxes, latents = (None if n is None else n[images] for n in (self.boxes, self.latents))
+        tags = self.tags and [self.tags[image] for image in images.tolist()]
+        return Regions(self.features[images], self.mask[images], boxes, tags, latents)
+
+    def repeated(self, times: int) -> "Regions":
+        """Each image so many times in a row, as if each of its captions had one of its own."""
+        images = torch.arange(times * len(self.mask), device=self.mask.device) // times
+        tags = self.tags and [text for text in self.tags for _ in range(times)]
+        return self._replace(tags=None).take(images)._replace(tags=tags)
 
     def mean(self, values: Tensor) -> Tensor:
         """Average [images, regions, any] over the real regions."""
@@ -87,14 +97,25 @@ class Forced(NamedTuple):
         inputs = torch.nn.functional.pad(tokens[..., :-1], (1, 0), value=start)
         return cls(inputs, lengths, positions, tokens.flatten().index_select(0, positions))
 
+    def apart(self) -> "Forced":
+        """For `Regions.repeated`: each caption as the only one of its image."""
+        inputs, lengths = self.inputs.flatten(0, 1)[:, None], self.lengths.reshape(-1, 1)
+        return self._replace(inputs=inputs, lengths=lengths)
+
+    def padded(self, per_target: Tensor) -> Tensor:
+        """[targets, ...] -> [images, width, steps, ...], zero after each caption's end."""
+        places = per_target.new_zeros(self.inputs.numel(), *per_target.shape[1:])
+        return torch.unflatten(
+            places.index_copy(0, self.positions, per_target), 0, self.inputs.shape
+        )
+
     def spread(self, per_caption: Tensor) -> Tensor:
         """[images, width] -> each target's own caption's value."""
         return per_caption.flatten().index_select(0, self.positions // self.inputs.shape[-1])
 
     def total(self, per_target: Tensor) -> Tensor:
         """[targets] -> the sum over each caption, [images, width]."""
-        spread = per_target.new_zeros(self.inputs.numel()).index_copy(0, self.positions, per_target)
-        return spread.view_as(self.inputs).sum(-1)
+        return self.padded(per_target).sum(-1)
 
 
 @dataclass(frozen=True)
@@ -132,7 +153,9 @@ class Split:
 
     def regions(self, images: Sequence[int]) -> Regions:
         ids, store = [self.examples[n].id for n in images], self.store
-        return Regions.pad([*map(store.read, ids)], self.device, [*map(store.read_boxes, ids)])
+        tags = [store.tags[image] for image in ids] if store.tags else None
+        boxes = [*map(store.read_boxes, ids)]
+        return Regions.pad([*map(store.read, ids)], self.device, boxes, tags)
 
     def in_order(self, batch_size: int) -> Iterator[Regions]:
         for first in range(0, len(self), batch_size):

@@ -16,6 +16,12 @@ class Decoded(NamedTuple):
     sentences: Sentences
     log_probs: Tensor  # [images, width], summed over each caption, its end token included
 
+    def grouped(self, count: int) -> "Decoded":
+        """From `Regions.repeated`, back to `count` captions for each image."""
+        (tokens, lengths), sums = self
+        sentences = Sentences(tokens.view(-1, count, tokens.shape[-1]), lengths.view(-1, count))
+        return Decoded(sentences, sums.view(-1, count))
+
 
 class DecoderState:
     def __init__(

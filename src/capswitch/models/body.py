@@ -1,12 +1,14 @@
 """A body turns image features and a prefix into the hidden state that the classifier reads."""
 
 from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from capswitch.core.devices import send
 from capswitch.data.batches import Forced, Regions
+from capswitch.data.vocabulary import Vocabulary
 
 # What is computed once for an image. Every tensor is [images, ...].
 Memory = tuple[Tensor, ...]
@@ -23,9 +25,23 @@ def flat_rows(places: Tensor, width: int) -> Tensor:
     return (places + width * torch.arange(len(places), device=places.device)[:, None]).flatten()
 
 
+class Origin(NamedTuple):
+    """What a new captioner is made from."""
+
+    vocabulary: Vocabulary
+    sizes: dict[str, Any]  # enough to build it again, without whatever it started from
+    weights: dict[str, Tensor]  # any that are not random: 'body.…' and 'output.…'
+
+
 class Body(nn.Module, ABC):
     hidden_size: int
+    vocabulary: Vocabulary  # its captioner sets this, once the body is built
     needs_boxes = False
+
+    @classmethod
+    def origin(cls, vocabulary: Vocabulary, sizes: dict[str, Any]) -> Origin:
+        """From the study's vocabulary and keys. A pretrained body has more to say."""
+        return Origin(vocabulary, sizes, {})
 
     @abstractmethod
     def encode(self, regions: Regions) -> Memory: ...
@@ -51,6 +67,10 @@ class Body(nn.Module, ABC):
     def forward(self, regions: Regions, captions: Forced) -> Tensor:
         """Teacher forcing: one hidden state for each target, [targets, hidden_size]."""
         return self.force(regions, captions, passes=1)[0]
+
+    def lesson(self, regions: Regions, captions: Forced) -> tuple[Tensor, Forced]:
+        """For CE training: hidden states, and the captions with only those states' targets."""
+        return self(regions, captions), captions
 
     def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         """Later passes repeat each step with dropout masks of their own, and keep no state."""

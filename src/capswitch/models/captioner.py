@@ -38,10 +38,20 @@ class Captioner(StoredModel):
         )
         build = bodies_of(architecture).load(architecture)
         self.body: Body = build(len(vocabulary), feature_size, **sizes)
+        self.body.vocabulary = vocabulary
         self.output = self.body.new_classifier(len(vocabulary))
         if unit_regions:
             self.settings["unit_regions"] = True
             self.body.get_submodule("regions").register_forward_pre_hook(_to_unit_length)
+
+    @classmethod
+    def new(
+        cls, vocabulary: Vocabulary, architecture: str, feature_size: int, sizes: dict[str, Any]
+    ) -> Self:
+        origin = bodies_of(architecture).load(architecture).origin(vocabulary, sizes)
+        model = cls(origin.vocabulary, architecture, feature_size, origin.sizes)
+        model.load_state_dict(model.state_dict() | origin.weights)
+        return model
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:

@@ -86,6 +86,7 @@ def _own_paths(params: Params) -> dict[str, Path]:
     required = {
         "features.path": features.path,
         "features.boxes": features.boxes,
+        "features.tags": features.tags,
         "evaluate.retriever": evaluate.retriever,
         "evaluate.objects": evaluate.objects,
         "evaluate.synonyms": evaluate.synonyms,
@@ -99,7 +100,9 @@ def _own_paths(params: Params) -> dict[str, Path]:
     others |= {params.comparisons.reward_model, evaluate.corenlp}
     others |= {evaluate.judge_model, evaluate.clip_model, evaluate.bert_model}
     others |= {evaluate.detector_model, params.retriever.text_encoder, params.listener.text_encoder}
-    texts = {*required.values(), *others} - {None, "pixels", "listener", "word_overlap"}
+    sizes = params.architectures.model_dump()
+    others |= {sizes[name][key] for name in ARCHITECTURES for key in ARCHITECTURES[name].model_keys}
+    texts = {*required.values(), *others} - {None, "", "pixels", "listener", "word_overlap"}
     paths = {str(text): Path(str(user_path(text))) for text in texts}
     return {text: path for text, path in paths.items() if path.exists()}
 

@@ -10,7 +10,15 @@ from capswitch.config.job_params import Retrain
 from capswitch.config.locations import data_name
 from capswitch.config.remarks import remarks
 from capswitch.config.schema import Params, Training
-from capswitch.core.registry import CLASSIFIER_LOSSES, METRICS, OBJECTIVES, SAMPLERS, comparisons
+from capswitch.core.registry import (
+    ARCHITECTURES,
+    CLASSIFIER_LOSSES,
+    METRICS,
+    OBJECTIVES,
+    SAMPLERS,
+    comparisons,
+    trained_as,
+)
 from capswitch.metrics import ALWAYS_COMPUTED, SET_ACCURACY
 from capswitch.pipeline.sources import Sources
 
@@ -69,9 +77,10 @@ class Study:
         if self.sources.models == ["pretrained"] and not self.sources.is_chat:
             return {"backbone": self.by_content(self.params.base), "batch_size": own.batch_size}
         if own.path:
-            return {"path": self.by_content(own.path), "boxes": self.by_content(own.boxes)}
+            keys = ("path", "boxes", *["tags"] * bool(own.tags))
+            return {key: self.by_content(getattr(own, key)) for key in keys}
         backbone = {"backbone": self.by_content(own.backbone)}
-        return self.without("features", "path", "boxes") | backbone
+        return self.without("features", "path", "boxes", "tags") | backbone
 
     def matching(self, section: str) -> Values:
         """Of the retriever or the listener."""
@@ -79,7 +88,13 @@ class Study:
         return own | {"text_encoder": self.by_content(own["text_encoder"])}
 
     def sizes(self, job: Any) -> Values:
-        return self.only("architectures", self.model(job))
+        own = self.only("architectures", name := self.architecture(job))[name]
+        return {name: own | {n: self.by_content(own[n]) for n in ARCHITECTURES[name].model_keys}}
+
+    def architecture(self, job: Any) -> str:
+        """The run's own, unless the job trains a method that brings another."""
+        cell = self.retrainings.get(getattr(job, "cell", ""))
+        return (cell and OBJECTIVES[cell.method].architecture) or self.model(job)
 
     def ce(self, job: Any) -> Values:
         return self._for_model(self.params.ce, job)
@@ -88,7 +103,7 @@ class Study:
         return self._for_model(self.params.rl, job)
 
     def _for_model(self, section: Training, job: Any) -> Values:
-        return section.for_model(self.model(job)).model_dump(exclude={"per_model"})
+        return section.for_model(self.architecture(job)).model_dump(exclude={"per_model"})
 
     @property
     def finetune(self) -> Values:
@@ -157,7 +172,8 @@ class Study:
         return cells_of(self.only("comparisons", method).get(method, ()))
 
     def retrained(self, method: str) -> list[str]:
-        return [method + ending for ending in self.cells(method) if method in OBJECTIVES]
+        cells = self.cells(method) if method in OBJECTIVES else {}
+        return list(dict.fromkeys(trained_as(method + ending) for ending in cells))
 
     @cached_property
     def retrainings(self) -> dict[str, Retrain]:
@@ -167,9 +183,11 @@ class Study:
     def _retrainings(self) -> Iterator[tuple[str, Retrain]]:
         for method in filter(OBJECTIVES.__contains__, self.params.comparisons.methods):
             for ending, cell in self.cells(method).items():
-                settings = {key: cell[key] for key in cell if key not in _LOOP_KEYS}
+                others = (*_LOOP_KEYS, *OBJECTIVES[method].sampling[1:])
+                settings = {key: cell[key] for key in cell if key not in others}
                 loop = {key: cell[key] for key in cell if key in _LOOP_KEYS}
-                yield method + ending, (own := Retrain(method=method, settings=settings, loop=loop))
+                own = Retrain(method=method, settings=settings, loop=loop)
+                yield trained_as(method + ending), own
                 if first := self.own_ce(own):
                     read = {key: settings[key] for key in OBJECTIVES[method].pretraining[1:]}
                     yield first, Retrain(method=method, settings=read)
@@ -182,12 +200,18 @@ class Study:
         (ending,) = cells_of([{key: [cell.settings[key]] for key in pretraining[1:]}])
         return f"{cell.method}{ending}-ce"
 
+    def starts_anew(self, job: Any) -> bool:
+        """With the keys of `ce`. Any other cell starts from a CE model, with those of `rl`."""
+        cell = self.retrainings[job.cell]
+        declared = OBJECTIVES[cell.method]
+        return cell.loop is None or bool(declared.architecture and not declared.pretraining)
+
     def needs(self, cell: str) -> tuple[str, ...]:
         return OBJECTIVES[self.retrainings[cell].method].needs
 
     def retraining_epochs(self, job: Any) -> int:
-        loop = self.retrainings[job.cell].loop
-        return int((self.ce(job) if loop is None else self.rl(job) | loop)["epochs"])
+        section = self.ce(job) if self.starts_anew(job) else self.rl(job)
+        return int((section | (self.retrainings[job.cell].loop or {}))["epochs"])
 
     @staticmethod
     def bases(method: str) -> list[str]:

@@ -9,6 +9,7 @@ from capswitch.config.loading import default_values, flatten
 from capswitch.core.digests import Digests, digest_of, file_digest
 from capswitch.core.errors import some
 from capswitch.core.registry import (
+    ARCHITECTURES,
     CLASSIFIER_LOSSES,
     DECODERS,
     METRICS,
@@ -40,9 +41,11 @@ def components_of(job: Job) -> dict[str, Component]:
     decodes_tuned = "classifiers" in job.inputs or job.stage == "export"
     used = [
         (bodies_of(str(model)), [model]),
+        (ARCHITECTURES, job.params.get("architectures", ())),  # a method may have its own
         (CLASSIFIER_LOSSES, (job.lineage if decodes_tuned else params).get("finetune.methods", ())),
         (DECODERS, [params.get("decode.decoder")]),
         (OBJECTIVES, [params.get("retrain.method")]),
+        (OBJECTIVES, [n for n in [params.get("compare.method")] if n and OBJECTIVES[n].sampling]),
         (SAMPLERS, [params.get("compare.sampler")]),
         (METRICS, [*params.get("evaluate.metrics", ()), *params.get("curve_metrics", ())]),
     ]

@@ -9,6 +9,7 @@ import pandas as pd
 from capswitch.report.curves import PARTIAL_OFF_POLICY
 from capswitch.report.formats import Cell, Table
 from capswitch.report.names import SET_SCORES, method_name, model_name, plain_method_name
+from capswitch.report.published import PUBLISHED_RHO
 from capswitch.report.report_data import ReportData
 
 _EXAMPLES = 3
@@ -68,14 +69,16 @@ def rho_table(data: ReportData) -> Table:
             for line in lines
         ]
         cells = (Cell(f"{n['rho']:.1f}", f"{n['low']:.0f} to {n['high']:.0f}") for n in lines)
-        rows.append([Cell(model_name(model)), Cell(method_name(method)), *cells])
+        published = Cell(str(PUBLISHED_RHO.get(method, "")))
+        rows.append([Cell(model_name(model)), Cell(method_name(method)), *cells, published])
     used = {*data.correlations["accuracy"], *data.correlations["diversity"]}
     letters = ", ".join(f"{_LETTERS[n]} is {_SPELT[n]}" for n in _LETTERS if n in used)
     note = (
         f"Pearson's rho with people over test images, times 100, by capswitch's reconstruction. "
-        f"{letters}. ex-1 and ex-2 leave out the worst one and two references."
+        f"{letters}. ex-1 and ex-2 leave out the worst one and two references. The last column "
+        "is Shi et al.'s figure for CIDEr and self-CIDEr, on COCO."
     )
-    return Table("rho", note, ["Model", "Method", *headings], rows, labels=2)
+    return Table("rho", note, ["Model", "Method", *headings, "Paper"], rows, labels=2)
 
 
 def example_sets(data: ReportData) -> Iterator[tuple[str, dict[str, list[str]]]]:

@@ -1,4 +1,4 @@
-"""The first paper's own figures: Honda, Watanabe and Matsumoto, WACV 2023."""
+"""The papers' own figures: Honda, Watanabe and Matsumoto's, and a few of Shi et al.'s."""
 
 from capswitch.report.formats import Cell, Table
 from capswitch.report.names import method_name, model_name
@@ -20,8 +20,15 @@ transformer rl       753 3,433 9.2 127.7 22.5 45.1 75.0 75.0 81.3 26.6 56.2 70.5
 transformer sft    1,458 3,959 9.1 118.7 21.7 44.8 75.2 75.6 81.5 30.6 62.3 75.7
 transformer wft    1,776 4,274 9.1 103.1 20.0 43.3 74.8 75.8 81.2 32.5 64.5 77.1
 transformer wft_bp 1,964 4,373 9.4 107.3 21.1 44.2 75.2 76.1 81.5 33.5 65.9 78.2
+vinvl       rl     1,126 4,298 10.0 140.9 25.2 46.1 75.7 77.6 83.3 36.1 68.5 80.2
+vinvl       sft    1,834 4,649 10.0 126.0 23.8 45.5 75.6 78.2 83.3 39.2 72.1 83.8
+vinvl       wft    1,852 4,652 10.0 124.9 23.7 45.5 75.6 78.2 83.3 39.2 72.0 83.9
+vinvl       wft_bp 1,734 4,717  9.8 122.4 23.5 45.2 75.7 78.2 83.3 39.6 72.1 84.6
+att2in      visual_paraphrase - 4,576 12.9 86.9 21.1 - - - - 26.3 57.2 70.8
 human       human      -     -   -  88.4 21.2 42.9 73.3 77.7 82.0    -    -    -
 """
+# Of the second paper, on COCO: rho with people for CIDEr and self-CIDEr, times 100.
+PUBLISHED_RHO = {"cvae": 20.0, "gmm_cvae": 28.0, "cap_gan": 19.3, "partial_off_policy": 33.7}
 
 
 def published_table() -> Table:

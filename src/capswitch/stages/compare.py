@@ -8,7 +8,7 @@ from typing import Any
 from capswitch.config.job_params import Compare
 from capswitch.core.files import write_document
 from capswitch.core.progress import say
-from capswitch.core.registry import SAMPLERS
+from capswitch.core.registry import SAMPLERS, trained_as
 from capswitch.metrics.cider_d import text_cider
 from capswitch.metrics.evaluation import System as Captions
 from capswitch.metrics.scoring import Scored, score_systems
@@ -88,7 +88,9 @@ def run(task: Task) -> None:
 
 
 def retrained(task: Task, cell: str) -> Path:
-    return task.folders("retrained")[f"{task.params.model}-seed{task.params.seed}-{cell}"]
+    return task.folders("retrained")[
+        f"{task.params.model}-seed{task.params.seed}-{trained_as(cell)}"
+    ]
 
 
 def _switches(task: Task, own: Compare, model: Captioner) -> Iterator[System]:

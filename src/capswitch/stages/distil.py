@@ -4,6 +4,7 @@ import copy
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -45,8 +46,8 @@ def run(task: Task) -> None:
             own.copy_(turned)
     evaluation, bounds = evaluation_of(inputs, "val"), own_bounds(task)
     validate = partial(_merit, inputs, evaluation, bounds)
-    how = {"seed": params.seed, "stream": "distil", "precision": params.precision}
-    train(lessons, model, CrossEntropy(), validate, params.distil, **how)  # type: ignore[arg-type]
+    how: dict[str, Any] = {"seed": params.seed, "stream": "distil", "precision": params.precision}
+    train(lessons, model, CrossEntropy(), validate, params.distil, **how)
     task.notes["training_seconds"] = round(time.monotonic() - started, 1)
 
     description = teacher.description | {"method": DISTILLED, "decoder": params.decode.decoder}

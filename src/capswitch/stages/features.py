@@ -14,10 +14,12 @@ def run(task: Task) -> None:
     settings, context, store = task.params.features, task.context, task.out / "features.h5"
     if settings.path:
         names = read_document(task.file("names"), "names")["files"]
-        boxes = Path(context.place(settings.boxes)) if settings.boxes else None
+        boxes, tags = (
+            Path(context.place(n)) if n else None for n in (settings.boxes, settings.tags)
+        )
         origin = {"backbone": None, "imported": settings.path}
         source = Path(context.place(settings.path))
-        import_features(names, source, boxes, task.pictures(), store, origin)
+        import_features(names, source, boxes, task.pictures(), store, origin, tags)
         return
     extract_features(
         _backbone(task),

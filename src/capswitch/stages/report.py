@@ -8,6 +8,7 @@ from statistics import fmean
 import pandas as pd
 
 from capswitch.core.files import read_document
+from capswitch.core.registry import trained_as
 from capswitch.data.corpus import Corpus
 from capswitch.report.page import write_report
 from capswitch.report.report_data import ReportData, Wishes, Work
@@ -107,8 +108,8 @@ def _training_seconds(
     if method == "distilled":
         own = history[f"distil/{run}"].notes["training_seconds"]
         return float(own) + _with_own_inputs(history, "listener")
-    if f"retrain/{run}-{name}" in history:
-        return _with_own_inputs(history, f"retrain/{run}-{name}")
+    if (retrained := f"retrain/{run}-{trained_as(name)}") in history:
+        return _with_own_inputs(history, retrained)
     if "-lr" not in name:
         return None
     base = method.rpartition("+")[0]

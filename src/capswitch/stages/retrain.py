@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 
+from capswitch.config.schema import Training
 from capswitch.core.registry import OBJECTIVES
 from capswitch.data.batches import Batches
 from capswitch.models.captioner import Captioner
@@ -25,13 +26,19 @@ def run(task: Task) -> None:
         first = getattr(build(Setup(ce=ce_options(params.ce), aids=aids)), declared.pretraining[0])
         train_captioner(inputs, model, first(), params.ce, "ce")
         return
-    model, loop = inputs.model(Captioner, "start"), params.rl.model_copy(update=own.loop)
-    setup, scores = Setup(rl=rl_options(loop), aids=aids), []
+    if task.has("start"):
+        model, loop = inputs.model(Captioner, "start"), params.rl.model_copy(update=own.loop)
+        setup, stream = Setup(rl=rl_options(loop), aids=aids), "rl"
+        schedule: Training = loop
+    else:
+        model, schedule = new_captioner(inputs), params.ce.model_copy(update=own.loop)
+        setup, stream = Setup(ce=ce_options(params.ce), aids=aids), "ce"
+    scores, keep_last = [], declared.keep_best == "last"
     if declared.keep_best == "reward":
-        scorer, batches = build(setup), inputs.single_captions("val", model, loop.batch_size)
+        scorer, batches = build(setup), inputs.single_captions("val", model, schedule.batch_size)
         scorer.prepare(model, batches)
         scores.append(partial(_greedy_reward, scorer, batches))
-    train_captioner(inputs, model, build(setup), loop, "rl", *scores)
+    train_captioner(inputs, model, build(setup), schedule, stream, *scores, keep_last=keep_last)
 
 
 @torch.no_grad()

@@ -13,6 +13,7 @@ from capswitch.core import locks
 from capswitch.core.digests import digest_of
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import FORMAT_VERSION, read_document
+from capswitch.core.registry import trained_as
 from capswitch.provenance.execution import FAILED
 from capswitch.provenance.records import Record, input_digests
 from capswitch.provenance.staleness import attempt_at, changes
@@ -219,7 +220,7 @@ def _children(
         seconds = shares[record.job.id]
         if record.job.stage == "distil":
             points += _curve("distil", record.job.folder)
-        if trained := done.get(f"retrain/{run}-{name}"):
+        if trained := done.get(f"retrain/{run}-{trained_as(name)}"):
             points += _curve("rl", trained.job.folder)
             seconds += trained.notes["seconds"]
         if name in tested:

@@ -34,6 +34,7 @@ class LoopSettings:
     adam_beta2: float = 0.999
     adam_eps: float = 1e-8
     precision: str = "auto"
+    keep_last: bool = False  # and not the best weights
 
 
 @dataclass
@@ -53,8 +54,9 @@ class Trainer(Generic[Model]):
 
     def __post_init__(self) -> None:
         settings = self.settings
+        self.helpers = self.objective.trained_with(self.model)
         optimiser = Adam(
-            (weight for weight in self.model.parameters() if weight.requires_grad),
+            (each for each in (*self.model.parameters(), *self.helpers) if each.requires_grad),
             clip=settings.clip,
             beta2=settings.adam_beta2,
             eps=settings.adam_eps,
@@ -67,7 +69,8 @@ class Trainer(Generic[Model]):
     def run(self) -> Progress:
         seed_step(self.device, self.batches.seed, 0)
         self.objective.prepare(self.model, self.batches)
-        self.state.objective = self.objective.state()
+        helpers = {f"weights.{n}": each.detach() for n, each in enumerate(self.helpers)}
+        self.state.objective = self.objective.state() | helpers
         if (self.folder / CHECKPOINT).exists():
             self.state.restore(self.folder / CHECKPOINT)
             say(f"{self.label}: resuming at step {self.state.progress.step} of {self.steps}.")
@@ -126,7 +129,7 @@ class Trainer(Generic[Model]):
         progress = self.state.progress
         values = self.group.leaders(self.validate(self.model.eval()))
         name, score = next(iter(values.items()))
-        if not progress.scores or score > max(progress.scores):
+        if self.settings.keep_last or not progress.scores or score > max(progress.scores):
             weights = self.model.state_dict()
             self.state.best = {key: weights[key].to("cpu", copy=True) for key in weights}
             progress.best_step = progress.step

@@ -20,6 +20,10 @@ class Outcome(NamedTuple):
 
 
 class Objective(ABC, Generic[Model]):
+    def trained_with(self, model: Model) -> list[Tensor]:
+        """Make any weights of its own that the loop is to train and save with the model's."""
+        return []
+
     def prepare(self, model: Model, batches: Batches) -> None:
         """Build tables or reward models. Sees the starting weights, also when a run resumes."""
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from capswitch.core.devices import send
 from capswitch.core.registry import load_entry
+from capswitch.data.features.store import ImageFeatures
 from capswitch.data.images import squeezed
 
 
@@ -30,6 +31,10 @@ class Backbone(ABC):
         """Each region's x1, y1, x2, y2, as shares of the picture's width and height."""
         cells = [(x, y, x + 1, y + 1) for y in range(self.grid) for x in range(self.grid)]
         return np.array(cells, dtype=np.float32) / np.float32(self.grid)
+
+    def unpack(self, image: str, regions: NDArray[np.float32]) -> ImageFeatures:
+        """From one image's part of what `regions` gave."""
+        return ImageFeatures(image, regions, self.boxes())
 
     def description(self) -> dict[str, Any]:
         """All that it takes to make the same features from a new picture."""
@@ -72,4 +77,4 @@ def backbone_class(name: str, of_captioner: bool = False) -> Any:
         return load_entry("capswitch.data.features.captioner_backbone:CaptionerBackbone")
     if name == "pixels":
         return PixelBackbone
-    return load_entry("capswitch.data.features.pretrained_backbone:PretrainedBackbone")
+    return load_entry("capswitch.data.features.pretrained_backbone:from_hugging_face")

@@ -1,12 +1,17 @@
-"""An object detector of DETR's kind, by name or folder."""
+"""An object detector of DETR's kind, by name or folder, and the backbone that it makes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from transformers import AutoConfig, DetrForObjectDetection, DetrImageProcessorPil, ResNetConfig
 
+from capswitch.core.devices import mixed_precision
+from capswitch.data.features.backbone import Backbone
+from capswitch.data.features.store import ImageFeatures
 from capswitch.data.hub import Hub
 
 SURE = 0.7  # the probability above which an object counts as there
@@ -51,7 +56,69 @@ class Detector:
     def __call__(self, picture: Image.Image) -> Detections:
         """One at a time, as padding would make a picture's result depend on the others."""
         inputs = self.processor(picture, size=self.size, return_tensors="pt")
-        output = self.model(**inputs.to(self.model.device))
-        centres, sides = output.pred_boxes[0].chunk(2, -1)
+        found = self.detect(inputs["pixel_values"].to(self.model.device))
+        return Detections(*(each[0] for each in found))
+
+    def detect(self, pixels: Tensor) -> Detections:
+        """Of a normalised batch."""
+        output = self.model(pixel_values=pixels)
+        centres, sides = output.pred_boxes.float().chunk(2, -1)
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], -1).clamp(0, 1)
-        return Detections(output.logits[0].softmax(-1)[:, :-1], boxes, output.last_hidden_state[0])
+        scores = output.logits.float().softmax(-1)[..., :-1]
+        return Detections(scores, boxes, output.last_hidden_state.float())
+
+
+class DetectorBackbone(Backbone):
+    """The whole picture, and then the grid² surest detections.
+
+    A region is the mean of the last convolutional map within its box, and its query's state.
+    """
+
+    def __init__(
+        self, name: str, image_size: int | None, grid: int, device: torch.device, precision: str
+    ) -> None:
+        self.detector, self.precision = Detector(name, "features.backbone", device), precision
+        super().__init__(name, image_size or self.detector.size["shortest_edge"], grid, device)
+        self.mean, self.std = (
+            torch.tensor(values, device=device).view(-1, 1, 1)
+            for values in (self.detector.processor.image_mean, self.detector.processor.image_std)
+        )
+
+    def regions(self, pixels: Tensor) -> Tensor:
+        """Each row ends with its box, and its class if that is sure, for `unpack` to take off."""
+        model, maps = self.detector.model, list[Tensor]()
+        keep = model.model.input_projection.register_forward_pre_hook
+        with (
+            keep(lambda _, inputs: maps.append(inputs[0].float())),
+            mixed_precision(self.device, self.precision, cpu_too=True),
+        ):
+            scores, boxes, states = self.detector.detect((pixels - self.mean) / self.std)
+        sureness, classes = scores.max(-1, keepdim=True)
+        found = torch.cat([states, boxes, classes.masked_fill(sureness < SURE, -1)], -1)
+        surest = sureness.argsort(dim=1, descending=True, stable=True)[:, : self.grid**2]
+        found = found.take_along_dim(surest, 1)
+        whole = found.mean(1, keepdim=True)
+        whole[..., -5:] = whole.new_tensor([0, 0, 1, 1, -1])
+        found = torch.cat([whole, found], 1)
+        return torch.cat([pooled_within(maps[0], found[..., -5:-1]), found], -1)
+
+    def unpack(self, image: str, regions: NDArray[np.float32]) -> ImageFeatures:
+        names = self.detector.model.config.id2label
+        tags = " ".join(names[int(each)] for each in regions[:, -1] if each >= 0)
+        return ImageFeatures(image, regions[:, :-5], regions[:, -5:-1], tags)
+
+    def description(self) -> dict[str, Any]:
+        return super().description() | {"kind": "detector"}
+
+
+def pooled_within(maps: Tensor, boxes: Tensor) -> Tensor:
+    """[images, values, height, width] -> [images, boxes, values]. A cell counts by its overlap."""
+
+    def overlaps(cells: int, start: Tensor, end: Tensor) -> Tensor:
+        edges = torch.arange(cells + 1, device=maps.device) / cells
+        shared = (end.minimum(edges[1:]) - start.maximum(edges[:-1])).clamp(min=0) + 1e-9
+        return shared / shared.sum(-1, keepdim=True)
+
+    left, top, right, bottom = boxes.split(1, -1)
+    rows, columns = overlaps(maps.shape[2], top, bottom), overlaps(maps.shape[3], left, right)
+    return (rows[..., None] * columns[..., None, :]).flatten(2) @ maps.flatten(2).mT

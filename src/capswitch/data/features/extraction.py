@@ -80,8 +80,8 @@ def extract_features(
     if only is not None:
         return
     if done:
-        boxes, extracted = backbone.boxes(), zip(ids, chain(*done), strict=True)
-        described = (ImageFeatures(image, each.numpy(), boxes) for image, each in extracted)
+        extracted = zip(ids, chain(*done), strict=True)
+        described = (backbone.unpack(image, each.numpy()) for image, each in extracted)
         write_store(store, described, backbone.description())
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import zipfile
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +21,7 @@ from capswitch.data.readers.source import files_below
 ARRAY_SUFFIXES = (".npz", ".npy")
 _FEATURE_KEYS = ("feat", "z", "features", "x", "arr_0")
 _BOX_KEYS = ("boxes", "bbox", "box")
+_TSV_ROW = "image_id, image_w, image_h, num_boxes, boxes and features, or VinVL's key and JSON"
 _FAULTS = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, TypeError, OverflowError)
 
 
@@ -27,6 +29,7 @@ class Stored(NamedTuple):
     values: NDArray[Any]
     boxes: NDArray[Any] | None = None  # x1, y1, x2, y2
     size: tuple[float, float] | None = None  # the picture's width and height
+    tags: str | None = None
 
 
 Index = dict[str, Callable[[], Stored]]  # by the name under which each is stored
@@ -59,7 +62,7 @@ def index_of(path: Path) -> Index:
         if index:
             return index
     elif ".tsv" in path.suffixes:
-        return _bottom_up(path)
+        return _rows(path, _regions, _TSV_ROW)
     elif h5py.is_hdf5(path):
         return _hdf5(path)
     raise CapswitchError(
@@ -84,28 +87,65 @@ def _parse(content: bytes, source: str) -> Stored:
             boxes = next((arrays[key] for key in _BOX_KEYS if key in arrays), None)
             sized = "image_w" in arrays and "image_h" in arrays
             size = (arrays["image_w"].item(), arrays["image_h"].item()) if sized else None
-            return Stored(arrays[keys[0]], boxes, size)
+            tags = " ".join(arrays["tags"].ravel().tolist()) if "tags" in arrays else None
+            return Stored(arrays[keys[0]], boxes, size, tags)
     except (*_FAULTS, IndexError, OSError) as error:
         raise CapswitchError(
             f"{source} cannot be read ({error}). Save plain numbers, in .npz under the key 'feat'."
         ) from None
 
 
-def _bottom_up(path: Path) -> Index:
+def _regions(cells: list[bytes]) -> Stored:
+    if len(cells) == 1:
+        row = _json(cells[0])
+        values = np.frombuffer(base64.b64decode(row["features"]), "<f4")
+        values = values.reshape(int(row["num_boxes"]), -1)
+        # VinVL's 2,054 values end with the box's corners and sides, as shares of the picture.
+        return (
+            Stored(values, values[:, -6:-2], (1, 1)) if values.shape[1] == 2054 else Stored(values)
+        )
+    width, height, count, *encoded = (cell.strip(b'" ') for cell in cells)
+    # Python 3 scripts leave b'...' around the text.
+    raw = (base64.b64decode(each.removeprefix(b"b'")) for each in encoded)
+    boxes, values = (np.frombuffer(each, "<f4").reshape(int(count), -1) for each in raw)
+    return Stored(values, boxes, (float(width), float(height)))
+
+
+def _tags(cells: list[bytes]) -> Stored:
+    (cell,) = cells
+    if cell.lstrip(b'" ')[:1] not in (b"[", b"{"):
+        return Stored(np.empty(0), tags=cell.decode().strip('" '))
+    row = _json(cell)
+    objects = row["objects"] if isinstance(row, dict) else row
+    return Stored(
+        np.empty(0), tags=" ".join(n if isinstance(n, str) else n["class"] for n in objects)
+    )
+
+
+def _json(cell: bytes) -> Any:
+    """Also as a CSV writer has quoted it."""
+    return json.loads(cell[1:-1].replace(b'""', b'"') if cell.startswith(b'"') else cell)
+
+
+def tags_of(path: Path) -> Index:
+    if not path.is_file():
+        raise CapswitchError(f"{path} is no file. Give features.tags a TSV file.")
+    return _rows(path, _tags, "a key, a tab, and names or a JSON list of objects with a 'class'")
+
+
+def _rows(path: Path, parse: Callable[[list[bytes]], Stored], expected: str) -> Index:
+    """Of a TSV file, by their first cell."""
+
     def load(place: int, number: int) -> Stored:
         with path.open("rb") as file:
             file.seek(place)
-            cells = [cell.strip(b'" \r\n') for cell in file.readline().split(b"\t")]
+            cells = [cell.strip(b" \r\n") for cell in file.readline().split(b"\t")]
         try:
-            width, height, count, *encoded = cells[1:]
-            # Python 3 scripts leave b'...' around the text.
-            raw = (base64.b64decode(each.removeprefix(b"b'")) for each in encoded)
-            boxes, values = (np.frombuffer(each, "<f4").reshape(int(count), -1) for each in raw)
-            return Stored(values, boxes, (float(width), float(height)))
-        except _FAULTS as error:
+            return parse(cells[1:])
+        except (*_FAULTS, KeyError) as error:
             raise CapswitchError(
-                f"{path}, line {number}: expected image_id, image_w, image_h, num_boxes, boxes and "
-                f"features ({error}). The file may be cut short. Copy or extract it again."
+                f"{path}, line {number}: expected {expected} ({error}). The file may be cut short. "
+                "Copy or extract it again."
             ) from None
 
     index: Index = {}
@@ -126,7 +166,10 @@ def _hdf5(path: Path) -> Index:
         raise CapswitchError(f"{path} cannot be opened ({error}). Copy it again.") from None
     if "origin" in file.attrs and "offsets" in file:
         store = FeatureStore(path)
-        own = lambda n: Stored(store.read(n), store.read_boxes(n), (1, 1))  # noqa: E731
+
+        def own(name: str) -> Stored:
+            return Stored(store.read(name), store.read_boxes(name), (1, 1), store.tags.get(name))
+
         return {name: partial(own, name) for name in store.rows}
 
     def load(name: str, boxes: str) -> Stored:

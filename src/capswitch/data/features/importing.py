@@ -1,7 +1,7 @@
 """Copy a user's features into our store, in bounded memory."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.progress import progress_bar, say
 from capswitch.data.features.disk import require_room
-from capswitch.data.features.files import Index, Stored, as_regions, channels_last, index_of
+from capswitch.data.features.files import (
+    Index,
+    Stored,
+    as_regions,
+    channels_last,
+    index_of,
+    tags_of,
+)
 from capswitch.data.features.store import ImageFeatures, write_store
 from capswitch.data.images import image_size
 from capswitch.data.names import Names, stem
@@ -19,9 +26,11 @@ from capswitch.data.names import Names, stem
 _SAMPLED_FOR_SIZE = 50
 
 
-def matched(files: Mapping[str, str], path: Path) -> Index:
+def matched(
+    files: Mapping[str, str], path: Path, read: Callable[[Path], Index] = index_of
+) -> Index:
     """By image id. Features are stored under an image's id, or under its file's name."""
-    index = index_of(path)
+    index = read(path)
     names = Names(index)
     # One spelling for all images: Flickr's running ids could collide with names otherwise.
     attempts = [
@@ -56,9 +65,11 @@ def import_features(
     pictures: Mapping[str, Path],
     store: Path,
     origin: Mapping[str, Any],
+    tags: Path | None = None,
 ) -> None:
     """`files` are the images' file names by id. `pictures` give sizes to boxes in pixels."""
     index, box_index = matched(files, features), matched(files, boxes) if boxes else {}
+    tag_index = matched(files, tags, tags_of) if tags else {}
     require_room(store.parent, store_bytes(index))
     guessed: list[str] = []
 
@@ -78,7 +89,8 @@ def import_features(
                 sized = with_size(stored, pictures.get(image))
                 if sized.size not in (stored.size, (1, 1)) and image not in pictures:
                     guessed.append(image)
-                yield ImageFeatures(image, values, box_shares(sized, len(values), image))
+                names = (tag_index[image]() if tag_index else stored).tags
+                yield ImageFeatures(image, values, box_shares(sized, len(values), image), names)
                 bar.update()
 
     write_store(store, images(), origin)

@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import AutoModel, ImageProcessingMixin
+from transformers import AutoConfig, AutoModel, ImageProcessingMixin
 from transformers.utils import logging
 
 from capswitch.core.devices import mixed_precision
 from capswitch.core.errors import CapswitchError, some
 from capswitch.data.features.backbone import Backbone
+from capswitch.data.hub import Hub
 
 
 class PretrainedBackbone(Backbone):
@@ -65,6 +66,15 @@ class PretrainedBackbone(Backbone):
     def description(self) -> dict[str, Any]:
         own = {"revision": self.revision, "mean": self.mean, "std": self.std}
         return super().description() | own
+
+
+def from_hugging_face(name: str, *sizes: Any, **pinned: Any) -> Backbone:
+    hub = Hub(name, "features.backbone", "a Hugging Face vision model, or 'pixels'", **pinned)
+    if hub.load(AutoConfig).model_type == "detr":
+        from capswitch.data.features.detector import DetectorBackbone
+
+        return DetectorBackbone(name, *sizes)
+    return PretrainedBackbone(name, *sizes, **pinned)
 
 
 def _load(name: str, revision: str | None) -> tuple[Any, dict[str, Any]]:

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class ImageFeatures(NamedTuple):
     id: str
     features: NDArray[np.float32]  # [regions, values]
     boxes: NDArray[np.float32]  # [regions, 4]
+    tags: str | None = None  # the names of its objects
 
 
 class _GuardedFile(io.FileIO):
@@ -71,12 +73,13 @@ def check_features(image: str, features: NDArray[np.float32]) -> None:
 
 def write_store(path: Path, images: Iterable[ImageFeatures], origin: Mapping[str, Any]) -> None:
     """Write in bounded memory. `origin` records the backbone and its preprocessing."""
-    ids, offsets = [], [0]
+    ids, tags, offsets = [], [], [0]
     with atomic(path) as scratch, _GuardedFile(scratch, "w+") as raw, h5py.File(raw, "w") as file:
         waiting: list[ImageFeatures] = []
         for image in images:
             check_features(image.id, image.features)
             ids.append(image.id)
+            tags.append(image.tags)
             offsets.append(offsets[-1] + len(image.features))
             waiting.append(image)
             if len(waiting) * image.features.nbytes >= _BUFFER_BYTES:
@@ -86,6 +89,8 @@ def write_store(path: Path, images: Iterable[ImageFeatures], origin: Mapping[str
         if waiting:
             _append(file, waiting)
         file["ids"] = np.array([image.encode() for image in ids])
+        if any(each is not None for each in tags):
+            file["tags"] = np.array([(each or "").encode() for each in tags])
         file["offsets"] = np.array(offsets, dtype=np.int64)
         file.attrs.update(format_header("features") | {"origin": json.dumps(dict(origin))})
 
@@ -118,6 +123,12 @@ class FeatureStore:
             image.decode(): slice(offsets[number], offsets[number + 1])
             for number, image in enumerate(self.file["ids"][:])
         }
+
+    @cached_property
+    def tags(self) -> dict[str, str]:
+        """By image. Empty if the features came without."""
+        stored = self.file["tags"][:] if "tags" in self.file else ()
+        return {image: text.decode() for image, text in zip(self.rows, stored, strict=False)}
 
     def require(self, ids: Sequence[str]) -> None:
         if missing := [image for image in ids if image not in self.rows]:

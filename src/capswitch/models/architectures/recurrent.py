@@ -47,6 +47,27 @@ class AttentiveBody(Body):
         return memory[0].new_zeros(len(memory[0]), width, self.hidden_size, dtype=torch.float32)
 
 
+class PooledBody(Body):
+    """Word embeddings, and one vector for the whole image."""
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        feature_size: int,
+        embedding_size: int,
+        hidden_size: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.hidden_size = hidden_size
+        self.dropout = nn.Dropout(dropout)
+        self.words = nn.Embedding(vocabulary_size, embedding_size)
+        self.regions = nn.Linear(feature_size, hidden_size)
+
+    def pooled(self, regions: Regions) -> Tensor:
+        return regions.mean(self.dropout(self.regions(regions.features).relu()))
+
+
 def advance(
     lstm: nn.LSTMCell, inputs: list[Tensor], hidden: Tensor, cell: Tensor
 ) -> tuple[Tensor, Tensor]:

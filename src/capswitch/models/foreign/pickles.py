@@ -71,12 +71,12 @@ def read_pickle(path: Path) -> Any:
             raise CapswitchError(f"{path} is damaged ({error!r}). Copy it again.") from None
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
+def read_torch(path: Path) -> Any:
     try:
         if is_zipfile(path):
             with ZipFile(path) as archive:
                 check_expansion(archive, path)
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except (CapswitchError, PermissionError):
         raise
     except Exception as error:  # likewise
@@ -86,6 +86,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             f"{path} is damaged, or is no PyTorch state dict ({type(error).__name__}). "
             "Copy it again."
         ) from None
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    stored = read_torch(path)
     if not isinstance(stored, Mapping) or not all(isinstance(n, Tensor) for n in stored.values()):
         raise CapswitchError(f"{path} is no bare state dict. Give the run's model-best.pth.")
     return {str(key).removeprefix("module."): tensor for key, tensor in stored.items()}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from capswitch.core.progress import progress_bar, say
-from capswitch.core.registry import DECODERS, SAMPLERS
+from capswitch.core.registry import DECODERS, OBJECTIVES, SAMPLERS
 from capswitch.decoding.captions import Decode, caption_split, sets_for_split, texts
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
@@ -20,6 +20,7 @@ from capswitch.models.matching.retriever import Listener
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import DECODE_SECONDS, write_captions
 from capswitch.stages.shared.systems import System
+from capswitch.training.objective import Setup
 from capswitch.training.seeding import seed_step
 
 _USUAL_BEAM = 10
@@ -55,6 +56,9 @@ def generate(
     search, draw = search_of(inputs, classifier), partial(sample, **shared)
     if sampler:
         search = draw = partial(sampler.load(), **shared, **description["settings"])
+    elif (own := OBJECTIVES.get(description.get("method", ""))) and own.sampling:
+        keys = {key: description["settings"][key] for key in own.keys}
+        draw = partial(getattr(own.load()(Setup(), **keys), own.sampling[0]), **shared)
     split, captions, sets = inputs.split(split_name, model), [], []
     if sampler is None or sampler.single:
         seed_step(inputs.device, params.seed, 0)

@@ -8,6 +8,7 @@ import torch
 
 from capswitch.config import schema
 from capswitch.core.progress import say
+from capswitch.core.registry import ARCHITECTURES
 from capswitch.models.captioner import Captioner
 from capswitch.stages.shared.inputs import Inputs, Model
 from capswitch.training.loop import LoopSettings, Trainer
@@ -30,6 +31,7 @@ def train(
     seed: int,
     stream: str,
     precision: str = "float32",
+    keep_last: bool = False,
 ) -> None:
     """Save the best weights. `seed` and the name `stream` fix the batches and the random state."""
     task = inputs.task
@@ -50,6 +52,7 @@ def train(
         adam_beta2=loop.adam_beta2,
         adam_eps=loop.adam_eps,
         precision=precision,
+        keep_last=keep_last,
     )
     Trainer(
         model.to(inputs.device),
@@ -74,6 +77,8 @@ def train_captioner(
     loop: schema.Training,
     stream: str,
     first: Validate[Captioner] = lambda _: {},
+    *,
+    keep_last: bool = False,
 ) -> None:
     """The weights with the best greedy CIDEr are kept, unless `first` gives a score before it."""
     params = inputs.params
@@ -82,14 +87,16 @@ def train_captioner(
     def validate(model: Captioner) -> dict[str, float]:
         return first(model) | greedy(model)
 
-    seed, precision = params.seed, params.precision
-    train(inputs, model, objective, validate, loop, seed=seed, stream=stream, precision=precision)
+    how: dict[str, Any] = {"seed": params.seed, "precision": params.precision}
+    train(inputs, model, objective, validate, loop, stream=stream, keep_last=keep_last, **how)
 
 
 def new_captioner(inputs: Inputs) -> Captioner:
-    params, name = inputs.params, inputs.params.model
+    params = inputs.params
+    ((name, sizes),) = params.architectures.items()
+    places = {n: inputs.task.context.place(str(sizes[n])) for n in ARCHITECTURES[name].model_keys}
     torch.manual_seed(params.seed)
-    model = Captioner(inputs.vocabulary(), name, inputs.store.size, params.architectures[name])
+    model = Captioner.new(inputs.vocabulary(), name, inputs.store.size, sizes | places)
     boxes = inputs.store.read_boxes(inputs.corpus.examples[0].id)
     if model.body.needs_boxes and (boxes == boxes[0]).all():
         say(f"Warning: the regions have no boxes for {name} to relate. Set features.boxes.")

@@ -1,6 +1,7 @@
 """Cross-entropy on the references, with label smoothing and scheduled sampling."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -33,8 +34,9 @@ class CrossEntropy(Objective[Captioner]):
     def __call__(self, model: Captioner, batch: Batch) -> Outcome:
         share = self.sampling_share(batch.epoch)
         captions = with_own_words(model, batch, share) if share else batch.captions
-        logits = model.classifier(model.body(batch.regions, captions))
-        return Outcome(self.loss(logits, batch), {}, len(logits))
+        hidden, taught = model.body.lesson(batch.regions, captions)
+        logits = model.classifier(hidden)
+        return Outcome(self.loss(logits, replace(batch, captions=taught)), {}, len(logits))
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return smoothed_loss(logits, batch.captions.targets, self.label_smoothing)

@@ -1,0 +1,89 @@
+"""The decoders of Wang et al. (2017): an LSTM that reads the image and a latent, and then words."""
+
+import torch
+from torch import Tensor, nn
+
+from capswitch.core.param_types import Count, Fraction, Positive
+from capswitch.core.registry import architecture
+from capswitch.data.batches import Regions
+from capswitch.models.architectures.recurrent import PooledBody, advance
+from capswitch.models.body import Memory, State
+
+
+@architecture("cvae", label="CVAE", version=1, method_only=True)
+class Cvae(PooledBody):
+    """Without latents, it takes the mean of the image's likeliest component of the prior."""
+
+    means: Tensor  # [components, latent]
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        feature_size: int,
+        *,
+        embedding_size: Count = 256,
+        hidden_size: Count = 512,
+        latent_size: Count = 150,
+        prior_deviation: Positive = 0.1,
+        dropout: Fraction = 0.5,
+    ) -> None:
+        super().__init__(vocabulary_size, feature_size, embedding_size, hidden_size, dropout)
+        self.prior_deviation = prior_deviation
+        self.from_latent = nn.Linear(latent_size, embedding_size)
+        self.from_image = nn.Linear(hidden_size, embedding_size)
+        self.lstm = nn.LSTMCell(embedding_size, hidden_size)
+        self.register_buffer("means", torch.zeros(1, latent_size))
+
+    def components(self, image: Tensor) -> Tensor:
+        """Each one's logit, [images, components], for a pooled image."""
+        return image.new_zeros(len(image), 1)
+
+    def encode(self, regions: Regions) -> Memory:
+        """The LSTM's state before the first word."""
+        image, latents = self.pooled(regions), regions.latents
+        if latents is None:
+            latents = self.means[self.components(image).argmax(-1)]
+        state = (image.new_zeros(len(image), 1, self.hidden_size, dtype=torch.float32),) * 2
+        for told in (self.from_image(image), self.from_latent(latents / self.prior_deviation)):
+            state = advance(self.lstm, [told[:, None]], *state)
+        return state
+
+    def start(self, memory: Memory, width: int) -> State:
+        return tuple(each.repeat(1, width, 1) for each in memory)
+
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        hidden, cell = advance(self.lstm, [self.dropout(self.words(tokens))], *state)
+        return self.dropout(hidden), (hidden, cell)
+
+
+@architecture("gmm_cvae", label="GMM-CVAE", version=1, method_only=True)
+class GmmCvae(Cvae):
+    """The prior has a component for each kind of object, and a layer says which an image has."""
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        feature_size: int,
+        *,
+        embedding_size: Count = 256,
+        hidden_size: Count = 512,
+        latent_size: Count = 150,
+        prior_deviation: Positive = 0.1,
+        dropout: Fraction = 0.5,
+        objects: Count = 80,
+    ) -> None:
+        super().__init__(
+            vocabulary_size,
+            feature_size,
+            embedding_size=embedding_size,
+            hidden_size=hidden_size,
+            latent_size=latent_size,
+            prior_deviation=prior_deviation,
+            dropout=dropout,
+        )
+        self.means = nn.functional.normalize(torch.randn(objects, latent_size))
+        self.detector = nn.Linear(hidden_size, objects)
+
+    def components(self, image: Tensor) -> Tensor:
+        logits: Tensor = self.detector(image)
+        return logits
