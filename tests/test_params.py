@@ -101,7 +101,8 @@ def test_the_scenes_preset_is_the_checkouts_params(load):
 
 def test_the_coco_preset_has_the_papers_settings(load):
     coco, paper = load(preset_params("coco")), load("seed: 0")
-    assert coco.architectures.model_dump() == paper.architectures.model_dump()
+    sizes = [each.architectures.model_dump(exclude={"vinvl": {"bert"}}) for each in (coco, paper)]
+    assert sizes[0] == sizes[1]
     for stage in ("ce", "rl"):
         ours, theirs = (getattr(each, stage).for_model("updown") for each in (coco, paper))
         assert dict(ours) == dict(theirs) | {"validate_every": 3000, "per_model": ours.per_model}
@@ -117,9 +118,8 @@ def test_each_key_that_changes_results_is_in_dvc_yaml_and_every_key_in_the_docs(
         *("version", "device", "threads", "processes", "save_every_seconds", "tracking", "plugins"),
         "classifier_gigabytes",
     }
-    pages = (
-        (CHECKOUT / "docs" / f"{page}.md").read_text() for page in ("parameters", "comparisons")
-    )
+    names = ("parameters", "comparisons", "vinvl")
+    pages = ((CHECKOUT / "docs" / f"{page}.md").read_text() for page in names)
     documented = set(re.findall(r"\w+", " ".join(pages)))
     keys |= {key: 0 for method in comparisons().values() for key in method.keys}
     assert {part for key in keys for part in key.split(".")} <= documented

@@ -58,7 +58,7 @@ def _study_commands(among: Any) -> None:
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
     presets = (
         "scenes (default), smoke, photos, pretrained, vlm, flickr8k, coco, comparisons, "
-        "flickr8k_comparisons, diversity"
+        "flickr8k_comparisons, flickr8k_systems, diversity"
     )
     _add_settings(add, "scenes", presets)
 

@@ -59,6 +59,10 @@ architectures:
     dropout: 0.1
     region_dropout: 0.5
   vinvl:
+    hidden_size: 768
+    feedforward_size: 3072
+    layers: 12
+    heads: 12
     bert: google-bert/bert-base-uncased
     dropout: 0.1
     masking: few

@@ -16,9 +16,9 @@ comparisons:
   joint_ce:
     rl_weight: [0.2, 0.5, 0.8]
   cvae:
-    spread: [0.5, 1.0]
+    spread: [1.0, 2.0]
   gmm_cvae:
-    spread: [0.5, 1.0]
+    spread: [1.0, 2.0]
   cap_gan:
     temperature: [0.33, 0.67]
     d_size: 64
