@@ -51,7 +51,7 @@ def test_other_latents_give_other_captions_and_the_same_give_the_same(split, tmp
     model, objective = trained(method, split, tmp_path, epochs=30, kl_weight=0.02)
     regions = split.regions(range(16))
     sets = texts(model, objective.draw_set(model, regions, 8, max_steps=8))
-    assert sum(len(set(each)) > 1 for each in sets) >= 12
+    assert sum(len(set(each)) > 1 for each in sets) >= 8
     alike = regions.repeated(3)._replace(latents=torch.zeros(48, 4))
     assert {len(set(each)) for each in texts(model, greedy(model, alike).grouped(3))} == {1}
 

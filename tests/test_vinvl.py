@@ -24,6 +24,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.features.backbone import backbone_class
 from capswitch.data.features.detector import pooled_within
+from capswitch.data.features.files import tags_of
 from capswitch.data.features.importing import import_features
 from capswitch.data.features.store import FeatureStore
 from capswitch.decoding.decoder_state import DecoderState
@@ -167,6 +168,12 @@ def test_vinvls_tsv_files_give_regions_boxes_and_tags(tmp_path, quoted):
         import_features(
             names, tmp_path / "feature.tsv", None, {}, path, {}, tmp_path / "feature.tsv"
         )
+
+
+def test_tags_with_a_row_for_each_object_are_refused_and_not_cut_short(tmp_path):
+    (tmp_path / "tags.tsv").write_text("7\tdog\n7\tcat\n")
+    with pytest.raises(CapswitchError, match="line 2: 7 again"):
+        tags_of(tmp_path / "tags.tsv")
 
 
 def test_a_region_is_the_mean_within_its_box():

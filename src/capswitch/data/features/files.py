@@ -112,9 +112,9 @@ def _regions(cells: list[bytes]) -> Stored:
 
 
 def _tags(cells: list[bytes]) -> Stored:
-    (cell,) = cells
+    (cell,) = [each for each in cells if each.strip(b'"')] or [b""] * bool(cells)
     if cell.lstrip(b'" ')[:1] not in (b"[", b"{"):
-        return Stored(np.empty(0), tags=cell.decode().strip('" '))
+        return Stored(np.empty(0), tags=" ".join(cell.decode().strip('"').split()))
     row = _json(cell)
     objects = row["objects"] if isinstance(row, dict) else row
     return Stored(
@@ -130,10 +130,13 @@ def _json(cell: bytes) -> Any:
 def tags_of(path: Path) -> Index:
     if not path.is_file():
         raise CapswitchError(f"{path} is no file. Give features.tags a TSV file.")
-    return _rows(path, _tags, "a key, a tab, and names or a JSON list of objects with a 'class'")
+    expected = "UTF-8 with a key, a tab, and names or a JSON list of objects with a 'class'"
+    return _rows(path, _tags, expected, may_repeat=False)
 
 
-def _rows(path: Path, parse: Callable[[list[bytes]], Stored], expected: str) -> Index:
+def _rows(
+    path: Path, parse: Callable[[list[bytes]], Stored], expected: str, may_repeat: bool = True
+) -> Index:
     """Of a TSV file, by their first cell."""
 
     def load(place: int, number: int) -> Stored:
@@ -153,6 +156,10 @@ def _rows(path: Path, parse: Callable[[list[bytes]], Stored], expected: str) -> 
         place = 0
         for number, line in enumerate(lines, start=1):
             name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace").strip('" \r\n')
+            if name in index and not may_repeat and b"\t" in line:
+                raise CapswitchError(
+                    f"{path}, line {number}: {name} again. Give each image one row."
+                )
             if name and name != "image_id":
                 index.setdefault(name, partial(load, place, number))
             place += len(line)
