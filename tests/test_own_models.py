@@ -48,7 +48,7 @@ def test_the_kl_term_is_that_of_torch_distributions():
 
 @pytest.mark.parametrize("method", ["cvae", "gmm_cvae"])
 def test_other_latents_give_other_captions_and_the_same_give_the_same(split, tmp_path, method):
-    model, objective = trained(method, split, tmp_path, epochs=30, kl_weight=0.02)
+    model, objective = trained(method, split, tmp_path, epochs=30)
     regions = split.regions(range(16))
     sets = texts(model, objective.draw_set(model, regions, 8, max_steps=8))
     assert sum(len(set(each)) > 1 for each in sets) >= 8

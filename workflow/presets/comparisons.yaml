@@ -17,6 +17,7 @@ comparisons:
     rl_weight: [0.2, 0.5, 0.8]
   cvae:
     spread: [1.0, 2.0]
+    kl_weight: [0.1, 0.5]
   gmm_cvae:
     spread: [1.0, 2.0]
   cap_gan:

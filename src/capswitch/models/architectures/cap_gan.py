@@ -41,8 +41,7 @@ class Generator(PooledBody):
         return (torch.cat([image, noise], -1)[:, None],)
 
     def start(self, memory: Memory, width: int) -> State:
-        zeros = memory[0].new_zeros(len(memory[0]), width, self.hidden_size, dtype=torch.float32)
-        return (zeros,) * (2 * len(self.lstms))
+        return (self.zeros(memory, width),) * (2 * len(self.lstms))
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         return self.read(memory, state, self.words(tokens))

@@ -1,4 +1,4 @@
-"""The decoders of Wang et al. (2017): an LSTM that reads the image and a latent, and then words."""
+"""The decoders of Wang et al. (2017): an LSTM that is given the image and a latent."""
 
 import torch
 from torch import Tensor, nn
@@ -29,9 +29,7 @@ class Cvae(PooledBody):
     ) -> None:
         super().__init__(vocabulary_size, feature_size, embedding_size, hidden_size, dropout)
         self.prior_deviation = prior_deviation
-        self.from_latent = nn.Linear(latent_size, embedding_size)
-        self.from_image = nn.Linear(hidden_size, embedding_size)
-        self.lstm = nn.LSTMCell(embedding_size, hidden_size)
+        self.lstm = nn.LSTMCell(embedding_size + hidden_size + latent_size, hidden_size)
         self.register_buffer("means", torch.zeros(1, latent_size))
 
     def components(self, image: Tensor) -> Tensor:
@@ -39,20 +37,18 @@ class Cvae(PooledBody):
         return image.new_zeros(len(image), 1)
 
     def encode(self, regions: Regions) -> Memory:
-        """The LSTM's state before the first word."""
+        """Each step reads both: given them only before the first word, a small LSTM forgets."""
         image, latents = self.pooled(regions), regions.latents
         if latents is None:
             latents = self.means[self.components(image).argmax(-1)]
-        state = (image.new_zeros(len(image), 1, self.hidden_size, dtype=torch.float32),) * 2
-        for told in (self.from_image(image), self.from_latent(latents / self.prior_deviation)):
-            state = advance(self.lstm, [told[:, None]], *state)
-        return state
+        return (torch.cat([image, latents / self.prior_deviation], -1)[:, None],)
 
     def start(self, memory: Memory, width: int) -> State:
-        return tuple(each.repeat(1, width, 1) for each in memory)
+        return (self.zeros(memory, width),) * 2
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        hidden, cell = advance(self.lstm, [self.dropout(self.words(tokens))], *state)
+        inputs = [self.dropout(self.words(tokens)), memory[0].expand(-1, tokens.shape[1], -1)]
+        hidden, cell = advance(self.lstm, inputs, *state)
         return self.dropout(hidden), (hidden, cell)
 
 

@@ -7,7 +7,12 @@ from capswitch.data.batches import Regions
 from capswitch.models.body import Body, Memory
 
 
-class AttentiveBody(Body):
+class RecurrentBody(Body):
+    def zeros(self, memory: Memory, width: int) -> Tensor:
+        return memory[0].new_zeros(len(memory[0]), width, self.hidden_size, dtype=torch.float32)
+
+
+class AttentiveBody(RecurrentBody):
     """Word and region embeddings, and additive attention over the regions."""
 
     def __init__(
@@ -43,11 +48,8 @@ class AttentiveBody(Body):
         weights: Tensor = scores.masked_fill(padded[:, None], -torch.inf).softmax(-1)
         return weights @ values
 
-    def zeros(self, memory: Memory, width: int) -> Tensor:
-        return memory[0].new_zeros(len(memory[0]), width, self.hidden_size, dtype=torch.float32)
 
-
-class PooledBody(Body):
+class PooledBody(RecurrentBody):
     """Word embeddings, and one vector for the whole image."""
 
     def __init__(

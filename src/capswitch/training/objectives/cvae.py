@@ -85,8 +85,8 @@ class LowerBound(Objective[Captioner]):
         hidden = body(batch.regions.repeated(width)._replace(latents=latents), captions)
         surprise = cross_entropy(model.classifier(hidden), captions.targets)
         kl = gaussian_kl(mean, log_deviation, prior_mean, deviation)
-        # A word's surprise against a caption's KL. Were the KL cheaper, the latent would hold all.
-        loss = surprise + self.kl_weight * kl.mean() + detection
+        # Both are sums over a caption, here divided by the batch's words.
+        loss = surprise + self.kl_weight * kl.sum() / len(hidden) + detection
         return Outcome(loss, {"surprise": surprise, "kl": kl.mean()}, len(hidden))
 
     def draw_set(self, model: Captioner, regions: Regions, count: int, **options: Any) -> Decoded:
