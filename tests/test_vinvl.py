@@ -164,7 +164,7 @@ def test_vinvls_tsv_files_give_regions_boxes_and_tags(tmp_path, quoted):
     assert store.tags == {"7": "hot dog café", "8": ""}
     assert np.array_equal(store.read("8"), values[1])
     assert np.array_equal(store.read_boxes("7"), values[0, :, 2048:2052])
-    with pytest.raises(CapswitchError, match=r"feature\.tsv, line 2: expected a key"):
+    with pytest.raises(CapswitchError, match=r"feature\.tsv, line 2: expected UTF-8"):
         import_features(
             names, tmp_path / "feature.tsv", None, {}, path, {}, tmp_path / "feature.tsv"
         )
