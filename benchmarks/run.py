@@ -24,6 +24,7 @@ from capswitch.models.classifier import Classifier
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
 from capswitch.training.loop import LoopSettings, Trainer
+from capswitch.training.objective import Objective
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 from capswitch.training.objectives.self_critical import SelfCritical
 from capswitch.training.optimiser import Schedule
@@ -125,11 +126,12 @@ class Bench:
         model, settings = self.model(architecture), LoopSettings(1, precision="float32")
         objective.prepare(model, self.batches)
 
-        def in_precision(model: Captioner, batch: Batch) -> Any:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
-                return objective(model, batch)
+        class InPrecision(Objective[Captioner]):
+            def __call__(self, model: Captioner, batch: Batch) -> Any:
+                with torch.autocast(batch.regions.mask.device.type, torch.bfloat16, bfloat16):
+                    return objective(model, batch)
 
-        given = (in_precision, self.batches, Schedule(5e-6), settings, dict, self.folder)
+        given = (InPrecision(), self.batches, Schedule(5e-6), settings, dict, self.folder)
         return Trainer(model, *given).take_step
 
     def scst_step(self) -> Pair:
