@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
-from capswitch.models.architectures.recurrent import PooledBody, advance
+from capswitch.models.architectures.recurrent import RecurrentBody, advance
 from capswitch.models.body import Memory, State
 
 
 @architecture("cap_gan", label="CapGAN", version=1, method_only=True)
-class Generator(PooledBody):
+class Generator(RecurrentBody):
     """Its latents are the noise. Without any, it draws some in training, and otherwise has none."""
 
     def __init__(

@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from capswitch.core.param_types import Count, Fraction, Positive
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
-from capswitch.models.architectures.recurrent import PooledBody, advance
+from capswitch.models.architectures.recurrent import RecurrentBody, advance
 from capswitch.models.body import Memory, State
 
 
 @architecture("cvae", label="CVAE", version=1, method_only=True)
-class Cvae(PooledBody):
+class Cvae(RecurrentBody):
     """Without latents, it takes the mean of the image's likeliest component of the prior."""
 
     means: Tensor  # [components, latent]

@@ -8,12 +8,32 @@ from capswitch.models.body import Body, Memory
 
 
 class RecurrentBody(Body):
+    """Word and region embeddings."""
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        feature_size: int,
+        embedding_size: int,
+        hidden_size: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.hidden_size = hidden_size
+        self.dropout = nn.Dropout(dropout)
+        self.words = nn.Embedding(vocabulary_size, embedding_size)
+        self.regions = nn.Linear(feature_size, hidden_size)
+
+    def pooled(self, regions: Regions) -> Tensor:
+        """One vector for the whole image."""
+        return regions.mean(self.dropout(self.regions(regions.features).relu()))
+
     def zeros(self, memory: Memory, width: int) -> Tensor:
         return memory[0].new_zeros(len(memory[0]), width, self.hidden_size, dtype=torch.float32)
 
 
 class AttentiveBody(RecurrentBody):
-    """Word and region embeddings, and additive attention over the regions."""
+    """With additive attention over the regions."""
 
     def __init__(
         self,
@@ -24,11 +44,7 @@ class AttentiveBody(RecurrentBody):
         attention_size: int,
         dropout: float,
     ) -> None:
-        super().__init__()
-        self.hidden_size = hidden_size
-        self.dropout = nn.Dropout(dropout)
-        self.words = nn.Embedding(vocabulary_size, embedding_size)
-        self.regions = nn.Linear(feature_size, hidden_size)
+        super().__init__(vocabulary_size, feature_size, embedding_size, hidden_size, dropout)
         self.key = nn.Linear(hidden_size, attention_size)
         self.query = nn.Linear(hidden_size, attention_size)
         self.score = nn.Linear(attention_size, 1)
@@ -47,27 +63,6 @@ class AttentiveBody(RecurrentBody):
         scores = self.score((keys[:, None] + self.query(hidden)[:, :, None]).tanh_()).squeeze(-1)
         weights: Tensor = scores.masked_fill(padded[:, None], -torch.inf).softmax(-1)
         return weights @ values
-
-
-class PooledBody(RecurrentBody):
-    """Word embeddings, and one vector for the whole image."""
-
-    def __init__(
-        self,
-        vocabulary_size: int,
-        feature_size: int,
-        embedding_size: int,
-        hidden_size: int,
-        dropout: float,
-    ) -> None:
-        super().__init__()
-        self.hidden_size = hidden_size
-        self.dropout = nn.Dropout(dropout)
-        self.words = nn.Embedding(vocabulary_size, embedding_size)
-        self.regions = nn.Linear(feature_size, hidden_size)
-
-    def pooled(self, regions: Regions) -> Tensor:
-        return regions.mean(self.dropout(self.regions(regions.features).relu()))
 
 
 def advance(
