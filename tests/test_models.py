@@ -12,8 +12,9 @@ from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import greedy
-from capswitch.models.architectures.linear import Linear, packing_into
+from capswitch.models import stepwise
 from capswitch.models.architectures.object_relation import relations
+from capswitch.models.architectures.recurrent import advance
 from capswitch.models.captioner import Captioner
 from capswitch.models.foreign.toolkit import from_toolkit
 from capswitch.training.objectives.cross_entropy import CrossEntropy
@@ -174,13 +175,62 @@ def test_a_feature_file_brings_its_boxes_to_the_caption(split, tmp_path):
 @pytest.mark.parametrize("shape", [(0,), (1,), (7, 1), (3, 5), (300,)])
 def test_the_decoding_layer_gives_what_pytorchs_gives_and_follows_its_weights(shape):
     torch.manual_seed(0)
-    layer, values = Linear(256, 300), torch.randn(*shape, 512)[..., ::2]
+    layer, values = stepwise.Linear(256, 300), torch.randn(*shape, 512)[..., ::2]
     for _ in range(2):
         expected = torch.nn.Linear.forward(layer, values)
-        with packing_into({}):
+        with stepwise.fixed_weights():
             assert layer(values).requires_grad
             with torch.no_grad():
                 torch.testing.assert_close(layer(values), expected)
         with torch.no_grad():
             layer.weight.add_(0.01)
             torch.testing.assert_close(layer(values), torch.nn.Linear.forward(layer, values))
+
+
+def test_a_packed_layer_notices_a_change_to_its_weights():
+    layer, values = stepwise.Linear(256, 300), torch.randn(8, 256)
+    with torch.no_grad(), stepwise.fixed_weights():
+        layer(values)
+        layer.weight.mul_(2)
+        torch.testing.assert_close(layer(values), torch.nn.Linear.forward(layer, values))
+
+
+@pytest.mark.parametrize("architecture", ["att2in", "updown", "adaatt", "aoa"])
+def test_gathered_gradients_are_autograds(split, architecture, monkeypatch):
+    model, batch = tiny_model(split, architecture), batches_of(split)[0]
+    model.body.words.requires_grad_(architecture != "aoa")
+    weights = [each for each in model.parameters() if each.requires_grad]
+    ours = CrossEntropy()(model, batch).loss
+    monkeypatch.setattr(stepwise, "_is_plain", lambda _: False)
+    expected = torch.autograd.grad(CrossEntropy()(model, batch).loss, weights)
+    torch.autograd.grad(ours, model.body.regions.weight, retain_graph=True)
+    for _ in range(2):  # neither a part of the graph, nor all of it, leaves anything behind
+        torch.testing.assert_close(torch.autograd.grad(ours, weights, retain_graph=True), expected)
+
+
+def test_our_lstm_step_is_pytorchs():
+    lstm, (said, hidden, cell) = torch.nn.LSTMCell(4, 4), torch.randn(3, 2, 1, 4)
+    ours = [each[:, 0] for each in advance(lstm, [said], hidden, cell)]
+    torch.testing.assert_close(ours, lstm(said[:, 0], (hidden[:, 0], cell[:, 0])))
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_two_steps_from_one_cache_leave_each_other_alone(split, gradients):
+    body, regions = tiny_model(split, "transformer").body, split.regions(range(2))
+    memory, (first, second) = body.encode(regions), torch.arange(1, 5).view(2, 2, 1)
+
+    def after(state, *steps):
+        for tokens in steps:
+            hidden, state = body.step(memory, state, tokens)
+        return hidden, state
+
+    with torch.set_grad_enabled(gradients):
+        expected, _ = after(body.start(memory, 1), *[first] * 12)
+        _, trunk = after(body.start(memory, 1), first)
+        _, branch = after(trunk, first)
+        after(trunk, second)
+        found, _ = after(branch, *[first] * 10)
+    torch.testing.assert_close(found, expected)
+    if gradients:
+        found[..., 0].sum().backward()
+        assert body.words.weight.grad.any()

@@ -7,6 +7,7 @@ import torch
 from capswitch.data.batches import Regions, Split
 from capswitch.decoding.decoder_state import Decoded
 from capswitch.models.captioner import Captioner
+from capswitch.models.stepwise import fixed_weights
 
 Decode = Callable[[Captioner, Regions], Decoded]
 
@@ -22,7 +23,8 @@ def sets_for_split(
     """All captions of each image, with dropout off and in float32."""
     model.eval()
     batches = (decode(model, regions) for regions in split.in_order(batch_size))
-    return [group for decoded in batches for group in texts(model, decoded)]
+    with fixed_weights():
+        return [group for decoded in batches for group in texts(model, decoded)]
 
 
 def caption_split(model: Captioner, split: Split, decode: Decode, batch_size: int) -> list[str]:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from capswitch.data.batches import Regions, Sentences
-from capswitch.models.architectures.linear import Packed, packing_into
 from capswitch.models.body import select
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
+from capswitch.models.stepwise import Packed, fixed_weights
 
 
 class Decoded(NamedTuple):
@@ -30,7 +30,7 @@ class DecoderState:
         self.body = model.body
         self.classifier = model.classifier if classifier is None else classifier
         self.device = regions.features.device
-        self.packed: Packed = {}
+        self.packed = Packed()
         self.memory = self.body.encode(regions)
         self.carried = self.body.start(self.memory, width)
         self.images = torch.arange(len(regions.features), device=self.device)
@@ -39,9 +39,9 @@ class DecoderState:
 
     def advance(self) -> Tensor:
         """Read `tokens`, and give the next ones' logits, [images, width, vocabulary]."""
-        with packing_into(self.packed):
+        with fixed_weights(self.packed):
             hidden, self.carried = self.body.step(self.memory, self.carried, self.tokens)
-        return self.classifier(hidden)
+            return self.classifier(hidden)
 
     def follow(self, parents: Tensor) -> None:
         self.carried = self.body.follow(self.carried, parents)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from capswitch.core.devices import send
 from capswitch.data.batches import Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.stepwise import gathered_gradients
 
 # What is computed once for an image. Every tensor is [images, ...].
 Memory = tuple[Tensor, ...]
@@ -83,14 +84,15 @@ class Body(nn.Module, ABC):
         inputs = captions.inputs.flatten(0, 1).index_select(0, rows)
         state = self.start(memory, 1)
         outputs: list[list[Tensor]] = [[] for _ in range(passes)]
-        for time, count in enumerate(alive.sum(1).tolist()):
-            if count < len(memory[0]):
-                memory = tuple(tensor[:count] for tensor in memory)
-                state = tuple(tensor[:count] for tensor in state)
-            results = [self.step(memory, state, inputs[:count, time, None]) for _ in outputs]
-            for output, (hidden, _) in zip(outputs, results, strict=True):
-                output.append(hidden.squeeze(1))
-            state = results[0][1]
+        with gathered_gradients():
+            for time, count in enumerate(alive.sum(1).tolist()):
+                if count < len(memory[0]):
+                    memory = tuple(tensor[:count] for tensor in memory)
+                    state = tuple(tensor[:count] for tensor in state)
+                results = [self.step(memory, state, inputs[:count, time, None]) for _ in outputs]
+                for output, (hidden, _) in zip(outputs, results, strict=True):
+                    output.append(hidden.squeeze(1))
+                state = results[0][1]
         times, places = alive.nonzero(as_tuple=True)
         by_caption = send((order[places] * len(alive) + times).argsort(), device)
         return [torch.cat(output).index_select(0, by_caption) for output in outputs]

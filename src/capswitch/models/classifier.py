@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from capswitch.core.tensor_files import read_tensors, write_tensors
+from capswitch.models.stepwise import linear
 
 
 class Classifier(NamedTuple):
@@ -15,7 +16,7 @@ class Classifier(NamedTuple):
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """Logits in float32, whatever precision the product had."""
-        return torch.nn.functional.linear(hidden, self.weight, self.bias).float()
+        return linear(hidden, self.weight, self.bias).float()
 
     def plus(self, other: "Classifier", times: float) -> "Classifier":
         """The one classifier whose logits are ours plus `times` the other's."""

@@ -8,6 +8,7 @@ from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
 from capswitch.models.architectures.recurrent import AttentiveBody
 from capswitch.models.body import Memory, State
+from capswitch.models.stepwise import Linear
 
 
 @architecture("adaatt", label="AdaAtt", version=1)
@@ -27,11 +28,11 @@ class AdaAtt(AttentiveBody):
         )
         self.whole_image = nn.Linear(feature_size, hidden_size)
         # Four blocks for the LSTM, and a fifth for the sentinel's gate.
-        self.from_word = nn.Linear(embedding_size, 5 * hidden_size)
+        self.from_word = Linear(embedding_size, 5 * hidden_size)
         self.from_image = nn.Linear(hidden_size, 5 * hidden_size)
-        self.from_hidden = nn.Linear(hidden_size, 5 * hidden_size)
-        self.sentinel, self.speech, self.mix = (nn.Linear(hidden_size, hidden_size) for _ in "123")
-        self.sentinel_key = nn.Linear(hidden_size, attention_size)
+        self.from_hidden = Linear(hidden_size, 5 * hidden_size)
+        self.sentinel, self.speech, self.mix = (Linear(hidden_size, hidden_size) for _ in "123")
+        self.sentinel_key = Linear(hidden_size, attention_size)
 
     def encode(self, regions: Regions) -> Memory:
         whole = self.activate(self.whole_image(regions.mean(regions.features)))

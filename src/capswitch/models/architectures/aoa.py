@@ -10,6 +10,7 @@ from capswitch.data.batches import Regions
 from capswitch.models.architectures.attention import Norm, attend, by_head
 from capswitch.models.architectures.recurrent import advance
 from capswitch.models.body import Body, Memory, State
+from capswitch.models.stepwise import Embedding, Linear
 
 
 class Refiner(nn.Module):
@@ -46,7 +47,7 @@ class AoA(Body):
         super().__init__()
         self.hidden_size, self.heads, self.attention_dropout = hidden_size, heads, attention_dropout
         self.dropout = nn.Dropout(dropout)
-        self.words = nn.Embedding(vocabulary_size, embedding_size)
+        self.words = Embedding(vocabulary_size, embedding_size)
         self.regions = nn.Linear(feature_size, hidden_size)
         self.refiners = nn.ModuleList(
             Refiner(hidden_size, heads, attention_dropout, gate_dropout)
@@ -55,8 +56,8 @@ class AoA(Body):
         self.refined_norm, self.query_norm = Norm(hidden_size), Norm(hidden_size)
         self.value_and_key = nn.Linear(hidden_size, 2 * hidden_size)
         self.lstm = nn.LSTMCell(embedding_size + hidden_size, hidden_size)
-        self.query = nn.Linear(hidden_size, hidden_size)
-        self.gate = nn.Linear(2 * hidden_size, 2 * hidden_size)
+        self.query = Linear(hidden_size, hidden_size)
+        self.gate = Linear(2 * hidden_size, 2 * hidden_size)
 
     def encode(self, regions: Regions) -> Memory:
         stream = self.dropout(self.regions(regions.features).relu())

@@ -1,12 +1,13 @@
 """Att2in (Rennie et al. 2017), in the maxout form that Honda et al. use."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.models.architectures.recurrent import AttentiveBody
 from capswitch.models.body import Memory, State
+from capswitch.models.stepwise import Linear
 
 
 @architecture("att2in", label="Att2in", version=1)
@@ -24,9 +25,9 @@ class Att2in(AttentiveBody):
         super().__init__(
             vocabulary_size, feature_size, embedding_size, hidden_size, attention_size, dropout
         )
-        self.from_word = nn.Linear(embedding_size, 5 * hidden_size)
-        self.from_hidden = nn.Linear(hidden_size, 5 * hidden_size)
-        self.from_image = nn.Linear(hidden_size, 2 * hidden_size)
+        self.from_word = Linear(embedding_size, 5 * hidden_size)
+        self.from_hidden = Linear(hidden_size, 5 * hidden_size)
+        self.from_image = Linear(hidden_size, 2 * hidden_size)
 
     def start(self, memory: Memory, width: int) -> State:
         return (self.zeros(memory, width),) * 2

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from capswitch.data.batches import Regions
 from capswitch.models.body import Body, Memory
+from capswitch.models.stepwise import Embedding, Linear, linear
 
 
 class RecurrentBody(Body):
@@ -21,7 +22,7 @@ class RecurrentBody(Body):
         super().__init__()
         self.hidden_size = hidden_size
         self.dropout = nn.Dropout(dropout)
-        self.words = nn.Embedding(vocabulary_size, embedding_size)
+        self.words = Embedding(vocabulary_size, embedding_size)
         self.regions = nn.Linear(feature_size, hidden_size)
 
     def pooled(self, regions: Regions) -> Tensor:
@@ -46,7 +47,7 @@ class AttentiveBody(RecurrentBody):
     ) -> None:
         super().__init__(vocabulary_size, feature_size, embedding_size, hidden_size, dropout)
         self.key = nn.Linear(hidden_size, attention_size)
-        self.query = nn.Linear(hidden_size, attention_size)
+        self.query = Linear(hidden_size, attention_size)
         self.score = nn.Linear(attention_size, 1)
 
     def activate(self, values: Tensor) -> Tensor:
@@ -68,6 +69,12 @@ class AttentiveBody(RecurrentBody):
 def advance(
     lstm: nn.LSTMCell, inputs: list[Tensor], hidden: Tensor, cell: Tensor
 ) -> tuple[Tensor, Tensor]:
-    joined = torch.cat(inputs, dim=-1).flatten(0, 1)
-    new_hidden, new_cell = lstm(joined, (hidden.flatten(0, 1), cell.flatten(0, 1)))
-    return new_hidden.view_as(hidden), new_cell.view_as(cell)
+    joined = torch.cat(inputs, dim=-1)
+    if not joined.is_cpu:  # a GPU has one kernel for it all
+        pair = lstm(joined.flatten(0, 1), (hidden.flatten(0, 1), cell.flatten(0, 1)))
+        return pair[0].view_as(hidden), pair[1].view_as(cell)
+    summed = linear(joined, lstm.weight_ih, lstm.bias_ih)
+    summed = summed + linear(hidden, lstm.weight_hh, lstm.bias_hh)
+    admit, retain, offer, emit = summed.chunk(4, dim=-1)
+    cell = retain.sigmoid() * cell + admit.sigmoid() * offer.tanh()
+    return emit.sigmoid() * cell.tanh(), cell

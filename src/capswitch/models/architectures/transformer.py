@@ -10,8 +10,9 @@ from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Forced, Regions
 from capswitch.models.architectures.attention import Norm, attend, by_head
-from capswitch.models.architectures.linear import Linear
-from capswitch.models.body import Body, Memory, State, flat_rows
+from capswitch.models.architectures.cache import Cache
+from capswitch.models.body import Body, Memory, State
+from capswitch.models.stepwise import Linear
 
 
 class Attention(nn.Module):
@@ -62,22 +63,21 @@ class DecoderLayer(Layer):
         super().__init__(size, inner_size, heads, dropout)
         self.cross_norm, self.cross = Norm(size), Attention(size, heads, dropout)
 
-    def forward(self, stream: Tensor, image: Memory, past: State) -> tuple[Tensor, State]:
-        """Takes [images * width, length, size]: whole captions, or one token after `past`.
+    def forward(self, stream: Tensor, image: Memory, past: State) -> Tensor:
+        """Takes whole captions, [images * width, length, size], or one token after `past`.
 
-        `past` has the keys and the values, each with a last position for this token to fill.
+        Then it is [images, width, size]. `past` has an image's keys and values, whose last
+        `width` places this step fills, and a mask that shows each caption its own.
         """
         normed = self.own_norm(stream)
-        cache: State = self.own.key(normed), self.own.value(normed)
+        keys, values = self.own.remember(normed)
         if past:
-            past[0][:, -1:], past[1][:, -1:] = cache
-            cache = past
-        keys, values = (by_head(each, self.own.heads) for each in cache)
-        stream = self.add(stream, self.own(normed, keys, values, None, stream.shape[1] > 1))
+            past[0][:, :, -stream.shape[1] :], past[1][:, :, -stream.shape[1] :] = keys, values
+        stream = self.add(stream, self.own(normed, *(past or (keys, values, None)), not past))
         # An image's captions ask together, so its keys and values are never repeated.
         asking = self.cross_norm(stream).view(len(image[0]), -1, stream.shape[-1])
         stream = self.add(stream, self.cross(asking, *image, False).view_as(stream))
-        return self.feed(stream), cache
+        return self.feed(stream)
 
 
 @architecture("transformer", label="Transformer", version=1)
@@ -116,24 +116,23 @@ class Transformer(Body):
         return self._encode(self._embed(regions), regions)
 
     def start(self, memory: Memory, width: int) -> State:
-        return ()
+        return Cache.empty(memory[:-1], width).state()
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        """The state is each caption's place in the cache, and then the cache."""
-        hidden, cache = self._decode(memory, tokens.reshape(-1, 1), _grown(state) if state else ())
-        places = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
-        by_image = (tensor.unflatten(0, tokens.shape) for tensor in cache)
-        return hidden.view(*tokens.shape, -1), (places, *by_image)
+        cache = Cache.of(state)
+        place = _sinusoids(cache.steps, 1, self.hidden_size, tokens.device)
+        cache = cache.extended()
+        return self._decode(memory, tokens, place, cache), cache.state()
 
     def follow(self, state: State, parents: Tensor) -> State:
-        """The cache stays where it is until the next step, which has to copy it anyway."""
-        return (state[0].gather(1, parents), *state[1:]) if state else state
+        return Cache.of(state).following(parents).state()
 
     def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         """All positions at once. The passes share the embedded regions and nothing after."""
         embedded, inputs = self._embed(regions), captions.inputs.flatten(0, 1)
         memories = (self._encode(embedded, regions) for _ in range(passes))
-        hiddens = (self._decode(memory, inputs, ())[0] for memory in memories)
+        places = _sinusoids(0, inputs.shape[1], self.hidden_size, inputs.device)
+        hiddens = (self._decode(memory, inputs, places) for memory in memories)
         return [hidden.flatten(0, 1).index_select(0, captions.positions) for hidden in hiddens]
 
     def _embed(self, regions: Regions) -> Tensor:
@@ -152,27 +151,17 @@ class Transformer(Body):
         layers = (layer for layer in self.decoder if isinstance(layer, DecoderLayer))
         return *(tensor for layer in layers for tensor in layer.cross.remember(stream)), mask
 
-    def _decode(self, memory: Memory, tokens: Tensor, past: State) -> tuple[Tensor, State]:
-        first = past[0].shape[1] - 1 if past else 0
-        places = _sinusoids(first, tokens.shape[1], self.hidden_size, tokens.device)
+    def _decode(
+        self, memory: Memory, tokens: Tensor, places: Tensor, cache: Cache | None = None
+    ) -> Tensor:
         stream = self.dropout(self.words(tokens) * math.sqrt(self.hidden_size) + places)
-        cache: State = ()
+        filled = cache.filled() if cache else ()
         for number, layer in enumerate(self.decoder):
             own = slice(2 * number, 2 * number + 2)
-            stream, grown = layer(stream, (*memory[own], memory[-1]), past[own])
-            cache += grown
-        return self.decoder_norm(stream), cache
-
-
-def _grown(state: State) -> State:
-    """Each caption's own keys and values, [rows, length + 1, size], in one copy."""
-    places, *cache = state
-    _, width, length, size = cache[0].shape
-    times = torch.arange(length + 1, device=places.device).clamp_(max=length - 1)
-    index = (length * flat_rows(places, width)[:, None] + times).flatten()
-    return tuple(
-        n.reshape(-1, size).index_select(0, index).view(-1, length + 1, size) for n in cache
-    )
+            past = (*filled[own], cache.mask[:, None]) if cache else ()
+            stream = layer(stream, (*memory[own], memory[-1]), past)
+        normed: Tensor = self.decoder_norm(stream)
+        return normed
 
 
 def _sinusoids(first: int, count: int, size: int, device: torch.device) -> Tensor:

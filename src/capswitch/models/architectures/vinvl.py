@@ -18,8 +18,8 @@ from capswitch.core.registry import architecture, load_entry
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.architectures.attention import attend, by_head
-from capswitch.models.architectures.linear import Linear
 from capswitch.models.body import Body, Memory, Origin, State
+from capswitch.models.stepwise import Linear
 
 _MASKED_SHARE, _MOST_MASKED = 0.15, 3
 

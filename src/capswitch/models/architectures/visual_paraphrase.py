@@ -8,6 +8,7 @@ from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
 from capswitch.models.architectures.att2in import Att2in
 from capswitch.models.body import Memory, State
+from capswitch.models.stepwise import Linear
 
 
 @architecture("visual_paraphrase", label="Visual Paraphrase", version=1, method_only=True)
@@ -33,9 +34,9 @@ class Paraphraser(Att2in):
         self.draft_output, self.draft_steps = nn.Linear(hidden_size, vocabulary_size), draft_steps
         self.draft_value = nn.Linear(hidden_size, hidden_size)
         self.draft_key = nn.Linear(hidden_size, attention_size)
-        self.draft_query = nn.Linear(hidden_size, attention_size)
+        self.draft_query = Linear(hidden_size, attention_size)
         self.draft_score = nn.Linear(attention_size, 1)
-        self.gate = nn.Linear(3 * hidden_size, hidden_size)
+        self.gate = Linear(3 * hidden_size, hidden_size)
 
     def encode(self, regions: Regions) -> Memory:
         drafted = self.draft(regions) if regions.latents is None else regions.latents
