@@ -21,6 +21,7 @@ from capswitch.decoding.beam import beam_search
 from capswitch.decoding.decoder_state import Decoded
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
+from capswitch.models.stepwise import Packed, fixed_weights
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
 from capswitch.training.loop import LoopSettings, Trainer
@@ -156,7 +157,13 @@ class Bench:
         return toolkit, self.training_step("transformer", SelfCritical())
 
     def beam(self, model: Captioner, classifier: Any = None) -> Work:
-        return lambda: beam_search(model, self.batch.regions, classifier=classifier)
+        packed = Packed()  # kept from batch to batch, as while a study decodes a split
+
+        def search() -> Decoded:
+            with fixed_weights(packed):
+                return beam_search(model, self.batch.regions, classifier=classifier)
+
+        return search
 
     def beam_transformer(self) -> Pair:
         model = self.model("transformer", ends=False)

@@ -16,6 +16,7 @@ from capswitch.models import stepwise
 from capswitch.models.architectures.object_relation import relations
 from capswitch.models.architectures.recurrent import advance
 from capswitch.models.captioner import Captioner
+from capswitch.models.classifier import Classifier
 from capswitch.models.foreign.toolkit import from_toolkit
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 
@@ -201,7 +202,7 @@ def test_gathered_gradients_are_autograds(split, architecture, monkeypatch):
     model.body.words.requires_grad_(architecture != "aoa")
     weights = [each for each in model.parameters() if each.requires_grad]
     ours = CrossEntropy()(model, batch).loss
-    monkeypatch.setattr(stepwise, "_is_plain", lambda _: False)
+    monkeypatch.setattr(stepwise, "in_float32_on_cpu", lambda _: False)
     expected = torch.autograd.grad(CrossEntropy()(model, batch).loss, weights)
     torch.autograd.grad(ours, model.body.regions.weight, retain_graph=True)
     for _ in range(2):  # neither a part of the graph, nor all of it, leaves anything behind
@@ -234,3 +235,15 @@ def test_two_steps_from_one_cache_leave_each_other_alone(split, gradients):
     if gradients:
         found[..., 0].sum().backward()
         assert body.words.weight.grad.any()
+
+
+def test_the_classifiers_own_loss_is_pytorchs_even_for_a_hopeless_target():
+    torch.manual_seed(0)
+    given = [torch.randn(*shape, requires_grad=True) for shape in [(6, 4), (9, 4), (9,)]]
+    hidden, targets, factors = given[0], torch.arange(6), torch.randn(6)
+    classifier = Classifier(given[1], given[2] - 500 * torch.eye(9)[0])
+    theirs = torch.nn.functional.cross_entropy(classifier(hidden), targets, reduction="none")
+    ours = classifier.surprise(hidden, targets)
+    torch.testing.assert_close(ours, theirs)
+    gradients = (torch.autograd.grad(n, given, factors, retain_graph=True) for n in (ours, theirs))
+    torch.testing.assert_close(*gradients)

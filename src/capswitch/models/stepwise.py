@@ -54,7 +54,7 @@ def gathered_gradients() -> Iterator[None]:
 
 def linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     store = _packed.get()
-    if store is None or not _is_plain(weight) or values.dtype != weight.dtype:
+    if store is None or not in_float32_on_cpu(weight) or values.dtype != weight.dtype:
         return functional.linear(values, weight, bias)
     if torch.is_grad_enabled():
         gathered = _call_gathered(values, weight, bias)
@@ -84,12 +84,12 @@ class Embedding(nn.Embedding):
         super().__init__(vocabulary_size, size)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        gathers = torch.is_grad_enabled() and _is_plain(self.weight)
+        gathers = torch.is_grad_enabled() and in_float32_on_cpu(self.weight)
         gathered = _call_gathered(tokens, self.weight, None) if gathers else None
         return super().forward(tokens) if gathered is None else gathered
 
 
-def _is_plain(weight: Tensor) -> bool:
+def in_float32_on_cpu(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 

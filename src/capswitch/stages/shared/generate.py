@@ -17,6 +17,7 @@ from capswitch.metrics.evaluation import System as Captions
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
+from capswitch.models.stepwise import fixed_weights
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import DECODE_SECONDS, write_captions
 from capswitch.stages.shared.systems import System
@@ -130,10 +131,12 @@ def generate_reranked(
     count = count or (params.diversity.captions if params.diversity else 1)
     batch_size = images_at_once(params.decode.batch_size, params.rerank.beam_size)
     both = (inputs.split(split, each).in_order(batch_size) for each in (model, listener))
-    for regions, heard in zip(*both, strict=True):
-        candidates = propose(model, listener, regions, classifier, heard, **params.rerank.options)
-        for chosen, weights in zip(ranked, weightings, strict=True):
-            chosen += candidates.best(weights, count)
+    options = params.rerank.options
+    with fixed_weights():
+        for regions, heard in zip(*both, strict=True):
+            candidates = propose(model, listener, regions, classifier, heard, **options)
+            for chosen, weights in zip(ranked, weightings, strict=True):
+                chosen += candidates.best(weights, count)
     firsts = ([group[0] for group in sets] for sets in ranked)
     return [
         Captions(captions, captions, sets=sets if len(sets[0]) > 1 else ())

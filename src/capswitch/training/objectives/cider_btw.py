@@ -13,7 +13,7 @@ from capswitch.data.batches import Batch, Batches, Sentences, Split
 from capswitch.models.matching.retriever import Retriever
 from capswitch.training.files import AID
 from capswitch.training.objective import Setup
-from capswitch.training.objectives.cross_entropy import CrossEntropy, smoothed_loss
+from capswitch.training.objectives.cross_entropy import CrossEntropy
 from capswitch.training.objectives.self_critical import SelfCritical
 from capswitch.training.rewards.cider import CiderReward, WeightedCider
 from capswitch.training.rewards.reward import WeightedSum
@@ -61,9 +61,8 @@ class WeightedCrossEntropy(CrossEntropy):
         super().__init__(**options)
         self.weights = weights
 
-    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        own = send(self.weights[batch.images].gather(1, torch.tensor(batch.picks)), logits.device)
-        losses = smoothed_loss(logits, batch.captions.targets, self.label_smoothing, "none")
+    def total(self, losses: Tensor, batch: Batch) -> Tensor:
+        own = send(self.weights[batch.images].gather(1, torch.tensor(batch.picks)), losses.device)
         return (batch.captions.spread(own) * losses).mean()
 
 

@@ -35,11 +35,17 @@ class CrossEntropy(Objective[Captioner]):
         share = self.sampling_share(batch.epoch)
         captions = with_own_words(model, batch, share) if share else batch.captions
         hidden, taught = model.body.lesson(batch.regions, captions)
-        logits = model.classifier(hidden)
-        return Outcome(self.loss(logits, replace(batch, captions=taught)), {}, len(logits))
+        if self.label_smoothing:
+            losses = smoothed_loss(
+                model.classifier(hidden), taught.targets, self.label_smoothing, "none"
+            )
+        else:
+            losses = model.classifier.surprise(hidden, taught.targets)
+        return Outcome(self.total(losses, replace(batch, captions=taught)), {}, len(losses))
 
-    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        return smoothed_loss(logits, batch.captions.targets, self.label_smoothing)
+    def total(self, losses: Tensor, batch: Batch) -> Tensor:
+        """From one loss for each target."""
+        return losses.mean()
 
 
 def smoothed_loss(

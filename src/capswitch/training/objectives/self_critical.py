@@ -9,6 +9,7 @@ from capswitch.data.batches import Batch, Batches, Forced, Regions, Sentences
 from capswitch.decoding.decoder_state import Decoded
 from capswitch.decoding.sampling import greedy, sample
 from capswitch.models.captioner import Captioner
+from capswitch.models.classifier import Classifier
 from capswitch.training.objective import Objective, Outcome
 from capswitch.training.rewards.cider import CiderReward
 from capswitch.training.rewards.reward import Reward
@@ -20,7 +21,7 @@ class Rollout(NamedTuple):
     sentences: Sentences
     forced: Forced
     hidden: Tensor  # [targets, hidden]
-    logits: Tensor  # [targets, vocabulary]
+    classifier: Classifier
     surprise: Tensor  # [targets]: minus the log-probability
 
     @classmethod
@@ -29,9 +30,13 @@ class Rollout(NamedTuple):
         torch.clear_autocast_cache()
         forced = Forced.of(sentences, model.vocabulary.start, regions.features.device)
         hidden = model.body(regions, forced)
-        logits = model.classifier(hidden)
-        surprise = torch.nn.functional.cross_entropy(logits, forced.targets, reduction="none")
-        return cls(sentences, forced, hidden, logits, surprise)
+        surprise = model.classifier.surprise(hidden, forced.targets)
+        return cls(sentences, forced, hidden, model.classifier, surprise)
+
+    @property
+    def logits(self) -> Tensor:
+        """[targets, vocabulary]. Each use computes them."""
+        return self.classifier(self.hidden)
 
     def loss(self, advantages: Tensor) -> Tensor:
         """The mean, over all sampled tokens, of -advantage * log-probability."""
