@@ -9,7 +9,8 @@ from torch.autograd.function import Function, once_differentiable
 from torch.nn.functional import cross_entropy
 
 from capswitch.core.tensor_files import read_tensors, write_tensors
-from capswitch.models.stepwise import in_float32_on_cpu, linear
+from capswitch.models.products import in_float32_on_cpu, product
+from capswitch.models.stepwise import linear
 
 
 class Classifier(NamedTuple):
@@ -52,7 +53,7 @@ class _Surprise(Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        errors, true_words = torch.addmm(bias, hidden, weight.T), targets[:, None]
+        errors, true_words = product(hidden, weight.T, bias), targets[:, None]
         surprise = -torch.log_softmax(errors, -1, out=errors).gather(1, true_words)
         errors.exp_().scatter_(1, true_words, torch.expm1(-surprise))
         ctx.save_for_backward(hidden, weight, errors)
@@ -63,4 +64,5 @@ class _Surprise(Function):
     def backward(ctx: Any, factors: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         hidden, weight, errors = ctx.saved_tensors
         each = factors[:, None]
-        return (errors @ weight).mul_(each), errors.T @ (hidden * each), factors @ errors, None
+        back = product(errors, weight).mul_(each)
+        return back, product(errors.T, hidden * each), factors @ errors, None

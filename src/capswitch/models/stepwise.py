@@ -2,7 +2,7 @@
 
 On a CPU, such a call spends more on its weights than on its rows. PyTorch rearranges them for
 each product, and writes a whole gradient for each call. Here each is done once for the loop.
-Outside `fixed_weights` and `gathered_gradients`, and on other devices, these are PyTorch's layers.
+Outside `fixed_weights` and `gathered_gradients`, and on other devices, these are plain layers.
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from torch.autograd.function import Function, once_differentiable
 from torch.nn import functional
 from torch.utils.weak import WeakTensorKeyDictionary
+
+from capswitch.models.products import in_float32_on_cpu, product
 
 Packed = WeakTensorKeyDictionary  # from a weight to its version, and its copy in oneDNN's layout
 _Calls = dict[int, tuple[Tensor, Tensor]]  # each call's inputs, and the gradient of its outputs
@@ -54,18 +56,18 @@ def gathered_gradients() -> Iterator[None]:
 
 def linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     store = _packed.get()
-    if store is None or not in_float32_on_cpu(weight) or values.dtype != weight.dtype:
+    if not in_float32_on_cpu(weight) or values.dtype != weight.dtype:
         return functional.linear(values, weight, bias)
     if torch.is_grad_enabled():
         gathered = _call_gathered(values, weight, bias)
-        return functional.linear(values, weight, bias) if gathered is None else gathered
-    if not (
+        return product(values, weight.T, bias) if gathered is None else gathered
+    if store is None or not (
         _ONEDNN
         and torch.backends.mkldnn.enabled
         and _FEWEST_WEIGHTS <= weight.numel() <= _MOST_WEIGHTS
         and _FEWEST_ROWS <= values.numel() // weight.shape[1] <= _MOST_ROWS
     ):
-        return functional.linear(values, weight, bias)
+        return product(values, weight.T, bias)
     version, packed = store.get(weight, (None, None))
     if version != weight._version:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, None)
@@ -87,10 +89,6 @@ class Embedding(nn.Embedding):
         gathers = torch.is_grad_enabled() and in_float32_on_cpu(self.weight)
         gathered = _call_gathered(tokens, self.weight, None) if gathers else None
         return super().forward(tokens) if gathered is None else gathered
-
-
-def in_float32_on_cpu(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def _call_gathered(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
@@ -119,7 +117,7 @@ class _AllCalls(Function):
         ctx.calls.clear()
         if not inputs.is_floating_point():
             return None, errors.new_zeros(ctx.shape).index_add_(0, inputs, errors), None
-        return None, errors.T @ inputs, errors.sum(0) if ctx.needs_input_grad[2] else None
+        return None, product(errors.T, inputs), errors.sum(0) if ctx.needs_input_grad[2] else None
 
 
 class _OneCall(Function):
@@ -141,5 +139,5 @@ class _OneCall(Function):
         (inputs,), rows = ctx.saved_tensors, errors.reshape(-1, errors.shape[-1])
         shape = (len(rows), *inputs.shape[errors.ndim - 1 :])
         ctx.calls[id(ctx)] = inputs.detach().reshape(shape), rows
-        back = errors @ ctx.weight if ctx.needs_input_grad[0] else None
+        back = product(errors, ctx.weight) if ctx.needs_input_grad[0] else None
         return back, errors.new_zeros(()), None, None

@@ -12,6 +12,7 @@ from capswitch.core.progress import progress_bar
 from capswitch.data.batches import Batch, Batches
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
+from capswitch.models.products import product
 from capswitch.switch.losses import Plugged, Trained, Tuning
 from capswitch.training.optimiser import Adam
 from capswitch.training.seeding import seed_step
@@ -80,12 +81,9 @@ class Grid:
         cell, (weight, bias) = self.cells[name], self.classifiers[name]
         if len(self.buffer) < len(hidden):
             self.buffer = hidden.new_empty(len(hidden), len(weight))
-        logits = self.buffer[: len(hidden)]
+        logits = product(hidden, weight.T, bias, self.buffer[: len(hidden)])
         if cell.frozen_weight:
-            torch.add(bias, frozen_logits(), alpha=cell.frozen_weight, out=logits)
-            logits.addmm_(hidden, weight.T)
-        else:
-            torch.addmm(bias, hidden, weight.T, out=logits)
+            logits.add_(frozen_logits(), alpha=cell.frozen_weight)
         if isinstance(cell, Plugged):
             errors = cell.gradient(logits, targets, frozen_logits())
             factors = torch.ones_like(errors[:, :1])
@@ -96,7 +94,7 @@ class Grid:
             errors.scatter_(1, true_words, right - 1)
             # Each of our losses has the gradient of cross-entropy, times a factor for each target.
             factors = cell.factors(right) / len(hidden)
-        gradients = [torch.mm(errors.T, hidden * factors, out=self.gradient)]
+        gradients = [product(errors.T, hidden * factors, spare=self.gradient)]
         if self.has_bias:
             gradients.append(factors[:, 0] @ errors)
         self.optimisers[name].apply(gradients, cell.lr)

@@ -23,7 +23,7 @@ class RecurrentBody(Body):
         self.hidden_size = hidden_size
         self.dropout = nn.Dropout(dropout)
         self.words = Embedding(vocabulary_size, embedding_size)
-        self.regions = nn.Linear(feature_size, hidden_size)
+        self.regions = Linear(feature_size, hidden_size)
 
     def pooled(self, regions: Regions) -> Tensor:
         """One vector for the whole image."""
@@ -46,7 +46,7 @@ class AttentiveBody(RecurrentBody):
         dropout: float,
     ) -> None:
         super().__init__(vocabulary_size, feature_size, embedding_size, hidden_size, dropout)
-        self.key = nn.Linear(hidden_size, attention_size)
+        self.key = Linear(hidden_size, attention_size)
         self.query = Linear(hidden_size, attention_size)
         self.score = nn.Linear(attention_size, 1)
 

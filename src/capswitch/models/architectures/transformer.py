@@ -104,7 +104,7 @@ class Transformer(Body):
         self.encoder_norm, self.decoder_norm = Norm(hidden_size), Norm(hidden_size)
         for matrix in (weight for weight in self.parameters() if weight.ndim == 2):
             nn.init.xavier_uniform_(matrix)
-        self.regions = nn.Linear(feature_size, hidden_size)  # keeps PyTorch's initialisation
+        self.regions = Linear(feature_size, hidden_size)  # keeps PyTorch's initialisation
         self.dropout, self.region_dropout = nn.Dropout(dropout), nn.Dropout(region_dropout)
 
     def new_classifier(self, vocabulary_size: int) -> nn.Linear:

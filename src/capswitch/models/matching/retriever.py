@@ -13,6 +13,7 @@ from capswitch.core.devices import send
 from capswitch.core.registry import load_entry
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.products import product
 from capswitch.models.stored import StoredModel
 
 
@@ -95,5 +96,5 @@ class Listener(Retriever):
         """
         said = self.embed_captions(captions) / self.settings["temperature"]
         own = (said * self.embed_images(regions)[:, None]).sum(-1)
-        fits: Tensor = own - (said @ self.rivals.T).logsumexp(-1)
+        fits: Tensor = own - product(said, self.rivals.T).logsumexp(-1)
         return fits

@@ -1,0 +1,71 @@
+"""Large float32 matrix products, by the quicker of PyTorch's two libraries for a CPU.
+
+PyTorch takes MKL, which leaves AVX-512 unused on AMD's processors. There, oneDNN is twice as fast.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import Function
+
+_FEWEST_MULTIPLICATIONS = 2**24  # oneDNN compiles a kernel for each new shape
+
+
+def in_float32_on_cpu(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+@cache
+def _mkl_is_slow() -> bool:
+    described = Path("/proc/cpuinfo")
+    is_amd = described.is_file() and "AuthenticAMD" in described.read_text()
+    return is_amd and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
+
+
+def by_onednn(left: Tensor, right: Tensor) -> bool:
+    return (
+        left.numel() * right.shape[1] >= _FEWEST_MULTIPLICATIONS
+        and in_float32_on_cpu(left)
+        and in_float32_on_cpu(right)
+        and torch.backends.mkldnn.enabled
+        and _mkl_is_slow()
+    )
+
+
+def product(
+    left: Tensor, right: Tensor, bias: Tensor | None = None, spare: Tensor | None = None
+) -> Tensor:
+    """[..., inner] @ [inner, columns] + bias. The result may be written into `spare`."""
+    if by_onednn(left, right):
+        quick: Tensor = _Product.apply(left, right, bias)  # type: ignore[no-untyped-call]
+        return quick
+    if spare is None:
+        return torch.nn.functional.linear(left, right.T, bias)
+    if bias is None:
+        return torch.mm(left, right, out=spare)
+    return torch.addmm(bias, left, right, out=spare)
+
+
+class _Product(Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(left, right)
+        # oneDNN copies a left side that is transposed, so turn the product if that copies less.
+        turned = left.ndim == 2 and not left.is_contiguous() and bias is None
+        if turned := turned and right.shape[1] * sum(left.shape) < left.numel():
+            left, right = right.T, left.T
+        weight = right.T if right.is_contiguous() else right.T.contiguous()
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], "")
+        return (result.T.contiguous() if turned else result).detach()  # a view could not be changed
+
+    @staticmethod
+    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
+        (left, right), needs, rows = ctx.saved_tensors, ctx.needs_input_grad, errors.flatten(0, -2)
+        return (
+            product(errors, right.T) if needs[0] else None,
+            product(rows.T, left.flatten(0, -2)).T if needs[1] else None,
+            rows.sum(0) if needs[2] else None,
+        )
