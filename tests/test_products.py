@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from capswitch.models import products
+from capswitch.core import products
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -35,3 +35,16 @@ def test_products_and_two_derivatives_are_pytorchs(left_layout, right_layout):
                 first = torch.autograd.grad(result.relu_().square().sum(), given, create_graph=True)
                 found.append((result, first, torch.autograd.grad(first[1].sum(), given)))
             assert_close(*found, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_frozen_layers_give_what_they_gave(bfloat16):
+    if bfloat16 and not torch.cpu._is_avx512_bf16_supported():
+        pytest.skip("needs bfloat16")
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(9, 20), torch.nn.Linear(20, 4, bias=False))
+    batches = [torch.randn(3, 5, 9), torch.randn(2, 9), torch.randn(9)]
+    with torch.no_grad(), torch.autocast("cpu", enabled=bfloat16):
+        before = [model(each) for each in batches]
+        products.freeze_linear_layers(model)
+        assert_close([model(each) for each in batches], before)

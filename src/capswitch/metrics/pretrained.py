@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModel
 from transformers.utils import logging
 
 from capswitch.core.errors import some
+from capswitch.core.products import freeze_linear_layers
 from capswitch.metrics.evaluation import Evaluation, Unavailable
 
 
@@ -34,7 +35,8 @@ class Pretrained:
         )
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise self.unusable(f"it has no weights for {some(missing)}")
-        return model.to(device).eval()
+        freeze_linear_layers(model.to(device))
+        return model.eval()
 
     def unusable(self, cause: str) -> Unavailable:
         return Unavailable(f"'{self.place}' cannot be used ({cause}). Correct {self.setting}.")

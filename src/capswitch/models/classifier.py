@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 from torch.nn.functional import cross_entropy
 
+from capswitch.core.products import in_float32_on_cpu, product
 from capswitch.core.tensor_files import read_tensors, write_tensors
-from capswitch.models.products import in_float32_on_cpu, product
 from capswitch.models.stepwise import linear
 
 

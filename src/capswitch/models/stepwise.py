@@ -16,7 +16,7 @@ from torch.autograd.function import Function, once_differentiable
 from torch.nn import functional
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from capswitch.models.products import in_float32_on_cpu, product
+from capswitch.core.products import in_float32_on_cpu, product
 
 Packed = WeakTensorKeyDictionary  # from a weight to its version, and its copy in oneDNN's layout
 _Calls = dict[int, tuple[Tensor, Tensor]]  # each call's inputs, and the gradient of its outputs

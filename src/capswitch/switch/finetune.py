@@ -8,11 +8,11 @@ from torch import Tensor
 
 from capswitch.core.devices import mixed_precision
 from capswitch.core.errors import CapswitchError, some
+from capswitch.core.products import product
 from capswitch.core.progress import progress_bar
 from capswitch.data.batches import Batch, Batches
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.models.products import product
 from capswitch.switch.losses import Plugged, Trained, Tuning
 from capswitch.training.optimiser import Adam
 from capswitch.training.seeding import seed_step

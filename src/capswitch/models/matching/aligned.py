@@ -17,6 +17,7 @@ from capswitch.core.progress import progress_bar
 from capswitch.data.batches import Batches, Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.matching.retriever import Listener, Retriever
+from capswitch.models.stepwise import Linear
 from capswitch.models.stored import StoredModel
 
 if TYPE_CHECKING:
@@ -37,9 +38,9 @@ class Projection(nn.Module):
         super().__init__()
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("axes", torch.zeros(size, hidden_size))
-        last = nn.Linear(2 * hidden_size, hidden_size, bias=False)
+        last = Linear(2 * hidden_size, hidden_size, bias=False)
         nn.init.zeros_(last.weight)
-        first = (nn.LayerNorm(size), nn.Dropout(dropout), nn.Linear(size, 2 * hidden_size))
+        first = (nn.LayerNorm(size), nn.Dropout(dropout), Linear(size, 2 * hidden_size))
         self.correction = nn.Sequential(*first, nn.GELU(), nn.Dropout(dropout), last)
 
     def forward(self, vectors: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from capswitch.core.devices import send
+from capswitch.core.products import product
 from capswitch.core.registry import load_entry
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.models.products import product
 from capswitch.models.stored import StoredModel
 
 

@@ -1,6 +1,7 @@
-"""Large float32 matrix products, by the quicker of PyTorch's two libraries for a CPU.
+"""Large matrix products, by the quicker of PyTorch's two libraries for a CPU.
 
-PyTorch takes MKL, which leaves AVX-512 unused on AMD's processors. There, oneDNN is twice as fast.
+For float32, PyTorch takes MKL, which leaves AVX-512 unused on AMD's processors. There, oneDNN is
+twice as fast.
 """
 
 from functools import cache
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import Function
 
 _FEWEST_MULTIPLICATIONS = 2**24  # oneDNN compiles a kernel for each new shape
@@ -43,7 +44,7 @@ def product(
         quick: Tensor = _Product.apply(left, right, bias)  # type: ignore[no-untyped-call]
         return quick
     if spare is None:
-        return torch.nn.functional.linear(left, right.T, bias)
+        return nn.functional.linear(left, right.T, bias)
     if bias is None:
         return torch.mm(left, right, out=spare)
     return torch.addmm(bias, left, right, out=spare)
@@ -69,3 +70,28 @@ class _Product(Function):
             product(rows.T, left.flatten(0, -2)).T if needs[1] else None,
             rows.sum(0) if needs[2] else None,
         )
+
+
+def freeze_linear_layers(model: nn.Module) -> None:
+    """For a pretrained model on a CPU, whose weights will never change."""
+    for layer in model.modules():
+        if type(layer) is nn.Linear and layer.weight.is_cpu:
+            layer.forward = _FrozenLinear(layer.weight, layer.bias)  # type: ignore[method-assign,assignment]
+
+
+class _FrozenLinear:
+    """In bfloat16, autocast would cast and rearrange the weights again for every batch."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.weight, self.bias = weight, bias
+        self.packed: tuple[Tensor, Tensor | None] | None = None
+
+    def __call__(self, values: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not torch.is_autocast_enabled("cpu"):
+            return product(values, self.weight.T, self.bias)
+        onednn, rows = torch.ops.mkldnn, values.numel() // values.shape[-1]
+        if self.packed is None:
+            bias = None if self.bias is None else self.bias.bfloat16()
+            self.packed = onednn._reorder_linear_weight(self.weight.bfloat16(), rows), bias
+        result: Tensor = onednn._linear_pointwise(values.bfloat16(), *self.packed, "none", [], "")
+        return result
