@@ -206,6 +206,7 @@ rerank:                   # ours: every combination is tried on validation
   length_weight: [0.5]
   listener_weight: [0.3, 1.0, 3.0]
   prefer_ended: false     # rank captions that max_steps cut off last
+  guidance: 0.0           # how strongly the listener steers the beam
 
 listener:                 # helps reranked to choose; it takes the keys of retriever
   text_encoder: null
@@ -221,6 +222,8 @@ distil:                   # ours: teach the captioner the choices of reranked
   epochs: 3
   captions_per_image: 5   # the best so many candidates
   lr: 0.001
+  length_weight: null     # in choosing those; null: that of reranked
+  guidance: 0.0           # how much of the listener's view of each word to learn too
 
 comparisons:              # docs/comparisons.md lists the methods, and the keys of each
   methods: [partial_off_policy, temperature]

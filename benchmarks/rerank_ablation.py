@@ -1,4 +1,4 @@
-"""What the dial, the wide beam, the length term and the listener each add, on validation.
+"""What each part of `reranked` adds, and what `distilled` keeps, on validation.
 
 Run it in a finished study, with nothing else running. R@1 comes from the retriever of a second
 study, which has another backbone and has run `snakemake --until retriever`.
@@ -7,78 +7,81 @@ study, which has another backbone and has run `snakemake --until retriever`.
 import argparse
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
+from typing import Any
 
-from capswitch.core.registry import DECODERS
 from capswitch.data.batches import Split
 from capswitch.data.features.store import FeatureStore
 from capswitch.decoding.captions import caption_split
-from capswitch.decoding.rerank import Candidates, propose
+from capswitch.decoding.rerank import propose
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.trained import TrainedRetriever
+from capswitch.models.captioner import Captioner
 from capswitch.models.matching.retriever import Listener, Retriever
+from capswitch.models.stepwise import fixed_weights
 from capswitch.pipeline.launcher import read_plan
 from capswitch.report.formats import Cell, Table, markdown
-from capswitch.stages.shared.generate import images_at_once
+from capswitch.stages.shared.generate import images_at_once, search_of
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import read_scores, read_selection
 from capswitch.stages.shared.systems import chosen_systems
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
-from capswitch.switch.selection import RERANKED
+from capswitch.switch.selection import DISTILLED, RERANKED
 
-Row = tuple[str, str, list[str], float]  # classifier, decoding, captions, seconds
-
-
-class TimedListener:
-    def __init__(self, listener: Listener) -> None:
-        self.listener, self.seconds = listener, 0.0
-
-    def __getattr__(self, name: str) -> object:
-        def timed(*arguments: object) -> object:
-            start = time.perf_counter()
-            result = getattr(self.listener, name)(*arguments)
-            self.seconds += time.perf_counter() - start
-            return result
-
-        return timed
+_WIDER = 60
 
 
-def rows(inputs: Inputs, split: Split) -> Iterator[Row]:
-    task, systems = inputs.task, chosen_systems(inputs)
+def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]:
+    task, systems, decode = inputs.task, chosen_systems(inputs), inputs.params.decode
     name = read_selection(task.folder("selection"))["chosen"][RERANKED]
     settings = read_scores(task.folder("dial"))[name]["system"]["settings"]
-    turned = dial(systems["rl"].classifier, systems["wft_bp"].classifier, settings["detail"])
-    systems["dial"] = systems["rl"]._replace(classifier=turned)
-    steps = {
-        "wide beam": {"length_weight": 0, "listener_weight": 0},
-        "+ length": settings | {"listener_weight": 0},
-        "+ listener": settings,
-    }
-    decode = task.params.decode
-    search, usual, batch_size = DECODERS.load(decode.decoder), decode.options, decode.batch_size
-    for method, (_, _, model, classifier) in systems.items():
-        start = time.perf_counter()
-        captions = caption_split(
-            model, split, partial(search, classifier=classifier, **usual), batch_size
-        )
-        yield method, "beam", captions, time.perf_counter() - start
+    rl, switch = systems["rl"], systems["wft_bp"]
+    turned = rl._replace(classifier=dial(rl.classifier, switch.classifier, settings["detail"]))
+    listener = inputs.model(Listener, "listener")
 
-        listener = TimedListener(inputs.model(Listener, "listener"))
-        start, options = time.perf_counter(), task.params.rerank.options
-        batches: list[Candidates] = [
-            propose(model, listener, regions, classifier, **options)  # type: ignore[arg-type]
-            for regions in split.in_order(images_at_once(batch_size, options["beam_size"]))
-        ]
-        seconds = time.perf_counter() - start
-        for step, weights in steps.items():
-            captions = [group[0] for batch in batches for group in batch.best(weights)]
-            unused = 0 if weights["listener_weight"] else listener.seconds
-            yield method, step, captions, seconds - unused
+    def plain(system: Any) -> list[str]:
+        search = search_of(inputs, system.classifier)
+        return caption_split(system.model, split, search, decode.batch_size)
+
+    def reranked(system: Any, weights: dict[str, float], **changed: Any) -> list[str]:
+        options = task.params.rerank.options | changed
+        with fixed_weights():
+            batches = (
+                propose(system.model, listener, regions, system.classifier, **options)
+                for regions in split.in_order(
+                    images_at_once(decode.batch_size, options["beam_size"])
+                )
+            )
+            return [group[0] for batch in batches for group in batch.best(settings | weights)]
+
+    found = {
+        "rl": partial(plain, rl),
+        "wft_bp": partial(plain, switch),
+        "the dial": partial(plain, turned),
+        "+ wide beam, length": partial(reranked, turned, {"listener_weight": 0}, guidance=0),
+        "+ listener": partial(reranked, turned, {}, guidance=0),
+        "+ guidance": partial(reranked, turned, {}),
+        f"beam {_WIDER}, no guidance": partial(reranked, turned, {}, guidance=0, beam_size=_WIDER),
+        "ce, reranked": partial(reranked, systems["ce"], {}),
+    }
+    if task.has(DISTILLED):
+        student = inputs.model(Captioner, DISTILLED)
+        found[DISTILLED] = partial(plain, rl._replace(model=student, classifier=student.classifier))
+    return found
+
+
+def timed(work: Callable[[], list[str]]) -> tuple[list[str], float]:
+    """Quick work is repeated, and the median counts."""
+    seconds: list[float] = []
+    while sum(seconds) < 3:
+        start, captions = time.perf_counter(), work()
+        seconds.append(time.perf_counter() - start)
+    return captions, median(seconds)
 
 
 def main() -> None:
@@ -98,18 +101,18 @@ def main() -> None:
             split.examples,
             retriever=("other", TrainedRetriever(retriever, store, inputs.device)),
         )
-        found = list(rows(inputs, split))
-        systems = {str(n): System(row[2], row[2]) for n, row in enumerate(found)}
+        found = {name: timed(work) for name, work in decoders(inputs, split).items()}
+        systems = {name: System(captions, captions) for name, (captions, _) in found.items()}
         scored = score_systems(evaluation, ["surface", "cider", "retrieval"], systems).columns
-        for (method, step, _, seconds), columns in zip(found, scored.values(), strict=True):
+        for name, columns in scored.items():
             values = [columns[key].value for key in ("length", "cider", "r_at_1", "r_at_5")]
-            measured[method, step].append([*values, seconds])
+            measured[name].append([*values, found[name][1], found[name][1] / found["rl"][1]])
     lines = [
-        [*map(Cell, key), *(Cell(f"{fmean(column):.1f}") for column in zip(*runs, strict=True))]
-        for key, runs in measured.items()
+        [Cell(name), *(Cell(f"{fmean(column):.2f}") for column in zip(*runs, strict=True))]
+        for name, runs in measured.items()
     ]
-    headings = ["Classifier", "Decoding", "Length", "CIDEr", "R@1", "R@5", "Seconds"]
-    print(markdown(Table("", "Validation split, mean over runs.", headings, lines, labels=2)))
+    headings = ["Decoding", "Length", "CIDEr", "R@1", "R@5", "Seconds", "Over rl's"]
+    print(markdown(Table("", "Validation split, mean over runs.", headings, lines, labels=1)))
 
 
 if __name__ == "__main__":

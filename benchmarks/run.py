@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 from torch.testing import assert_close
 
 from capswitch.core.devices import choose_device, describe_device
@@ -19,9 +20,12 @@ from capswitch.data.features.store import FeatureStore, ImageFeatures, write_sto
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.decoder_state import Decoded
+from capswitch.decoding.rerank import propose
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
+from capswitch.models.matching.aligned import WordListener
 from capswitch.models.stepwise import Packed, fixed_weights
+from capswitch.pipeline.template import TEMPLATE
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
 from capswitch.training.loop import LoopSettings, Trainer
@@ -194,6 +198,25 @@ class Bench:
         assert_close(folded().log_probs, branches().log_probs, atol=0, rtol=1e-3)
         return self.beam(model), folded
 
+    def rerank_cost(self) -> Pair:
+        """As the flickr8k preset reranks, with a listener of its size."""
+        model, regions = self.model("att2in", ends=False), self.batch.regions
+        preset = yaml.safe_load((TEMPLATE / "presets" / "flickr8k.yaml").read_text())["rerank"]
+        options = {key: preset[key] for key in ("beam_size", "guidance")}
+        sizes = {"feature_size": 2048, "text_size": 384, "hidden_size": 256, "rivals": 10_000}
+        listener = WordListener(self.words, **sizes, dropout=0, temperature=0.07)
+        for table in (listener.rivals, listener.images.axes, listener.captions.axes):
+            table.normal_(std=256**-0.5)
+        listener, packed = listener.to(self.device).eval(), Packed()
+
+        def reranked() -> list[list[str]]:
+            with fixed_weights(packed):
+                candidates = propose(model, listener, regions, model.classifier, **options)
+            return candidates.best({"length_weight": 0.5, "listener_weight": 10})
+
+        assert {len(caption.split()) for (caption,) in reranked()} == {_STEPS}
+        return reranked, self.beam(model)
+
     def classifier_step(self) -> Work:
         model, name = self.model("att2in"), min(CELLS)
         grid = Grid(model, {name: CELLS[name]})
@@ -228,6 +251,7 @@ class Bench:
             "scst_step": self.scst_step,
             "beam_transformer": self.beam_transformer,
             "bp_decoding": self.bp_decoding,
+            "rerank_cost": self.rerank_cost,
             **{f"{n}_over_products": lambda n=n: (w := steps[n](), products_of(w)) for n in steps},
         }
 

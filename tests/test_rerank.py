@@ -1,4 +1,5 @@
 import json
+import math
 from itertools import product
 
 import pandas as pd
@@ -6,12 +7,15 @@ import pytest
 import torch
 
 from capswitch.core.registry import ARCHITECTURES
-from capswitch.data.batches import Forced, Sentences
-from capswitch.decoding.beam import beam_search
-from capswitch.decoding.rerank import Candidates, propose
+from capswitch.data.batches import Batch, Forced, Sentences
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.decoding.beam import beam_search, largest
+from capswitch.decoding.rerank import Candidates, propose, word_fits
 from capswitch.pipeline.launcher import read_plan
+from capswitch.training.objectives.cross_entropy import CrossEntropy
+from capswitch.training.objectives.guided import GuidedCrossEntropy
 
-from helpers import CPU, tiny_listener, tiny_model
+from helpers import CPU, batches_of, tiny_listener, tiny_model
 
 
 @pytest.mark.parametrize("architecture", list(ARCHITECTURES))
@@ -29,6 +33,65 @@ def test_a_beam_as_wide_as_all_captions_lists_the_best_of_them(split, architectu
     found = beam_search(model, regions, 10, beam_size=words**2, max_steps=2)
     assert found.log_probs[0].tolist() == pytest.approx(sums.tolist(), abs=1e-5)
     assert found.sentences.lengths[0].tolist() == [len(every[n]) for n in places]
+
+
+def test_a_bonus_counts_once_however_often_its_word_comes(split):
+    model, regions, words = tiny_model(split), split.regions([3, 4]), len(split.vocabulary)
+    bonuses = torch.randn(2, words, generator=torch.Generator().manual_seed(0))
+    every = {"beam_size": words**2, "max_steps": 2}
+
+    def sums(*given):
+        (tokens, _), found = beam_search(model, regions, words * (words - 1), *given, **every)
+        pairs = zip(tokens.tolist(), found.tolist(), strict=True)
+        return [dict(zip(map(tuple, own), values, strict=True)) for own, values in pairs]
+
+    for plain, guided, bonus in zip(sums(), sums(bonuses), bonuses, strict=True):
+        assert {(1, 1), (1, 2), (1, 0)} <= plain.keys() & guided.keys()
+        for caption in plain.keys() & guided.keys():
+            expected = plain[caption] + bonus[list(set(caption))].sum().item()
+            assert guided[caption] == pytest.approx(expected, rel=1e-5, abs=1e-4)
+
+
+@torch.no_grad()
+def test_guidance_is_the_fit_of_each_word_alone_in_any_vocabulary(split):
+    listener, regions = tiny_listener(split), split.regions([9])
+    found = word_fits(listener, regions, Vocabulary(["snow", "unheard", "dog"]))
+    alone = listener.fits(regions, listener.read([["snow", "dog"]], CPU))[0]
+    snow, dog = (alone + math.log(len(listener.rivals))).tolist()
+    assert found[0].tolist() == pytest.approx([0, snow, 0, dog], abs=1e-4)
+
+
+def test_guidance_changes_the_candidates_and_not_their_scores(split):
+    model, listener, regions = tiny_model(split), tiny_listener(split), split.regions([3])
+
+    def scores(**options):
+        found = propose(model, listener, regions, model.classifier, max_steps=2, **options)
+        pairs = zip(found.captions[0], found.log_probs[0].tolist(), strict=True)
+        return {caption: score for caption, score in pairs if score > -math.inf}
+
+    every, guided = scores(beam_size=len(model.vocabulary) ** 2), scores(beam_size=4, guidance=3)
+    assert guided.keys() != scores(beam_size=4).keys()
+    assert guided == pytest.approx({caption: every[caption] for caption in guided}, abs=1e-4)
+
+
+def test_guided_training_is_plain_training_of_a_model_whose_bias_lacks_the_fits(split):
+    model, listener, batch = tiny_model(split), tiny_listener(split), batches_of(split, 2)[0]
+    guided = GuidedCrossEntropy(listener, split, 0.4)(model, batch).loss
+    bias, total = model.output.bias.detach().clone(), 0
+    for image, picks in zip(batch.images, batch.picks, strict=True):
+        regions, captions = split.regions([image]), batches_of(split).captions([image], [picks])
+        model.output.bias.data = bias - 0.4 * word_fits(listener, regions, model.vocabulary)[0]
+        alone = CrossEntropy()(model, Batch(0, [image], [picks], regions, captions))
+        total += alone.loss.item() * len(captions.targets)
+    assert guided.item() == pytest.approx(total / len(batch.captions.targets), abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [7, 2560, 2561, 9999])
+def test_the_largest_by_blocks_are_the_largest(size):
+    values = torch.randn(4, size, generator=torch.Generator().manual_seed(size))
+    values[0, -3:] += 9
+    values[1, :5] += 9
+    torch.testing.assert_close(largest(values, 5), tuple(values.topk(5)))
 
 
 def test_the_choice_is_the_sum_worked_out_by_hand():

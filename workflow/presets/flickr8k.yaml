@@ -1,5 +1,7 @@
 # The first paper's experiment on real photographs, sized for two CPU cores.
 extends: photos
+features:
+  backbone: facebook/dinov2-base
 retriever:
   text_encoder: sentence-transformers/all-MiniLM-L6-v2
   dropout: 0.3
@@ -12,6 +14,18 @@ listener:
   epochs: 6
   captions_per_image: 5
   lr: 0.002
+rerank:
+  beam_size: 20
+  guidance: 0.8
+  listener_weight: [3.0, 6.0, 10.0]
+distil:
+  enabled: true
+  epochs: 6
+  captions_per_image: 2
+  lr: 0.003
+  decay: 0.6
+  length_weight: 3.0
+  guidance: 0.35
 evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage, chair, hypernyms, meteor, clip_score, judge]
   # The judge's own embeddings, so this stand-in for CLIPScore costs nothing more.

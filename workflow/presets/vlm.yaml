@@ -6,6 +6,8 @@ chat:
   rival_prompt: Describe this image in one short sentence, with the details that set it apart from similar images.
 data:
   subset: {train: 1500, val: 200, test: 500}
+features:
+  backbone: facebook/dinov2-small  # for the retriever and the listener alone
 vocabulary:
   min_count: 3
   max_words: 24
@@ -20,6 +22,7 @@ dial:
   detail: [0.5, 0.75]
 rerank:
   beam_size: 12
+  guidance: 0.0
   detail: [0.75, 1.0]
   listener_weight: [0.3, 1.0, 2.0]
 diversity:

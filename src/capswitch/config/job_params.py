@@ -20,8 +20,8 @@ class Rerank(schema.Rerank):
 
     @property
     def options(self) -> dict[str, Any]:
-        ended = self.model_dump(include={"prefer_ended"}, exclude_defaults=True)
-        return {**self.decode.model_dump(), "beam_size": self.beam_size, **ended}
+        own = self.model_dump(include={"prefer_ended", "guidance"}, exclude_defaults=True)
+        return {**self.decode.model_dump(), "beam_size": self.beam_size, **own}
 
 
 class Retrain(Section):

@@ -204,6 +204,7 @@ class Rerank(Section):
     length_weight: OneOrMore[float] = [0.5]
     listener_weight: OneOrMore[Weight] = [1.0, 2.0, 3.0]
     prefer_ended: bool = False
+    guidance: Weight = 0.0
 
 
 class Listener(Retriever):
@@ -224,6 +225,8 @@ class Distil(Loop):
     lr: Positive = 1e-3
     decay: Annotated[float, Field(gt=0, le=1)] = 0.5
     decay_every: Count = 1
+    length_weight: float | None = None
+    guidance: Weight = 0.0
 
 
 class Select(Section):

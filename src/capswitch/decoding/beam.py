@@ -17,6 +17,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 
 _SUPPRESSION = 1000.0
+_BLOCK = 128
 
 
 @decoder("beam", version=1)
@@ -25,6 +26,7 @@ def beam_search(
     model: Captioner,
     regions: Regions,
     count: int = 1,
+    bonuses: Tensor | None = None,
     *,
     classifier: Classifier | None = None,
     max_steps: int = 20,
@@ -36,7 +38,8 @@ def beam_search(
 ) -> Decoded:
     """Each image's best `count` captions, best first. Where there are fewer, the rest score -inf.
 
-    A caption that ends leaves the beam, and the live ones refill it.
+    A caption that ends leaves the beam, and the live ones refill it. `bonuses` are
+    [images, vocabulary]: each is added to a caption's sum when it first has that token.
     """
     vocabulary = model.vocabulary
     state = DecoderState(model, regions, classifier, width=1)
@@ -47,12 +50,15 @@ def beam_search(
     history = state.tokens[..., None][..., :0]  # [images, beams, steps so far]
     for length in range(1, max_steps + 1):
         log_probs = state.advance().log_softmax(-1)
+        if bonuses is not None:
+            repeated = log_probs.gather(-1, history)
+            log_probs.add_(bonuses[state.images, None]).scatter_(-1, history, repeated)
         if suppress_unknown:
             suppress(log_probs, vocabulary.unknown)
         if cannot_end is not None:
             log_probs[..., vocabulary.end].masked_fill_(cannot_end[state.tokens], -torch.inf)
         extended = log_probs.add_(sums[..., None]).flatten(1)
-        sums, choices = extended.topk(min(beam_size, extended.shape[1]))
+        sums, choices = largest(extended, min(beam_size, extended.shape[1]))
         parents, tokens = choices // len(vocabulary), choices % len(vocabulary)
         history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
         state.follow(parents)
@@ -60,11 +66,24 @@ def beam_search(
         ended = (tokens == vocabulary.end) | (length == max_steps)
         to_beat = best.offer(history, sums.masked_fill(~ended, -torch.inf), divisor(length))
         sums = sums.masked_fill(ended, -torch.inf)
-        # A sum only falls, so this is the most that any live caption can still score.
+        # Bonuses aside, a sum only falls, so this is the most that a live caption can still score.
         sums, history = state.drop(sums.amax(1) / divisor(max_steps) <= to_beat, sums, history)
         if len(sums) == 0:
             break
     return Decoded(Sentences(best.tokens, best.lengths), best.sums)
+
+
+def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk` of each row. A CPU takes maxima far faster, and these show which blocks to search."""
+    (rows, size), blocks = values.shape, values.shape[1] // _BLOCK
+    if not values.is_cpu or blocks < 4 * count:
+        return values.topk(count)
+    maxima = values[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(-1)
+    within = maxima.topk(count).indices[..., None] * _BLOCK + torch.arange(_BLOCK)
+    rest = torch.arange(blocks * _BLOCK, size).expand(rows, -1)
+    places = torch.cat([within.flatten(1), rest], 1)
+    best, found = values.gather(1, places).topk(count)
+    return best, places.gather(1, found)
 
 
 def suppress(log_probs: Tensor, word: int | None) -> Tensor:

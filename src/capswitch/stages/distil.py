@@ -15,6 +15,7 @@ from capswitch.metrics.evaluation import Evaluation
 from capswitch.metrics.evaluation import System as Captions
 from capswitch.metrics.scoring import score_systems
 from capswitch.models.captioner import Captioner
+from capswitch.models.matching.retriever import Listener
 from capswitch.stages.decode_test import choose, chosen_reranked, own_bounds
 from capswitch.stages.shared.generate import (
     described,
@@ -30,7 +31,9 @@ from capswitch.stages.shared.systems import System, chosen_switch
 from capswitch.stages.shared.task import Task
 from capswitch.stages.shared.train import train
 from capswitch.switch.selection import DISTILLED, Bounds
+from capswitch.training.objective import Objective
 from capswitch.training.objectives.cross_entropy import CrossEntropy
+from capswitch.training.objectives.guided import GuidedCrossEntropy
 
 _TEACHER = "teacher"  # its captions of the training images
 _WATCHED = ("r_at_1", "cider", "chair_i")
@@ -47,7 +50,7 @@ def run(task: Task) -> None:
     evaluation, bounds = evaluation_of(inputs, "val"), own_bounds(task)
     validate = partial(_merit, inputs, evaluation, bounds)
     how: dict[str, Any] = {"seed": params.seed, "stream": "distil", "precision": params.precision}
-    train(lessons, model, CrossEntropy(), validate, params.distil, **how)
+    train(lessons, model, _objective(inputs), validate, params.distil, **how)
     task.notes["training_seconds"] = round(time.monotonic() - started, 1)
 
     description = teacher.description | {"method": DISTILLED, "decoder": params.decode.decoder}
@@ -65,12 +68,21 @@ def run(task: Task) -> None:
     list_systems(task.out / "test", "test", tested)
 
 
+def _objective(inputs: Inputs) -> Objective[Captioner]:
+    if not (guidance := inputs.params.distil.guidance):
+        return CrossEntropy()
+    listener = inputs.model(Listener, "listener")
+    return GuidedCrossEntropy(listener, inputs.split("train", listener), guidance)
+
+
 def _with_captions_of(teacher: System, inputs: Inputs) -> Inputs:
     """The teacher's best captions stand in for the training images' references."""
     folder, ids = inputs.task.out, inputs.ids("train")
     said = read_captions(folder, _TEACHER, ids)
     if not said.sets:  # or else this job has been interrupted
-        settings, count = [teacher.description["settings"]], inputs.params.distil.captions_per_image
+        distil = inputs.params.distil
+        longer = distil.model_dump(include={"length_weight"}, exclude_none=True)
+        settings, count = [teacher.description["settings"] | longer], distil.captions_per_image
         (said,) = generate_reranked(
             inputs, teacher.model, teacher.classifier, "train", settings, count
         )

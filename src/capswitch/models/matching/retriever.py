@@ -96,5 +96,9 @@ class Listener(Retriever):
         """
         said = self.embed_captions(captions) / self.settings["temperature"]
         own = (said * self.embed_images(regions)[:, None]).sum(-1)
-        fits: Tensor = own - product(said, self.rivals.T).logsumexp(-1)
+        fits: Tensor = own - self.rivalry(said)
         return fits
+
+    def rivalry(self, said: Tensor) -> Tensor:
+        """How well all rivals together fit embeddings that are divided by the temperature."""
+        return product(said, self.rivals.T).logsumexp(-1)
