@@ -222,8 +222,10 @@ distil:                   # ours: teach the captioner the choices of reranked
   epochs: 3
   captions_per_image: 5   # the best so many candidates
   lr: 0.001
+  decay: 0.5
   length_weight: null     # in choosing those; null: that of reranked
   guidance: 0.0           # how much of the listener's view of each word to learn too
+  share: [0.5, 0.7, 0.8, 0.9, 1.0] # of the way from the RL model's weights; chosen on validation
 
 comparisons:              # docs/comparisons.md lists the methods, and the keys of each
   methods: [partial_off_policy, temperature]

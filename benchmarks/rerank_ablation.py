@@ -50,12 +50,11 @@ def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]
 
     def reranked(system: Any, weights: dict[str, float], **changed: Any) -> list[str]:
         options = task.params.rerank.options | changed
+        size = images_at_once(decode.batch_size, options["beam_size"])
         with fixed_weights():
             batches = (
                 propose(system.model, listener, regions, system.classifier, **options)
-                for regions in split.in_order(
-                    images_at_once(decode.batch_size, options["beam_size"])
-                )
+                for regions in split.in_order(size)
             )
             return [group[0] for batch in batches for group in batch.best(settings | weights)]
 

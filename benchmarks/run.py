@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-import yaml
+from ruamel.yaml import YAML
 from torch.testing import assert_close
 
 from capswitch.core.devices import choose_device, describe_device
@@ -201,7 +201,7 @@ class Bench:
     def rerank_cost(self) -> Pair:
         """As the flickr8k preset reranks, with a listener of its size."""
         model, regions = self.model("att2in", ends=False), self.batch.regions
-        preset = yaml.safe_load((TEMPLATE / "presets" / "flickr8k.yaml").read_text())["rerank"]
+        preset = YAML().load(TEMPLATE / "workflow" / "presets" / "flickr8k.yaml")["rerank"]
         options = {key: preset[key] for key in ("beam_size", "guidance")}
         sizes = {"feature_size": 2048, "text_size": 384, "hidden_size": 256, "rivals": 10_000}
         listener = WordListener(self.words, **sizes, dropout=0, temperature=0.07)

@@ -22,10 +22,10 @@ distil:
   enabled: true
   epochs: 6
   captions_per_image: 2
-  lr: 0.003
-  decay: 0.6
+  lr: 0.002
+  decay: 0.65
   length_weight: 3.0
-  guidance: 0.35
+  guidance: 0.3
 evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage, chair, hypernyms, meteor, clip_score, judge]
   # The judge's own embeddings, so this stand-in for CLIPScore costs nothing more.

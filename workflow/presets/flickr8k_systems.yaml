@@ -1,8 +1,10 @@
 # VinVL, Visual Paraphrase, the VAEs and CapGAN beside Att2in, on Flickr8k.
-extends: photos
+extends: flickr8k
 threads: 1
 models: [att2in, vinvl]
 rerank:
+  enabled: false
+distil:
   enabled: false
 comparisons:
   methods: [visual_paraphrase, cvae, gmm_cvae, cap_gan]

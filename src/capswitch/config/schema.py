@@ -225,6 +225,7 @@ class Distil(Loop):
     lr: Positive = 1e-3
     decay: Annotated[float, Field(gt=0, le=1)] = 0.5
     decay_every: Count = 1
+    share: OneOrMore[Share] = [0.5, 0.7, 0.8, 0.9, 1.0]
     length_weight: float | None = None
     guidance: Weight = 0.0
 

@@ -30,36 +30,45 @@ from capswitch.stages.shared.scoring import evaluation_of, write_scores
 from capswitch.stages.shared.systems import System, chosen_switch
 from capswitch.stages.shared.task import Task
 from capswitch.stages.shared.train import train
-from capswitch.switch.selection import DISTILLED, Bounds
+from capswitch.switch.selection import DISTILLED, Bounds, choose_cell
 from capswitch.training.objective import Objective
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 from capswitch.training.objectives.guided import GuidedCrossEntropy
+from capswitch.training.validation import greedy_scores
 
 _TEACHER = "teacher"  # its captions of the training images
 _WATCHED = ("r_at_1", "cider", "chair_i")
-_PENALTY = 10  # points of R@1 for each point outside the bounds
 
 
 def run(task: Task) -> None:
     inputs, params, started = Inputs(task), task.params, time.monotonic()
     teacher, _ = chosen_reranked(task, chosen_switch(inputs))
     lessons, model = _with_captions_of(teacher, inputs), teacher.model
+    generic = model.towards(model.state_dict(), 0)
     with torch.no_grad():
         for own, turned in zip(model.classifier, teacher.classifier, strict=True):
             own.copy_(turned)
-    evaluation, bounds = evaluation_of(inputs, "val"), own_bounds(task)
-    validate = partial(_merit, inputs, evaluation, bounds)
+    split, steps = inputs.split("val", model), params.decode.max_steps
+    validate = partial(greedy_scores, split=split, max_steps=steps)
     how: dict[str, Any] = {"seed": params.seed, "stream": "distil", "precision": params.precision}
-    train(lessons, model, _objective(inputs), validate, params.distil, **how)
+    train(lessons, model, _objective(inputs), validate, params.distil, keep_last=True, **how)
     task.notes["training_seconds"] = round(time.monotonic() - started, 1)
 
+    evaluation, bounds = evaluation_of(inputs, "val"), own_bounds(task)
+    mixed = partial(generic.towards, model.state_dict())
+    tried = {str(n): _scores(inputs, evaluation, bounds, mixed(n)) for n in params.distil.share}
+    share = float(choose_cell(tried, bounds))
+    model, task.notes["shares"] = mixed(share).eval(), tried
+    model.save(task.out, inputs.store_of(Captioner).origin)
+
     description = teacher.description | {"method": DISTILLED, "decoder": params.decode.decoder}
+    description["settings"] = description["settings"] | {"share": share}
     student = System(DISTILLED, description, model, model.classifier)
     base = read_captions(task.folder("captions"), "rl", evaluation.ids)
     captions = replace(generate(inputs, student, "val"), base=base)
     write_captions(task.out, DISTILLED, evaluation.ids, captions)
     write_scores(task, evaluation, {DISTILLED: captions}, {DISTILLED: described(inputs, student)})
-    remedy = "Lower distil.lr, or raise select.reranked_cider_loss."
+    remedy = "Add lower values to distil.share, or raise select.reranked_cider_loss."
     chosen, warnings = choose(task, read_scores(task.out), bounds, remedy=remedy)
     write_document(
         task.out / "selection.json", "selection", {"chosen": chosen, "warnings": warnings}
@@ -97,13 +106,12 @@ def _with_captions_of(teacher: System, inputs: Inputs) -> Inputs:
     return lessons
 
 
-def _merit(
+def _scores(
     inputs: Inputs, evaluation: Evaluation, bounds: Bounds, model: Captioner
 ) -> dict[str, float]:
-    """The rule that chooses a cell, as one number by which training keeps its best weights."""
+    """Only those by which a cell is chosen."""
     split, search = inputs.split("val", model), search_of(inputs, model.classifier)
-    said = caption_split(model, split, search, inputs.params.decode.batch_size)
+    said = caption_split(model.eval(), split, search, inputs.params.decode.batch_size)
     metrics = ["cider", "retrieval", *["chair"] * (bounds.chair_i is not None)]
     columns = score_systems(evaluation, metrics, {"": Captions(said, said)}).columns[""]
-    scores = {key: column.value for key, column in columns.items() if key in _WATCHED}
-    return {"merit": scores["r_at_1"] - _PENALTY * bounds.shortfall(scores), **scores}
+    return {key: column.value for key, column in columns.items() if key in _WATCHED}

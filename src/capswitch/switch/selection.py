@@ -33,11 +33,6 @@ class Bounds(NamedTuple):
             )
         return cls(share * base["cider"], base["chair_i"] + chair_rise)
 
-    def shortfall(self, cell: Mapping[str, float]) -> float:
-        """The points by which it misses them."""
-        invented = 0.0 if self.chair_i is None else cell["chair_i"] - self.chair_i
-        return max(0.0, self.cider - cell["cider"]) + max(0.0, invented)
-
     def allows_invention(self, cell: Mapping[str, float]) -> bool:
         return self.chair_i is None or cell["chair_i"] <= self.chair_i
 
