@@ -30,7 +30,7 @@ from capswitch.data.features.store import FeatureStore
 from capswitch.decoding.decoder_state import DecoderState
 from capswitch.models.captioner import Captioner
 
-from helpers import CPU, batches_of, command, tiny_model
+from helpers import CPU, batches_of, command, same_weights, tiny_model
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "dog", "cat", "##s", "on", "grass"]
 CLS, SEP, MASK = 2, 3, 4
@@ -101,6 +101,29 @@ def test_an_imported_checkpoint_gives_the_logits_of_a_plain_bert_pass(tmp_path, 
     assert len(capswitch.load(tmp_path / "model").caption(tmp_path / "tagged.npz")) == 1
     with pytest.raises(CapswitchError, match="these features have none"):
         capswitch.load(tmp_path / "model").caption(features[1].numpy())
+
+
+@pytest.mark.full
+def test_a_study_switches_a_released_checkpoint_on_its_tsv_files(study, capsys):
+    root, random = study.root, np.random.default_rng(0)
+    save_released(root / "released")
+    command(capsys, "import", root / "released", "--out", root / "model")
+    said = ["a dog on grass", "cats on a dog", "a cat"]
+    records = [{"image_id": n, "caption": said[(n + k) % 3]} for n in range(30) for k in (0, 1)]
+    (root / "mine.json").write_text(json.dumps({"annotations": records}))
+    values = (base64.b64encode(n.tobytes()).decode() for n in random.random((30, 3, VALUES), "f4"))
+    rows = (json.dumps({"num_boxes": 3, "features": each}) for each in values)
+    (root / "feature.tsv").write_text("".join(f"{n}\t{row}\n" for n, row in enumerate(rows)))
+    (root / "label.tsv").write_text("".join(f"{n}\tdog grass\n" for n in range(30)))
+    files = {"base": "model", "data.path": "mine.json"}
+    files |= {"features.path": "feature.tsv", "features.tags": "label.tsv"}
+    study.set({key: str(root / name) for key, name in files.items()})
+    study.run("snakemake")
+    tested = [row["method"] for row in study.summary() if row["split"] == "test"]
+    assert tested == ["rl", "sft", "wft", "wft_bp"]
+    folders = (root / "model", *(study.results / "export").iterdir())
+    given, exported = (Captioner.load(folder, CPU) for folder in folders)
+    assert same_weights(given.state_dict(), exported.state_dict())
 
 
 def test_a_checkpoints_arguments_run_no_code_and_are_not_guessed(tmp_path, capsys):
