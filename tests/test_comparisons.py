@@ -173,7 +173,7 @@ def test_the_nli_reward_and_draws_follow_the_ranks(three):
     assert reward(said, Batch(0, [0], [], None, None))[0].tolist() == pytest.approx([8, 2])
     objective, seen = RankedCrossEntropy(torch.tensor([[0.8, 0.2]])), []
     objective.prepare(None, batches)
-    objective.loss = lambda _, batch: seen.extend(batch.captions.inputs[0, :, 1].tolist())
+    objective.total = lambda _, batch: seen.extend(batch.captions.inputs[0, :, 1].tolist())
     torch.manual_seed(0)
     objective(tiny_model(three), Batch(0, [0], [[0] * 2000], three.regions([0]), None))
     assert Counter(seen)[three.vocabulary.ids["a"]] / 2000 == pytest.approx(0.8, abs=0.03)

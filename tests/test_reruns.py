@@ -119,7 +119,7 @@ def test_a_change_reruns_what_the_table_says(study, row, tool):
 def test_no_result_outlives_a_model_that_does_not_repeat(study):
     """As on a GPU: the same parameters and code give other weights each time."""
     study.edit_source(
-        "stages/shared/train.py", "seed=seed, stream", "seed=__import__('time').time_ns(), stream"
+        "stages/shared/train.py", "loop, seed, stream", "loop, __import__('time').time_ns(), stream"
     )
     study.run("snakemake", "--forcerun", "ce")
     first, old_ce = study.outputs(), study.root / "old_ce"
@@ -197,8 +197,8 @@ def test_dvc_exp_run_does_not_train_again_what_snakemake_trained(study, has_lock
 @pytest.mark.parametrize(
     ("key", "value", "first", "others"),
     [
-        ("listener.epochs", 1, "listener", {"dial", "decode_test", "export"}),
-        ("select.reranked_cider_loss", 1.0, "decode_test", {"export"}),
+        ("listener.epochs", 1, "listener", {"dial", "distil", "decode_test", "export"}),
+        ("select.reranked_cider_loss", 1.0, "decode_test", {"distil", "export"}),
         ("report.sampled_images", 5, "diagnosis", set()),
     ],
 )

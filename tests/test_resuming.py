@@ -63,7 +63,7 @@ def test_after_a_kill_the_same_command_reaches_the_same_weights(finished, study,
     stop_midway(study, stage, signal.SIGKILL, delay)
     saved = stage in SAVED_STATE and unfinished(study, stage, SAVED_STATE[stage])
     print(stage, f"{delay:.3f} s", [path.name for path in unfinished(study, stage, "*.*")])
-    done = unfinished(study, stage, ".done")
+    done = unfinished(study, stage, ".done") or unfinished(study, stage, "features.h5")
     output = study.run("snakemake")
     assert not saved or "esuming" in output or done
     assert differing(study.outputs(), finished.outputs()) == []

@@ -27,7 +27,7 @@ def test_a_rerun_keeps_the_users_own_files_and_drops_ours(complete, tmp_path):
         (study.results / place).parent.mkdir(exist_ok=True)
         (study.results / place).write_text(place)
     assert "All results are current" in study.run("capswitch", "plan")
-    study.set({"rerank.enabled": False, "comparisons.methods": ["top_k"]})
+    study.set({"rerank.enabled": False, "distil.enabled": False, "comparisons.methods": ["top_k"]})
     study.run("snakemake")
     assert [(study.results / place).read_text() for place in places] == places
     assert not [

@@ -121,7 +121,7 @@ def test_a_study_switches_a_released_checkpoint_on_its_tsv_files(study, capsys):
     study.run("snakemake")
     tested = [row["method"] for row in study.summary() if row["split"] == "test"]
     assert tested == ["rl", "sft", "wft", "wft_bp"]
-    folders = (root / "model", *(study.results / "export").iterdir())
+    folders = (root / "model", study.results / "export" / "vinvl-seed0")
     given, exported = (Captioner.load(folder, CPU) for folder in folders)
     assert same_weights(given.state_dict(), exported.state_dict())
 

@@ -31,7 +31,7 @@ def by_onednn(left: Tensor, right: Tensor) -> bool:
         left.numel() * right.shape[1] >= _FEWEST_MULTIPLICATIONS
         and in_float32_on_cpu(left)
         and in_float32_on_cpu(right)
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and _mkl_is_slow()
     )
 

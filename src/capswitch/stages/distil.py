@@ -62,7 +62,7 @@ def run(task: Task) -> None:
     model.save(task.out, inputs.store_of(Captioner).origin)
 
     description = teacher.description | {"method": DISTILLED, "decoder": params.decode.decoder}
-    description["settings"] = description["settings"] | {"share": share}
+    description["settings"] = teacher.description["settings"] | {"share": share}
     student = System(DISTILLED, description, model, model.classifier)
     base = read_captions(task.folder("captions"), "rl", evaluation.ids)
     captions = replace(generate(inputs, student, "val"), base=base)
