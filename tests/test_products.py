@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from capswitch.core import products
+from capswitch.models.matching.retriever import summed_states
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -37,14 +38,13 @@ def test_products_and_two_derivatives_are_pytorchs(left_layout, right_layout):
             assert_close(*found, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("bfloat16", [False, True])
-def test_frozen_layers_give_what_they_gave(bfloat16):
-    if bfloat16 and not torch.cpu._is_avx512_bf16_supported():
-        pytest.skip("needs bfloat16")
+def test_the_retrievers_gru_gives_pytorchs_states_and_gradients():
     torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(9, 20), torch.nn.Linear(20, 4, bias=False))
-    batches = [torch.randn(3, 5, 9), torch.randn(2, 9), torch.randn(9)]
-    with torch.no_grad(), torch.autocast("cpu", enabled=bfloat16):
-        before = [model(each) for each in batches]
-        products.freeze_linear_layers(model)
-        assert_close([model(each) for each in batches], before)
+    gru, lengths = torch.nn.GRU(6, 6, batch_first=True), torch.tensor([3, 1, 7, 3, 5])
+    words = torch.randn(5, 8, 6, requires_grad=True)
+    theirs = (gru(words)[0] * (torch.arange(8) < lengths[:, None])[..., None]).sum(1)
+    found = [
+        (each, torch.autograd.grad(each.square().sum(), [words, *gru.parameters()]))
+        for each in (summed_states(gru, words, lengths), theirs)
+    ]
+    assert_close(*found)

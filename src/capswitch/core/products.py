@@ -59,7 +59,7 @@ class _Product(Function):
         if turned := turned and right.shape[1] * sum(left.shape) < left.numel():
             left, right = right.T, left.T
         weight = right.T if right.is_contiguous() else right.T.contiguous()
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], "")
+        result = onednn_linear(left, weight, bias)
         return (result.T.contiguous() if turned else result).detach()  # a view could not be changed
 
     @staticmethod
@@ -72,26 +72,16 @@ class _Product(Function):
         )
 
 
-def freeze_linear_layers(model: nn.Module) -> None:
-    """For a pretrained model on a CPU, whose weights will never change."""
-    for layer in model.modules():
-        if type(layer) is nn.Linear and layer.weight.is_cpu:
-            layer.forward = _FrozenLinear(layer.weight, layer.bias)  # type: ignore[method-assign,assignment]
+def pack(weight: Tensor, rows: int | None = None) -> Tensor:
+    """A copy of a layer's weight in oneDNN's own layout, for calls with about so many rows."""
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+    return packed
 
 
-class _FrozenLinear:
-    """In bfloat16, autocast would cast and rearrange the weights again for every batch."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.weight, self.bias = weight, bias
-        self.packed: tuple[Tensor, Tensor | None] | None = None
-
-    def __call__(self, values: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not torch.is_autocast_enabled("cpu"):
-            return product(values, self.weight.T, self.bias)
-        onednn, rows = torch.ops.mkldnn, values.numel() // values.shape[-1]
-        if self.packed is None:
-            bias = None if self.bias is None else self.bias.bfloat16()
-            self.packed = onednn._reorder_linear_weight(self.weight.bfloat16(), rows), bias
-        result: Tensor = onednn._linear_pointwise(values.bfloat16(), *self.packed, "none", [], "")
-        return result
+def onednn_linear(
+    values: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None = None
+) -> Tensor:
+    """The weight may be packed. `gelu` is the `approximate` of a GELU to apply on the way out."""
+    after = "gelu" if gelu else "none"
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(values, weight, bias, after, [], gelu or "")
+    return result

@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from capswitch.core.devices import choose_device, mixed_precision
+from capswitch.core.frozen import finish_last_position_only
 from capswitch.data.images import open_image
 from capswitch.metrics.embedding_cache import EmbeddingCache, key_of
 from capswitch.metrics.evaluation import Evaluation
@@ -50,6 +51,8 @@ class PretrainedImageText(Pretrained):
         model = self.weights(self.device)
         if not hasattr(model, "get_text_features"):
             raise self.unusable("it cannot embed a text alone, as CLIP and SigLIP can")
+        if self.config.model_type == "siglip":
+            finish_last_position_only(model.text_model.encoder.layers[-1])
         return model, processor, self.load(AutoTokenizer)
 
     def _images(self, files: Sequence[Path]) -> Tensor:

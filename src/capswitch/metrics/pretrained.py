@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModel
 from transformers.utils import logging
 
 from capswitch.core.errors import some
-from capswitch.core.products import freeze_linear_layers
+from capswitch.core.frozen import freeze
 from capswitch.metrics.evaluation import Evaluation, Unavailable
 
 
@@ -35,7 +35,7 @@ class Pretrained:
         )
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise self.unusable(f"it has no weights for {some(missing)}")
-        freeze_linear_layers(model.to(device))
+        freeze(model.to(device))
         return model.eval()
 
     def unusable(self, cause: str) -> Unavailable:

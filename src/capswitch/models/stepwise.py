@@ -16,7 +16,7 @@ from torch.autograd.function import Function, once_differentiable
 from torch.nn import functional
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from capswitch.core.products import in_float32_on_cpu, product
+from capswitch.core.products import in_float32_on_cpu, onednn_linear, pack, product
 
 Packed = WeakTensorKeyDictionary  # from a weight to its version, and its copy in oneDNN's layout
 _Calls = dict[int, tuple[Tensor, Tensor]]  # each call's inputs, and the gradient of its outputs
@@ -70,10 +70,9 @@ def linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return product(values, weight.T, bias)
     version, packed = store.get(weight, (None, None))
     if version != weight._version:
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, None)
+        packed = pack(weight)
         store[weight] = weight._version, packed
-    quick: Tensor = torch.ops.mkldnn._linear_pointwise(values, packed, bias, "none", [], "")
-    return quick
+    return onednn_linear(values, packed, bias)
 
 
 class Linear(nn.Linear):

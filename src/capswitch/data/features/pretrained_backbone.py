@@ -14,7 +14,7 @@ from transformers.utils import logging
 
 from capswitch.core.devices import mixed_precision
 from capswitch.core.errors import CapswitchError, some
-from capswitch.core.products import freeze_linear_layers
+from capswitch.core.frozen import freeze
 from capswitch.data.features.backbone import Backbone
 from capswitch.data.hub import Hub
 
@@ -35,7 +35,7 @@ class PretrainedBackbone(Backbone):
         self.precision = precision
         self.revision = getattr(model.config, "_commit_hash", None)
         self.model = getattr(model, "vision_model", model).to(device).eval()
-        freeze_linear_layers(self.model)
+        freeze(self.model)
         normalised = preprocessing.get("do_normalize", True)
         self.mean = preprocessing.get("image_mean", 0.5) if normalised else 0.0
         self.std = preprocessing.get("image_std", 0.5) if normalised else 1.0

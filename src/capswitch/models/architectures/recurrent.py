@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from capswitch.core.products import in_float32_on_cpu
 from capswitch.data.batches import Regions
 from capswitch.models.body import Body, Memory
 from capswitch.models.stepwise import Embedding, Linear, linear
@@ -61,7 +62,12 @@ class AttentiveBody(RecurrentBody):
     def attend(self, memory: Memory, hidden: Tensor) -> Tensor:
         """[images, width, hidden] -> a mix of the regions, of the same shape."""
         values, keys, padded = memory[:3]
-        scores = self.score((keys[:, None] + self.query(hidden)[:, :, None]).tanh_()).squeeze(-1)
+        summed = keys[:, None] + self.query(hidden)[:, :, None]
+        if in_float32_on_cpu(summed):
+            # tanh(x) is 2 sigmoid(2x) - 1, and softmax ignores a shift. MKL's tanh is slow on AMD.
+            scores = 2 * self.score(summed.mul_(2).sigmoid_()).squeeze(-1)
+        else:
+            scores = self.score(summed.tanh_()).squeeze(-1)
         weights: Tensor = scores.masked_fill(padded[:, None], -torch.inf).softmax(-1)
         return weights @ values
 

@@ -8,12 +8,14 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pack_padded_sequence
 
 from capswitch.core.devices import send
-from capswitch.core.products import product
+from capswitch.core.products import in_float32_on_cpu, product
 from capswitch.core.registry import load_entry
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.stepwise import gathered_gradients, linear
 from capswitch.models.stored import StoredModel
 
 
@@ -66,10 +68,30 @@ class Retriever(MatchingModel):
     def embed_captions(self, captions: Forced) -> Tensor:
         """[images, width, hidden], of unit length: the mean of the GRU's states."""
         words = self.dropout(self.words(captions.inputs.flatten(0, 1)))
-        states, _ = self.reader(words)
-        real = torch.arange(words.shape[1]) < captions.lengths.reshape(-1, 1)
-        summed = (states.float() * send(real, words.device)[..., None]).sum(1)
+        summed = summed_states(self.reader, words, captions.lengths.flatten())
         return torch.unflatten(normalize(summed, dim=-1), 0, captions.lengths.shape)
+
+
+def summed_states(gru: nn.GRU, words: Tensor, lengths: Tensor) -> Tensor:
+    """[captions, steps, size] -> [captions, size]. A CPU skips the padding, in quicker layers."""
+    if not in_float32_on_cpu(words):
+        real = torch.arange(words.shape[1]) < lengths[:, None]
+        summed: Tensor = (gru(words)[0].float() * send(real, words.device)[..., None]).sum(1)
+        return summed
+    from_word, from_hidden, word_bias, hidden_bias = gru.parameters()
+    packed, counts, order, _ = pack_padded_sequence(words, lengths, True, enforce_sorted=False)
+    assert order is not None
+    parts = [2 * gru.hidden_size, gru.hidden_size]
+    states = [words.new_zeros(len(words), gru.hidden_size)]
+    with gathered_gradients():
+        for given in linear(packed, from_word, word_bias).split(counts.tolist()):
+            hidden = states[-1][: len(given)]
+            gates, offer = given.split(parts, -1)
+            own_gates, recalled = linear(hidden, from_hidden, hidden_bias).split(parts, -1)
+            reset, retain = (gates + own_gates).sigmoid().chunk(2, -1)
+            states.append((offer + reset * recalled).tanh().lerp(hidden, retain))
+    owners = torch.cat([order[:count] for count in counts.tolist()])
+    return states[0].index_add(0, owners, torch.cat(states[1:]))
 
 
 class Listener(Retriever):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
-from capswitch.core.products import freeze_linear_layers
+from capswitch.core.frozen import freeze
 from capswitch.data.hub import Hub
 from capswitch.data.subwords import Subwords
 
@@ -26,7 +26,7 @@ class TextEncoder:
         if config.is_encoder_decoder or self.tokenizer.pad_token_id is None:
             raise hub.unusable(f"'{config.model_type}' is no encoder of BERT's kind")
         self.size: int = config.hidden_size
-        freeze_linear_layers(self.model)
+        freeze(self.model)
 
     def vocabulary(self) -> Subwords:
         padding = self.tokenizer.pad_token_id
