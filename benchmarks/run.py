@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 from torch.testing import assert_close
 
 from capswitch.core.devices import choose_device, describe_device
+from capswitch.core.machine import ask_for_huge_pages
 from capswitch.data.batches import Batch, Batches, Sentences, Split
 from capswitch.data.corpus import Example
 from capswitch.data.features.store import FeatureStore, ImageFeatures, write_store
@@ -38,7 +39,7 @@ from capswitch.training.rewards.cider import CiderReward
 import baselines
 from chat_grid import grid_vlm
 from generated import WORDS, captions
-from timing import Work, interleaved, products_of
+from timing import Work, interleaved, products_of, profile
 
 Pair = tuple[Work, Work]  # the ratio is the first's time over the second's
 CELLS = grid_cells(["sft", "wft"], {"lr": [1e-3, 1e-4, 1e-5, 1e-6], "beta_prime": [0.1, 1.0]})
@@ -257,6 +258,7 @@ class Bench:
 
 
 def main() -> None:
+    ask_for_huge_pages()  # as a study's jobs do
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("keys", nargs="*", help="only these")
     parser.add_argument("--json", action="store_true", help="print the ratios, and nothing else")
@@ -264,6 +266,7 @@ def main() -> None:
     parser.add_argument("--bfloat16", action="store_true", help="our float32 over our bfloat16")
     parser.add_argument("--rounds", type=int, default=3, help="the fewest for each key")
     parser.add_argument("--seconds", type=float, default=8, help="the least time for each key")
+    parser.add_argument("--profile", action="store_true", help="where each step's time goes")
     parser.add_argument("--small", action="store_true", help="tiny models, to check agreement")
     parser.add_argument("--chat-model", default=_CHAT_MODEL, help="for grid_vlm")
     arguments, ratios = parser.parse_args(), {}
@@ -275,9 +278,14 @@ def main() -> None:
         if unknown := set(arguments.keys) - pairs.keys():
             parser.error(f"{', '.join(unknown)} is none of {', '.join(pairs)}")
         for key in arguments.keys or pairs:
-            first, second, ratio = interleaved(*pairs[key](), arguments.rounds, arguments.seconds)
+            pair = pairs[key]()
+            first, second, ratio = interleaved(*pair, arguments.rounds, arguments.seconds)
             ratios[key] = round(ratio, 3)
             print(f"{key:32}{first:9.4f} s /{second:9.4f} s ={ratio:7.2f}", file=lines, flush=True)
+            if arguments.profile and key.endswith("_over_products"):
+                shares = (f"{kind} {share:.0%}" for kind, share in profile(pair[0]).items())
+                print("   ", ", ".join(shares), file=lines)
+            del pair  # its models, before the next are built
     if arguments.json:
         print(json.dumps(ratios))
 

@@ -1,5 +1,6 @@
-"""Interleaved timings, and the matrix products of a step on their own."""
+"""Interleaved timings, the matrix products of a step on their own, and its profile."""
 
+import re
 import time
 from collections.abc import Callable
 from statistics import median
@@ -11,6 +12,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 Work = Callable[[], Any]
 _PRODUCTS = {"mm", "addmm", "addmm_", "bmm", "baddbmm"}
+_KINDS = {
+    "products": r"mm_?$|_linear_pointwise",
+    "dropout masks": r"bernoulli",
+    "copies": r"copy_|cat$|_reorder_linear_weight",
+    "attention": r"scaled_dot_product",
+    "optimiser": r"adam|clamp_$",
+    "other kernels": r"^aten::",
+}
 
 
 def _seconds(work: Work, repeats: int = 1) -> float:
@@ -73,3 +82,14 @@ def products_of(work: Work) -> Work:
             linear()
 
     return replay
+
+
+def profile(work: Work) -> dict[str, float]:
+    """The share of a step's time on the CPU for each kind of operation."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as recorded:
+        total = _seconds(work, 3) * 3e6
+    shares = dict.fromkeys(_KINDS, 0.0)
+    for event in recorded.key_averages():
+        if kind := next((n for n in _KINDS if re.search(_KINDS[n], event.key)), None):
+            shares[kind] += event.self_cpu_time_total / total
+    return shares | {"Python and autograd": 1 - sum(shares.values())}

@@ -39,10 +39,11 @@ def gpu_count(device: str) -> int:
     return max(count, device != "auto")
 
 
-def gives_huge_pages_on_request() -> bool:
+def ask_for_huge_pages() -> None:
+    """Fewer page faults for each step's large tensors. Call it before the first tensor is made."""
     with suppress(OSError):
-        return "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
-    return False
+        if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def peak_megabytes() -> int:

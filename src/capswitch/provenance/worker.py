@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 from capswitch.core.errors import CapswitchError, explain_os_error
 from capswitch.core.interrupts import Interrupted
-from capswitch.core.machine import gives_huge_pages_on_request
+from capswitch.core.machine import ask_for_huge_pages
 from capswitch.core.plugins import plugin_fault
 from capswitch.core.progress import say
 from capswitch.provenance.execution import carry_out
@@ -90,8 +90,7 @@ def main(job_id: str, log: str) -> int:
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = str(spec.context.threads)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # repeatable sums on CUDA
-    if gives_huge_pages_on_request():  # fewer page faults for each step's large tensors
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    ask_for_huge_pages()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     sys.stderr = _Tee(sys.stderr, Path(log))
     status = run(spec)
