@@ -76,6 +76,16 @@ def test_without_git_on_one_core_the_weights_are_those_of_eight(finished, tmp_pa
     assert weights("1") == weights("8")
 
 
+def test_with_auto_threads_each_job_uses_the_cpus_that_snakemake_gave_it(study):
+    study.set({"threads": "auto", "finetune.lr": [0.02]})
+    output = study.run("snakemake", "--cores", "8", "--until", "decode_test")
+    expected = {"finetune": max(1, cpu_count() // 2), "decode_test": cpu_count()}
+    for stage, threads in expected.items():
+        assert study.record(f"{stage}/att2in-seed0")["notes"]["threads"] == min(threads, 8)
+        claimed = re.search(rf"rule {stage}:.*?local_cpus=(\d+)", output, re.DOTALL)[1]
+        assert int(claimed) == min(threads, 8)
+
+
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_eight_cores_never_crowd_the_cpus_or_a_gpu(study, gpus):
     (study.site / "capswitch" / "stages" / "ce.py").write_text(

@@ -30,7 +30,7 @@ FROM_SCRATCH = P.base is None
 TRAINS = FROM_SCRATCH or (IS_CHAT and P.chat.head_rl)
 MAX_WORDS = study.only("vocabulary", "max_words")
 SWITCH_BOUNDS = study.only("select", "min_cider_share", "max_chair_rise")
-THREADS = launcher.context.threads
+THREADS, threads_of = launcher.context.threads, launcher.context.threads_of
 TRAINERS = P.processes if FROM_SCRATCH else 1
 EXTRACTORS = 1 if P.features.path else P.processes
 

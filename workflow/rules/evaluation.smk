@@ -20,7 +20,7 @@ rule decode_val:
         "logs/decode_val/{run}.log",
     benchmark:
         "logs/decode_val/{run}.tsv"
-    threads: THREADS
+    threads: threads_of("decode_val")
     resources:
         **sized(8, hours=4),
     params:
@@ -50,7 +50,7 @@ rule score_val:
         "logs/score_val/{run}.log",
     benchmark:
         "logs/score_val/{run}.tsv"
-    threads: THREADS
+    threads: threads_of("score_val")
     resources:
         **sized(8, hours=2),
     params:
@@ -210,7 +210,7 @@ rule score_test:
         "logs/score_test/{run}.tsv"
     wildcard_constraints:
         run=f"{RUN}|human",
-    threads: THREADS
+    threads: lambda job: threads_of(f"score_test/{job.run}")
     resources:
         **sized(16, hours=4),
     params:

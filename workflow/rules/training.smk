@@ -18,7 +18,7 @@ rule retriever:
         "logs/{stage}.log",
     benchmark:
         "logs/{stage}.tsv"
-    threads: THREADS
+    threads: threads_of("retriever")
     resources:
         **sized(16, hours=6, times=P.retriever.epochs / 30),
     params:
@@ -42,7 +42,7 @@ rule matcher:
         "logs/{stage}.log",
     benchmark:
         "logs/{stage}.tsv"
-    threads: THREADS
+    threads: threads_of("matcher")
     resources:
         **sized(16, hours=12, times=P.retriever.epochs / 30),
     params:
@@ -66,7 +66,7 @@ rule listener:
         "logs/{stage}.log",
     benchmark:
         "logs/{stage}.tsv"
-    threads: THREADS
+    threads: threads_of("listener")
     resources:
         **sized(16, hours=12, times=P.listener.epochs / 30),
     params:
@@ -91,7 +91,8 @@ rule ce:
         "logs/ce/{run}.log",
     benchmark:
         "logs/ce/{run}.tsv"
-    threads: THREADS * TRAINERS
+    priority: 1  # the longest chain of jobs starts here
+    threads: threads_of("ce") * TRAINERS
     resources:
         **sized(16, hours=48, times=lambda job: study.ce(job)["epochs"] / 30, processes=TRAINERS),
     params:
@@ -123,7 +124,8 @@ rule rl:
         "logs/rl/{run}.log",
     benchmark:
         "logs/rl/{run}.tsv"
-    threads: THREADS * TRAINERS
+    priority: 1
+    threads: threads_of("rl") * TRAINERS
     resources:
         **sized(
             16,
@@ -185,7 +187,7 @@ rule finetune:
         "logs/finetune/{run}.log",
     benchmark:
         "logs/finetune/{run}.tsv"
-    threads: THREADS
+    threads: threads_of("finetune")
     resources:
         **sized(16, hours=6, times=P.finetune.epochs),
     params:

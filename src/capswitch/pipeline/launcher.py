@@ -164,7 +164,8 @@ class Launcher:
         due = {plan.job(job.name, job.wildcards_dict).id: dag.reason(job).forced for job in ours}
         context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
         for job in plan.jobs.values():
-            JobSpec(job, context, job.id in plan.pinned, due.get(job.id, False)).write()
+            own = replace(context, threads=context.threads_of(job.id))
+            JobSpec(job, own, job.id in plan.pinned, due.get(job.id, False)).write()
         snapshot = {"sources": asdict(self.study.sources), "context": asdict(context)}
         write_document(_SNAPSHOT, "study", snapshot | {"params": self.study.params.model_dump()})
         working = due.keys() - plan.pinned

@@ -36,14 +36,13 @@ class Resources:
         """From our estimates for the `coco` preset on one GPU, scaled by the number of images.
 
         `times` scales the hours again, as for epochs. A job that `computes` takes the study's
-        threads and device.
+        device.
         """
         params, share = self.study.params, self.study.sources.images / COCO_IMAGES
         # Large models need their memory and time however few the images are.
         large = params.base or "spice" in params.evaluate.metrics
         memory = _LEAST_GIGABYTES + (gigabytes - _LEAST_GIGABYTES) * (1 if large else share)
         memory = max(memory, min(gigabytes, _LEAST_GIGABYTES))
-        threads = self.context.threads * processes if computes else 1
 
         def minutes(wildcards: Any, attempt: int) -> int:
             scale = share * (times(wildcards) if callable(times) else times)
@@ -62,5 +61,5 @@ class Resources:
             "nodes": 1,  # SLURM could otherwise spread a job's GPUs over several
             "gpu": gpus,
             "local_gpus": lambda _: min(processes, self.gpus) * computes * self._is_local(),
-            "local_cpus": lambda _: min(threads, cpu_count()) * self._is_local(),
+            "local_cpus": lambda _, threads: min(threads, cpu_count()) * self._is_local(),
         }

@@ -61,6 +61,7 @@ def survey(params: Params) -> tuple[Sources, Context]:
     digests.save()
     # Not from --cores: sums over another number of threads round differently.
     each = max(1, cpu_count() // params.processes)
+    halves = params.threads == "auto" and params.processes == 1 and params.base is None
     return Sources(models, count, content, named, is_chat), Context(
         device=params.device,
         threads=min(each, _MOST_THREADS) if params.threads == "auto" else params.threads,
@@ -72,6 +73,7 @@ def survey(params: Params) -> tuple[Sources, Context]:
         places={named[text]: str(path) for text, path in paths.items()},
         plugins=plugin_files(params.plugins),
         classifier_gigabytes=params.classifier_gigabytes,
+        side_threads=min(max(1, each // 2), _MOST_THREADS) if halves else None,
     )
 
 

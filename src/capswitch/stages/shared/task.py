@@ -15,6 +15,11 @@ from capswitch.metrics.availability import obstacle
 RESULTS = Path("results")
 EMBEDDINGS = RESULTS / ".embeddings"  # DVC does not track it, and it can be deleted
 SCRATCH = Path(".capswitch")
+# Two chains, which wait for nothing but the features: the captioner's, and its measures'.
+_SIDE_BY_SIDE = (
+    *("ce", "rl", "finetune", "decode_val", "score_val"),
+    *("retriever", "matcher", "listener", "score_test/human"),
+)
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,15 @@ class Context:
     plugins: list[str]
     commit: str | None = None
     classifier_gigabytes: float = 4
+    side_threads: int | None = None  # for the jobs that can run side by side; None: `threads`
 
     def place(self, name: str) -> str:
         return self.places.get(name, name)
+
+    def threads_of(self, job_id: str) -> int:
+        """Small models gain less from more threads than from a second job beside them."""
+        is_side = job_id.partition("/")[0] in _SIDE_BY_SIDE or job_id in _SIDE_BY_SIDE
+        return self.side_threads if is_side and self.side_threads else self.threads
 
     def processes_of(self, job: Job) -> int:
         """A model or features that the user brings are only copied."""
