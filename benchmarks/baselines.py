@@ -12,6 +12,14 @@ from torch.nn import functional
 from transformers import PegasusConfig, PegasusForConditionalGeneration
 
 
+def with_plain_layers(model: Any) -> Any:
+    """Our linear layers would lend a baseline their quicker products."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            layer.__class__ = nn.Linear
+    return model
+
+
 def att2in_states(body: Any, features: Tensor, inputs: Tensor) -> Tensor:
     """[captions, regions, values] and [captions, steps] -> [captions, steps, hidden]."""
     values = body.dropout(body.regions(features).relu())

@@ -96,8 +96,9 @@ class Bench:
         inputs = forced.inputs.flatten(0, 1)
         targets = torch.full_like(inputs, -100).put_(forced.positions, forced.targets)
         ours = Grid(model, CELLS, precision="float32")
+        theirs = baselines.with_plain_layers(self.model(architecture))
         runs = {
-            name: baselines.SeparateRun(model, cell.lr, getattr(cell, "beta_prime", None))
+            name: baselines.SeparateRun(theirs, cell.lr, getattr(cell, "beta_prime", None))
             for name, cell in CELLS.items()
         }
         ours.take_step(self.batch)
@@ -107,10 +108,9 @@ class Bench:
             assert_close(ours.optimisers[name].means[0], moment, atol=1e-6, rtol=1e-3)
 
         def separately() -> None:
-            model.train()
+            theirs.train()
             for run in runs.values():
                 run.step(self.batch.regions.features, inputs, targets)
-            model.eval()
 
         return separately, lambda: ours.take_step(self.batch)
 
@@ -141,7 +141,7 @@ class Bench:
         return Trainer(model, *given).take_step
 
     def scst_step(self) -> Pair:
-        model = self.model("transformer")
+        model = baselines.with_plain_layers(self.model("transformer"))
         given = (model, self.batch.regions.features, self.references, self.cider)
         with torch.no_grad():  # without dropout, and on the same samples, the losses are the same
             theirs, drawn = baselines.toolkit_scst_loss(*given)
