@@ -70,7 +70,11 @@ def _is_model(run: Any, view: RunView) -> bool:
 
 def _is_cell(run: Any, view: RunView) -> bool:
     scores = {name: value for name, _, value in view.points if name.startswith("val/")}
-    return _agree(run.data.params, view.params) and _agree(run.data.metrics, scores)
+    # Another release or machine rounds a score such as a cosine differently.
+    return _agree(run.data.params, view.params) and all(
+        math.isclose(run.data.metrics[name], scores[name], rel_tol=1e-5, abs_tol=1e-4)
+        for name in scores.keys() & run.data.metrics.keys()
+    )
 
 
 def _dvc_experiment(parents: list[Any], view: ModelView) -> str:
