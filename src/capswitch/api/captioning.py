@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from capswitch.api.inputs import FeatureMaker, chat_tokens, expanded
+from capswitch.api.input_files import expanded
+from capswitch.api.inputs import FeatureMaker, chat_tokens
 from capswitch.core.devices import choose_device
 from capswitch.core.errors import CapswitchError, some, suggest
 from capswitch.core.files import read_document

@@ -113,7 +113,7 @@ def import_run(arguments: Namespace) -> None:
 
 def caption(arguments: Namespace) -> None:
     from capswitch.api.captioning import load
-    from capswitch.api.inputs import expanded, image_ids, readable
+    from capswitch.api.input_files import expanded, image_ids, readable
 
     files, model = (
         list(expanded(arguments.inputs)),

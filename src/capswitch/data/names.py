@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from capswitch.data.readers.reading import IMAGE_SUFFIXES
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
 
 # A spreadsheet drops leading zeros, pandas adds '.0', and COCO's files end in their id.
 _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+?)(?:\.0+)?")

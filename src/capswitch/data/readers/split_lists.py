@@ -9,16 +9,9 @@ from typing import Any
 
 from capswitch.core.errors import some
 from capswitch.data.corpus import SPLITS
-from capswitch.data.names import Names, is_image_name, stem
+from capswitch.data.names import IMAGE_SUFFIXES, Names, is_image_name, stem
 from capswitch.data.readers.columns import flagged_split
-from capswitch.data.readers.reading import (
-    IMAGE_SUFFIXES,
-    Entry,
-    Reading,
-    split_in,
-    split_named,
-    words_of,
-)
+from capswitch.data.readers.reading import Entry, Reading, split_in, split_named, words_of
 from capswitch.data.readers.tables import image_name
 from capswitch.data.readers.text_files import numbered_lines, read_json
 
