@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from capswitch.core.errors import CapswitchError
+from capswitch.data.bit_depth import rescale
 from capswitch.data.limits import MAX_PIXELS
 
 # Some of Pillow's other readers start programs, such as Ghostscript.
@@ -24,26 +25,52 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = ValueError(f"it has more than {MAX_PIXELS:,} pixels, which is the limit")
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-    try:
-        image = Image.open(path, formats=_FORMATS)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
-    with image:
+    # Given a path, Pillow maps an uncompressed TIFF into memory, which garbles a rotated one.
+    with path.open("rb") as file:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except Image.DecompressionBombError:
+            raise too_large from None
+        except UnidentifiedImageError:
+            raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
         if image.width * image.height > MAX_PIXELS:
             raise too_large
         yield image
 
 
 def open_image(path: Path) -> Image.Image:
+    """Return the picture upright and in 8-bit RGB."""
+    return _read(path, None)
+
+
+def open_small(path: Path, side: int) -> Image.Image:
+    """Return what `open_image` does, but decode a JPEG quickly, at no less than `side` pixels."""
+    return _read(path, side)
+
+
+def _read(path: Path, draft_side: int | None) -> Image.Image:
     try:
         with _opened(path) as stored:
+            if draft_side is not None:
+                stored.draft(None, (draft_side, draft_side))
             return as_rgb(stored)
     except _FAULTS as error:
         raise CapswitchError(
             f"{path} cannot be read as an image ({error}). Replace it, or leave it out."
         ) from None
+
+
+def is_rescaled(path: Path) -> bool:
+    """Return whether the picture is scaled by the range of its values, not by that of its type.
+
+    Such are 12-bit values in a 16-bit file, and floats from 0 to 1. Of an 8-bit file only the
+    header is read. A file that cannot be read is not rescaled.
+    """
+    try:
+        with _opened(path) as stored:
+            return rescale(stored) is not None
+    except _FAULTS:
+        return False
 
 
 def image_fault(path: Path) -> str | None:
@@ -65,7 +92,8 @@ def image_size(path: Path) -> tuple[int, int]:
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    """Return the picture upright, in 8-bit RGB, and on white where it is transparent."""
+    image = rescale(image) or ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow would clip 16 bits instead of scaling them
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
