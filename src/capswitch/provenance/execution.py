@@ -35,13 +35,16 @@ from capswitch.provenance.staleness import (
     why_stale,
 )
 from capswitch.provenance.torchrun import run_in_processes
-from capswitch.stages import CONCLUSIONS
+from capswitch.stages import CONCLUSIONS, COSTLY_STAGES
 from capswitch.stages.shared.task import Finished, Job, Task
 from capswitch.training.files import CHECKPOINT
 
 FAILED = ".failed"
 _SECONDS = ".seconds"
 _DONE = ".done"
+# These look up only the components that they run. They load no plug-in without need, since
+# loading one can change PyTorch's global settings, and with them the weights.
+_ISOLATED_STAGES = ("data", "corpus", "retriever", "matcher", "listener", *COSTLY_STAGES)
 
 
 def carry_out(spec: JobSpec) -> None:
@@ -70,11 +73,17 @@ def carry_out(spec: JobSpec) -> None:
 
 def run_stage(task: Task) -> None:
     job = task.job
-    if job.stage in CONCLUSIONS or any(isinstance(each, str) for each in job.versions.values()):
+    if _needs_plugins(job):
         load_plugins(task.context.plugins)
     if job.stage not in CONCLUSIONS and (other := versions_of(job).items() - job.versions.items()):
         raise CapswitchError(f"The {some(sorted(dict(other)))} changed during the run. Run again.")
     load_entry(f"capswitch.stages.{job.stage}:run")(task)
+
+
+def _needs_plugins(job: Job) -> bool:
+    """Return whether the job may look up a plug-in's component, if only for its label."""
+    runs_plugin = any(isinstance(version, str) for version in job.versions.values())
+    return runs_plugin or job.stage not in _ISOLATED_STAGES
 
 
 def _run(spec: JobSpec, read: Read) -> None:
