@@ -113,16 +113,11 @@ def import_run(arguments: Namespace) -> None:
 
 def caption(arguments: Namespace) -> None:
     from capswitch.api.captioning import load
-    from capswitch.api.input_files import expanded, image_ids, readable
+    from capswitch.api.input_files import expanded, image_ids, readable, without_originals
 
-    files, model = (
-        list(expanded(arguments.inputs)),
-        load(
-            arguments.model,
-            device=arguments.device,
-            plugins=arguments.plugins,
-            prompt=arguments.prompt,
-        ),
+    files = without_originals(list(expanded(arguments.inputs, arguments.skip_faulty)))
+    model = load(
+        arguments.model, device=arguments.device, plugins=arguments.plugins, prompt=arguments.prompt
     )
     if arguments.skip_faulty:
         files = readable(files, _warn)

@@ -8,14 +8,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from capswitch.core.errors import CapswitchError
 from capswitch.data.bit_depth import rescale
 from capswitch.data.limits import MAX_PIXELS
+from capswitch.data.names import has_unreadable_format
 
 # Some of Pillow's other readers start programs, such as Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
-_FAULTS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
+_FAULTS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
+_CONVERT = "convert it to JPEG or PNG"
+
+register_heif_opener(thumbnails=False)
 
 # Pillow warns at this number and refuses at twice it. Its default would refuse real photographs.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -23,6 +28,9 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    # By name, since Pillow takes many RAW files for TIFFs, and would give their thumbnails.
+    if has_unreadable_format(path.name):
+        raise ValueError(f"capswitch does not read {path.suffix} files: {_CONVERT}")
     too_large = ValueError(f"it has more than {MAX_PIXELS:,} pixels, which is the limit")
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     # Given a path, Pillow maps an uncompressed TIFF into memory, which garbles a rotated one.
@@ -32,7 +40,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         except Image.DecompressionBombError:
             raise too_large from None
         except UnidentifiedImageError:
-            raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
+            cause = f"it is none of {', '.join(_FORMATS)}, or a rare variant of one"
+            raise ValueError(f"{cause}; if it is a picture, {_CONVERT}") from None
         if image.width * image.height > MAX_PIXELS:
             raise too_large
         yield image
@@ -55,8 +64,9 @@ def _read(path: Path, draft_side: int | None) -> Image.Image:
                 stored.draft(None, (draft_side, draft_side))
             return as_rgb(stored)
     except _FAULTS as error:
+        cause = str(error).strip()
         raise CapswitchError(
-            f"{path} cannot be read as an image ({error}). Replace it, or leave it out."
+            f"{path} cannot be read as an image ({cause}). Replace it, or leave it out."
         ) from None
 
 
@@ -74,7 +84,7 @@ def is_rescaled(path: Path) -> bool:
 
 
 def image_fault(path: Path) -> str | None:
-    """Why it cannot be read, if so. A JPEG is decoded at an eighth of its size, which is quick."""
+    """Return why it cannot be read, or None. A JPEG is decoded at an eighth of its size."""
     if path.is_symlink() and not path.exists():
         return f"a dangling link to {path.readlink()}"
     try:
@@ -82,8 +92,22 @@ def image_fault(path: Path) -> str | None:
             stored.draft(None, (1, 1))
             stored.load()
     except _FAULTS as error:
-        return str(error)
+        return str(error).strip()
     return None
+
+
+def has_image_header(path: Path) -> bool:
+    """Return whether the file begins as a picture does, whatever its name is."""
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            if file.read(132)[128:] == b"DICM":  # DICOM files often have no suffix
+                return True
+        with _opened(path):
+            return True
+    except _FAULTS:
+        return False
 
 
 def image_size(path: Path) -> tuple[int, int]:

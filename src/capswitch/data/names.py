@@ -3,9 +3,24 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+_COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+_RARER_SUFFIXES = (
+    *(".heic", ".heif", ".hif"),
+    *(".jfif", ".jpe", ".jif", ".jfi", ".pjpeg", ".pjpg", ".pjp", ".mpo", ".apng", ".dib"),
+    *(".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
+)
+# These count as pictures too, so that they are refused by name and not passed over.
+_UNREADABLE_SUFFIXES = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".iiq", ".kdc", ".mrw", ".nef"),
+    *(".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
+    *(".dcm", ".dicom", ".nii", ".nii.gz", ".fits", ".svs", ".ndpi", ".czi", ".nd2"),
+    *(".svg", ".svgz", ".eps", ".emf", ".wmf", ".psd", ".psb", ".xcf"),
+    *(".jxl", ".jxr", ".exr", ".hdr", ".tga", ".pcx", ".qoi", ".dds", ".ico"),
+)
+IMAGE_SUFFIXES = (*_COMMON_SUFFIXES, *_RARER_SUFFIXES, *_UNREADABLE_SUFFIXES)
 
 # A spreadsheet drops leading zeros, pandas adds '.0', and COCO's files end in their id.
 _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+?)(?:\.0+)?")
@@ -13,6 +28,21 @@ _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+?)(?:\.0+)?")
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def has_unreadable_format(name: str) -> bool:
+    """Return whether the suffix is that of a picture that must be converted, such as camera RAW."""
+    return name.lower().endswith(_UNREADABLE_SUFFIXES)
+
+
+def converted_originals(names: Collection[str]) -> set[str]:
+    """Return the pictures of unreadable formats that have a readable one of their name beside."""
+    originals = set(filter(has_unreadable_format, names))
+    if not originals:
+        return set()
+    readable = (name for name in names if is_image_name(name) and name not in originals)
+    converted = {without_suffix(name).casefold() for name in readable}
+    return {name for name in originals if without_suffix(name).casefold() in converted}
 
 
 def without_suffix(name: str) -> str:
@@ -39,8 +69,11 @@ def _keys(name: str) -> list[tuple[str, str]]:
 
 
 class Names:
+    """An index of file names or ids. A RAW file beside its JPEG is known as that JPEG."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self.exact = set(names)
+        self.exact -= converted_originals(self.exact)
         self.folders = set(map(parent, self.exact)) - {""}
         self.by_key = defaultdict(list)
         for name in sorted(self.exact):
@@ -48,21 +81,38 @@ class Names:
                 self.by_key[key].append(name)
 
     def find(self, name: str, folder: str = "") -> list[str]:
-        """More than one result means that the name is ambiguous."""
+        """Return the names that match best. More than one means that the name is ambiguous."""
         wanted = name.replace("\\", "/").removeprefix("./")
-        for whole in (f"{folder}/{wanted}", name, wanted):
-            if whole in self.exact:
-                return [whole]
+        for spelling in (f"{folder}/{wanted}", name, wanted):
+            if spelling in self.exact:
+                return [spelling]
+        # 7.jpg is neither 7.png nor 007.jpg: a spreadsheet leaves such names alone.
+        # But 7.cr2 may be the 7.jpg that was made from it.
+        strict_kinds = ("number",) if has_unreadable_format(wanted) else ("stem", "number")
         for kind, key in _keys(wanted):
             named = self.by_key.get((kind, key), [])
-            if is_image_name(wanted) and kind in ("stem", "number"):
-                # 7.jpg is neither 7.png nor 007.jpg: a spreadsheet leaves such names alone.
+            if is_image_name(wanted) and kind in strict_kinds:
                 named = [each for each in named if not is_image_name(each)]
             if parent(wanted) in self.folders:  # dogs/3.png is no stand-in for cats/3.png
                 named = [each for each in named if parent(each) == parent(wanted)]
             if named:
-                return _nearest(named, wanted if "/" in wanted else f"{folder}/{wanted}")
+                nearest = _nearest(named, wanted if "/" in wanted else f"{folder}/{wanted}")
+                return _in_commonest_format(nearest)
         return []
+
+
+def _in_commonest_format(named: list[str]) -> list[str]:
+    """Return the names less their likely originals: IMG_1.jpg was made from IMG_1.heic."""
+
+    def rarity(name: str) -> int:
+        if has_unreadable_format(name):
+            return 2
+        return 1 if name.lower().endswith(_RARER_SUFFIXES) else 0
+
+    if len(named) == 1:
+        return named
+    lowest = min(map(rarity, named))
+    return [name for name in named if rarity(name) == lowest]
 
 
 def _nearest(named: list[str], wanted: str) -> list[str]:
