@@ -75,8 +75,14 @@ def _study_commands(among: Any) -> None:
 
 def _model_commands(among: Any) -> None:
     add = _command(among, "import", commands.import_run, "convert a toolkit's or VinVL's model")
-    add("run", type=Path, metavar="RUN_DIR", help="has model-best.pth, or pytorch_model.bin")
+    add(
+        "run",
+        type=Path,
+        metavar="RUN_DIR",
+        help="has model-best.pth, a Lightning .ckpt or pytorch_model.bin",
+    )
     add("--out", type=Path, required=True, metavar="MODEL_DIR", help="a new or empty folder")
+    _add_json(add)
 
     add = _command(among, "caption", commands.caption, "caption pictures with a model")
     add("model", type=Path, metavar="MODEL_DIR", help="from results/export, or from import")

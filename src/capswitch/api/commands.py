@@ -108,7 +108,11 @@ def score(arguments: Namespace) -> None:
 def import_run(arguments: Namespace) -> None:
     from capswitch.api import importing
 
-    print(f"{arguments.out} now has {importing.import_run(arguments.run, arguments.out)}.")
+    summary = importing.import_run(arguments.run, arguments.out)
+    if arguments.json:
+        _print_json(summary)
+    else:
+        print(importing.describe(summary))
 
 
 def caption(arguments: Namespace) -> None:
@@ -132,8 +136,9 @@ def caption(arguments: Namespace) -> None:
     else:
         sampling = {"temperature": arguments.temperature, "seed": arguments.seed}
         sets = model.caption_sets(files, count, detail, method=method, **sampling)
-    pairs = [(file, text) for file, own in zip(files, sets, strict=True) for text in own or [""]]
-    if short := [file for file, own in zip(files, sets, strict=True) if 0 < len(own) < count]:
+    by_file = list(zip(files, sets, strict=True))
+    pairs = [(file, text) for file, texts in by_file for text in texts or [""]]
+    if short := [file for file, texts in by_file if 0 < len(texts) < count]:
         _warn(f"The model has fewer than {count} different captions for {some(short)}.")
     if empty := [file for file, text in pairs if not text]:
         _warn(

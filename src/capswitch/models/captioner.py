@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
+from capswitch.core.progress import say
 from capswitch.core.registry import bodies_of, load_entry
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.body import Body
 from capswitch.models.classifier import Classifier
+from capswitch.models.foreign.import_caution import import_caution
 from capswitch.models.stored import StoredModel
 
 
@@ -30,7 +32,7 @@ class Captioner(StoredModel):
         architecture: str,
         feature_size: int,
         sizes: dict[str, Any],
-        unit_regions: bool = False,
+        unit_regions: bool | None = None,
     ) -> None:
         """With `unit_regions`, as an imported model may have, each region is scaled to length 1."""
         super().__init__(
@@ -40,8 +42,9 @@ class Captioner(StoredModel):
         self.body: Body = build(len(vocabulary), feature_size, **sizes)
         self.body.vocabulary = vocabulary
         self.output = self.body.new_classifier(len(vocabulary))
+        if unit_regions is not None:
+            self.settings["unit_regions"] = unit_regions
         if unit_regions:
-            self.settings["unit_regions"] = True
             self.body.get_submodule("regions").register_forward_pre_hook(_to_unit_length)
 
     @classmethod
@@ -56,22 +59,25 @@ class Captioner(StoredModel):
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         settings = read_document(folder / "model.json", cls.kind)["settings"]
-        if "prompt" not in settings:
-            return super().load(folder, device)
-        chat = load_entry("capswitch.models.foreign.chat:ChatCaptioner")  # brings transformers
-        return cast(Self, chat.beside(folder, settings, device))
+        if "prompt" in settings:
+            chat = load_entry("capswitch.models.foreign.chat:ChatCaptioner")  # brings transformers
+            return cast(Self, chat.beside(folder, settings, device))
+        model = super().load(folder, device)
+        if caution := import_caution(folder):
+            say(f"Warning: {caution}")
+            model.settings["unit_regions"] = None  # so that a study's export gives it too
+        return model
 
     def towards(self, weights: Mapping[str, Tensor], share: float) -> Self:
-        """A copy whose weights lie that share of the way from ours to those."""
-        kept = (self.vocabulary, getattr(self, "chat", None))  # large, and never trained
-        other = copy.deepcopy(self, {id(each): each for each in kept})
-        other.load_state_dict(
-            {
-                key: own.lerp(weights[key].to(own), share) if own.is_floating_point() else own
-                for key, own in self.state_dict().items()
-            }
-        )
-        return other
+        """Return a copy whose weights lie that share of the way from ours to those."""
+        shared = (self.vocabulary, getattr(self, "chat", None))  # large, and never trained
+        mixed = copy.deepcopy(self, {id(each): each for each in shared})
+        state = self.state_dict()
+        for key, tensor in state.items():
+            if tensor.is_floating_point():
+                state[key] = tensor.lerp(weights[key].to(tensor), share)
+        mixed.load_state_dict(state)
+        return mixed
 
     def asked(self, prompt: str) -> Self:
         raise CapswitchError("Only a chat model takes a prompt. Leave it out.")

@@ -112,7 +112,10 @@ def _regions(cells: list[bytes]) -> Stored:
 
 
 def _tags(cells: list[bytes]) -> Stored:
-    (cell,) = [each for each in cells if each.strip(b'"')] or [b""] * bool(cells)
+    filled = [each for each in cells if each.strip(b'"')]
+    if cells and not filled:
+        return Stored(np.empty(0), tags="")
+    (cell,) = filled
     if cell.lstrip(b'" ')[:1] not in (b"[", b"{"):
         return Stored(np.empty(0), tags=" ".join(cell.decode().strip('"').split()))
     row = _json(cell)
@@ -174,10 +177,10 @@ def _hdf5(path: Path) -> Index:
     if "origin" in file.attrs and "offsets" in file:
         store = FeatureStore(path)
 
-        def own(name: str) -> Stored:
+        def read_stored(name: str) -> Stored:
             return Stored(store.read(name), store.read_boxes(name), (1, 1), store.tags.get(name))
 
-        return {name: partial(own, name) for name in store.rows}
+        return {name: partial(read_stored, name) for name in store.rows}
 
     def load(name: str, boxes: str) -> Stored:
         item = file[name]

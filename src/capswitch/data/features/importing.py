@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capswitch.core.errors import CapswitchError, some
-from capswitch.core.progress import progress_bar, say
+from capswitch.core.progress import progress_bar
 from capswitch.data.features.disk import require_room
 from capswitch.data.features.files import (
     Index,
@@ -71,7 +71,6 @@ def import_features(
     index, box_index = matched(files, features), matched(files, boxes) if boxes else {}
     tag_index = matched(files, tags, tags_of) if tags else {}
     require_room(store.parent, store_bytes(index))
-    guessed: list[str] = []
 
     def images() -> Iterator[ImageFeatures]:
         width = None
@@ -87,19 +86,19 @@ def import_features(
                 if box_index:
                     stored = stored._replace(boxes=box_index[image]().values)
                 sized = with_size(stored, pictures.get(image))
-                if sized.size not in (stored.size, (1, 1)) and image not in pictures:
-                    guessed.append(image)
                 names = (tag_index[image]() if tag_index else stored).tags
                 yield ImageFeatures(image, values, box_shares(sized, len(values), image), names)
                 bar.update()
 
     write_store(store, images(), origin)
-    if guessed:
-        say(f"Warning: the size of {some(guessed)} is not known, and is taken from their boxes.")
 
 
 def with_size(stored: Stored, picture: Path | None = None) -> Stored:
-    """Boxes in pixels need the picture's size. Without the picture, their own extent serves."""
+    """Return the features with the size that their boxes are measured against.
+
+    Boxes in pixels need the picture's size. Without the picture, the extent of the boxes serves,
+    both in training and in captioning. That keeps their ratios, which `object_relation` reads.
+    """
     if stored.boxes is None or stored.size is not None or not stored.boxes.size:
         return stored
     extent = stored.boxes.reshape(-1, stored.boxes.shape[-1]).max(0)[-2:]

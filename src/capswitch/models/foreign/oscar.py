@@ -51,8 +51,8 @@ def from_bert(sizes: Mapping[str, Any]) -> Origin:
     if missing := sorted(key for key in report["missing_keys"] if key.startswith("bert.")):
         raise hub.unusable(f"it has no weights for {some(missing)}")
     vocabulary = _vocabulary(hub, bert.config)
-    own = {**sizes, **_sizes(hub, bert.config), "bert": ""}
-    return Origin(vocabulary, own, _renamed(bert.state_dict(), vocabulary))
+    bert_sizes = {**sizes, **_sizes(hub, bert.config), "bert": ""}
+    return Origin(vocabulary, bert_sizes, _renamed(bert.state_dict(), vocabulary))
 
 
 def from_oscar(folder: Path) -> Captioner:

@@ -1,10 +1,11 @@
 """Read a training run's pickles and weights without running anything that they name."""
 
+import io
 import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import ZipFile, is_zipfile
 
 import torch
@@ -24,6 +25,24 @@ _IGNORED = {
     *("torch._utils._rebuild_tensor_v2", "torch.storage._load_from_bytes"),
 }
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+# What a Lightning checkpoint names beside its weights: hyperparameters, callbacks and their scores.
+_BESIDE_WEIGHTS = (
+    "argparse.Namespace",
+    "__main__.ModelCheckpoint",
+    "pytorch_lightning.callbacks.early_stopping.EarlyStopping",
+    "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint",
+    *("numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"),
+)
+# DataParallel and torch.compile put these into the keys of whatever they wrap.
+_WRAPPERS = ("module", "_orig_mod")
+
+
+class _StandIn:
+    """Takes the place of an object that is not needed, so that its class is never imported."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
 
 
 def _refusal(path: Path, name: str) -> CapswitchError:
@@ -41,10 +60,8 @@ class _Unpickler(pickle.Unpickler):
         class Record:
             pass
 
-        class Ignored:
-            def __init__(self, *_: object) -> None: ...
-
-            def __setstate__(self, _: object) -> None: ...
+        class Ignored(_StandIn):
+            pass
 
         home = _OLD_MODULES.get(module, module).replace("numpy._core", "numpy.core")
         if (dotted := f"{home}.{name}") in _RECORDS:
@@ -59,16 +76,25 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_pickle(path: Path) -> Any:
-    """Plain data comes back. A Namespace is a bare object, and NumPy's values are left out."""
+    """Return a pickle's plain data. A Namespace is a bare object; NumPy's values are left out."""
     with path.open("rb") as file:
-        unpickler = _Unpickler(file, encoding="latin-1")  # as Python 2 needs
-        unpickler.path = path
-        try:
-            return unpickler.load()
-        except CapswitchError:
-            raise
-        except Exception as error:  # a damaged pickle can raise anything
-            raise CapswitchError(f"{path} is damaged ({error!r}). Copy it again.") from None
+        return _unpickle(file, path)
+
+
+def unpickle_tensor(tensor: Tensor, path: Path) -> Any:
+    """Return what `read_pickle` would for a tensor of bytes, which came from the file `path`."""
+    return _unpickle(io.BytesIO(tensor.detach().byte().numpy().tobytes()), path)
+
+
+def _unpickle(file: BinaryIO, path: Path) -> Any:
+    unpickler = _Unpickler(file, encoding="latin-1")  # as Python 2 needs
+    unpickler.path = path
+    try:
+        return unpickler.load()
+    except CapswitchError:
+        raise
+    except Exception as error:  # a damaged pickle can raise anything
+        raise CapswitchError(f"{path} is damaged ({error!r}). Copy it again.") from None
 
 
 def read_torch(path: Path) -> Any:
@@ -89,7 +115,16 @@ def read_torch(path: Path) -> Any:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    stored = read_torch(path)
+    """Return a bare state dict or a Lightning checkpoint's, with the unwrapped model's keys."""
+    stand_ins: list[Any] = [(_StandIn, name) for name in _BESIDE_WEIGHTS]
+    with torch.serialization.safe_globals(stand_ins):
+        stored = read_torch(path)
+    if isinstance(stored, Mapping) and "state_dict" in stored:
+        stored = stored["state_dict"]
     if not isinstance(stored, Mapping) or not all(isinstance(n, Tensor) for n in stored.values()):
         raise CapswitchError(f"{path} is no bare state dict. Give the run's model-best.pth.")
-    return {str(key).removeprefix("module."): tensor for key, tensor in stored.items()}
+    return {_unwrapped(str(key)): tensor for key, tensor in stored.items()}
+
+
+def _unwrapped(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)

@@ -76,9 +76,9 @@ def from_toolkit(
     sizes = _transformer_sizes(options) if architecture == "transformer" else _lstm_sizes(options)
     if sizes.get("encoder_layers", 0) + sizes.get("decoder_layers", 0) > len(weights):
         raise ValueError("it has too few tensors for so many layers")
-    unit = bool(options.get("norm_att_feat"))
+    unit_regions = bool(options.get("norm_att_feat"))
     with torch.device("meta"):  # sizes that the weights do not bear out must cost no memory
-        model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes, unit)
+        model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes, unit_regions)
     renamed = {_rename(key): tensor for key, tensor in weights.items() if key != _POSITION_TABLE}
     model.load_state_dict({key: renamed[key].float().clone() for key in renamed}, assign=True)
     return model.eval()
