@@ -1,8 +1,8 @@
-"""Read raters' files back, and give the first paper's table and tests."""
+"""Turn raters' answers into Honda et al.'s table and tests."""
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,48 +10,22 @@ import numpy as np
 from scipy import stats
 
 from capswitch.api.alignment import Warn
+from capswitch.api.rating_files import finished_screens
 from capswitch.core.errors import CapswitchError
-from capswitch.core.files import check_header, read_document
-from capswitch.data.readers.text_files import read_json
+from capswitch.core.files import read_document
 from capswitch.report.formats import Cell, Table
 
 CRITERIA = ("discriminativeness", "correctness", "fluency")
-_QUESTIONS = ("detail", "a_correctness", "a_fluency", "b_correctness", "b_fluency")
 _SAME = 3
-
-
-def _screens(path: Path, key: Mapping[str, Any], warn: Warn) -> Iterator[tuple[Any, Any]]:
-    document = read_json(path)
-    check_header(document, "ratings", path)
-    answers = document.get("answers")
-    if document.get("study") != key["study"] or not isinstance(answers, list):
-        raise CapswitchError(f"{path} is from another page than this key's. Give its own key.")
-    if len(answers) != len(key["screens"]):
-        raise CapswitchError(f"{path} has lost or gained screens. Ask the rater to save it again.")
-    skipped = 0
-    for number, (screen, answer) in enumerate(zip(key["screens"], answers, strict=True), start=1):
-        given = [answer.get(each) if isinstance(answer, dict) else None for each in _QUESTIONS]
-        if any(
-            value is not None and (type(value) is not int or not 0 < value < 6) for value in given
-        ):
-            raise CapswitchError(f"{path}, screen {number}: ratings are 1 to 5. Correct it there.")
-        if None in given:
-            skipped += 1
-        else:
-            yield screen, answer
-    if skipped:
-        warn(f"{path}: {skipped} of {len(answers)} screens are unfinished, and are left out.")
 
 
 def read_ratings(key_path: Path, files: Sequence[Path], unit: str, warn: Warn) -> dict[str, Any]:
     """With the unit `image`, an image's ratings are averaged first, as they are not independent."""
     key = read_document(key_path, "rating key")
     base = key["base"]
-    if len({file.read_bytes() for file in files}) < len(files):
-        raise CapswitchError("Two of the files are the same. Give each rater's file once.")
     ratings: defaultdict[tuple[str, str], defaultdict[str, list[int]]]
     ratings = defaultdict(lambda: defaultdict(list))
-    for screen, answer in (pair for file in files for pair in _screens(file, key, warn)):
+    for screen, answer in finished_screens(files, key, warn):
         # The page asks of B against A, so the scale turns over where the base stood at B.
         turned = screen["b"] == base
         detail = 2 * _SAME - answer["detail"] if turned else answer["detail"]
