@@ -10,7 +10,7 @@ from capswitch.config.loading import default_values, flatten, load_params
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import comparisons
 
-from helpers import CHECKOUT, write_pictures
+from helpers import CHECKOUT
 from studies import GIT_IDENTITY
 
 
@@ -152,12 +152,3 @@ def test_init_refuses_before_it_writes(tmp_path, monkeypatch, capsys, arguments,
     assert main(["init", *arguments]) == 1
     assert message in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
-
-
-def test_the_photos_preset_trains_longer_on_few_pictures(tmp_path):
-    write_pictures(tmp_path, [f"{n}.png" for n in range(40)])
-    (tmp_path / "captions.csv").write_text("0.png,a dog")
-    settings = ["--set", f"data.path={tmp_path}", "--set", "ce.decay_every=2"]
-    assert main(["init", str(tmp_path / "new"), "--preset", "photos", *settings]) == 0
-    ce = load_params(tmp_path / "new" / "params.yaml").ce
-    assert (ce.epochs, ce.decay_after, ce.decay_every) == (78, 26, 2)

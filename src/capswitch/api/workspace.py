@@ -2,28 +2,33 @@
 
 import io
 import math
-import os
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
+from capswitch.api.settings import parse_settings
+from capswitch.config.job_params import Data
 from capswitch.config.loading import PARAMS, assign, flatten, parse_yaml, validate
-from capswitch.config.locations import find_source, is_hub_name
-from capswitch.config.schema import Training
+from capswitch.config.locations import find_source
+from capswitch.config.schema import Params, Training
+from capswitch.core.digests import file_digest
 from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.files import write_text
 from capswitch.core.machine import output_of
+from capswitch.data.readers.source import Source
 from capswitch.pipeline.template import TEMPLATE
+from capswitch.stages.corpus import inspect
 
-_PATH_KEYS = (
-    *("data.path", "data.images", "features.path", "features.boxes"),
-    *("base", "evaluate.retriever", "evaluate.corenlp"),
-)
+__all__ = ["init_study", "parse_settings", "preset_params"]
+
 _FEWEST_STEPS = 150
+_MOST_PICTURES_TO_READ = 20_000  # reading opens each one, and more would take minutes
 _PRESETS = TEMPLATE / "workflow" / "presets"
 _SNAKEFILE = '''"""The rules come from the installed capswitch. Add your own below."""
 
@@ -46,17 +51,17 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     """Return what the user has still to do. Nothing is written unless the parameters are valid."""
     params = preset_params(preset, settings)
     study = validate(parse_yaml(params, PARAMS), "--set")
-    data = study.data
-    source, remarks = data.path and find_source(data.path, data.images), []
-    if preset == "photos":
-        if not source:
-            raise CapswitchError("The preset photos needs your data. Add --set data.path=FOLDER.")
-        longer = _longer_training(study.ce, source.pictures_inside() or len(source.image_files()))
-        if longer and "ce.epochs" not in parse_settings(settings):
-            params = preset_params(preset, [*longer, *settings])
-            remarks.append("There are few pictures, so params.yaml gives CE more epochs.")
+    source = find_source(study.data.path, study.data.images) if study.data.path else None
+    if preset == "photos" and source is None:
+        raise CapswitchError("The preset photos needs your data. Add --set data.path=FOLDER.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise CapswitchError(f"{folder} is there already and is not empty. Name a new folder.")
+    remarks = []
+    if preset == "photos" and source and "ce.epochs" not in parse_settings(settings):
+        longer = _longer_training(study.ce, _count_training_images(study, source))
+        if longer:
+            params = preset_params(preset, [*longer, *settings])
+            remarks.append("There are few training images, so params.yaml gives CE more epochs.")
     write_text(folder / PARAMS, params)
     write_text(folder / "Snakefile", _SNAKEFILE)
     write_text(folder / ".gitignore", _IGNORED)
@@ -67,11 +72,32 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     return remarks + _put_under_version_control(folder, preset)
 
 
+def _count_training_images(params: Params, source: Source) -> int:
+    """Return the size of the training split, after `data.subset`.
+
+    It is estimated for a very large folder, and for data with faults, which `check` will name.
+    """
+    pictures = source.pictures_inside() or len(source.image_files())
+    if pictures <= _MOST_PICTURES_TO_READ:
+        data = Data(**dict(params.data), needs_images=params.features.path is None)
+        with suppress(CapswitchError), tempfile.TemporaryDirectory() as scratch:
+            if source.pictures_inside():
+                source = source.unpacked(Path(scratch))
+            found = inspect(source, data, params.vocabulary, file_digest)
+            if not found.reading.faults:
+                return len(found.corpus.split("train"))
+    shares = params.data.split
+    estimate = round(pictures * (1 - shares.val - shares.test))
+    return min(estimate, params.data.subset.train or estimate)
+
+
 def _longer_training(ce: Training, images: int) -> list[str]:
-    """Settings that stretch the schedule, where it would end before the model forms sentences."""
+    """Return settings that stretch a schedule that would end before the model forms sentences."""
     steps = ce.epochs * math.ceil(images / ce.batch_size)
-    times = math.ceil(_FEWEST_STEPS / steps) if steps else 1
-    keys = ("epochs", "decay_every", "decay_after") if times > 1 else ()
+    if steps == 0 or steps >= _FEWEST_STEPS:
+        return []
+    times = math.ceil(_FEWEST_STEPS / steps)
+    keys = ("epochs", "decay_every", "decay_after")
     return [f"ce.{key}={times * getattr(ce, key)}" for key in keys]
 
 
@@ -95,30 +121,6 @@ def preset_params(preset: str, settings: Sequence[str] = ()) -> str:
     yaml.dump(document, text)
     validate(parse_yaml(text.getvalue(), PARAMS), "--set")
     return text.getvalue()
-
-
-def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
-    parsed: dict[str, Any] = {}
-    for setting in settings:
-        key, equals, text = setting.partition("=")
-        if not equals:
-            raise CapswitchError(f"--set {setting}: write KEY=VALUE, such as decode.beam_size=3.")
-        names_a_model = key == "features.backbone" or key.endswith("_model")
-        is_folder = names_a_model and text not in ("", "pixels") and Path(text).is_dir()
-        is_path = key in _PATH_KEYS and not (key == "base" and is_hub_name(text))
-        if is_folder or (is_path and text not in ("", "null")):
-            # Typed relative to where the user stands, but read from inside the study.
-            parsed[key] = str(Path(os.path.expanduser(text)).absolute())
-        elif key == "plugins":
-            files = parse_yaml(text, "--set plugins") or []
-            listed = files if isinstance(files, list) else [files]
-            parsed[key] = [str(Path(os.path.expanduser(str(file))).absolute()) for file in listed]
-        elif key == "data.separator" and text != "null":
-            parsed[key] = text.replace("\\t", "\t")
-        else:
-            value = parse_yaml(text, f"--set {key}")
-            parsed |= flatten({key: value}) if isinstance(value, Mapping) else {key: value}
-    return parsed
 
 
 def _inline(value: Any, yaml: YAML) -> Any:
