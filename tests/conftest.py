@@ -72,6 +72,7 @@ def shared_study(tmp_path_factory, name, make):
             (root / "dvc_worked.txt").unlink(missing_ok=True)
             printed = study.run("snakemake", "--cores", "8", cold=name == "finished")
             (root / "snakemake.txt").write_text(printed)
+            assert study.rl_changed_the_weights(), "the tests of RL would compare CE's weights"
             with study.watching() as worked:
                 study.run("dvc", "repro")
             study.commit()

@@ -205,8 +205,10 @@ def trained_weights(objective, split, folder, architecture="att2in"):
     """After an epoch with dropout, whatever validation would have kept."""
     run = trainer(tiny_model(split, architecture, dropout=0.2), objective, split, folder)
     objective.prepare(run.model, run.batches)
+    start = copy_weights(run.model)
     for _ in range(run.batches.per_epoch):
         run.take_step()
+    assert not same_weights(start, run.model.state_dict())
     return copy_weights(run.model)
 
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ruamel.yaml import YAML
+from safetensors.torch import load_file
 
 from capswitch.api.workspace import init_study
 from capswitch.config.loading import assign
@@ -21,7 +22,7 @@ from capswitch.data.scenes import write_scenes
 from capswitch.stages.shared.task import Job
 
 import fork_server
-from helpers import CHECKOUT
+from helpers import CHECKOUT, same_weights
 
 STAGES = [
     *("data", "corpus", "features", "retriever", "ce", "rl", "finetune"),
@@ -35,7 +36,7 @@ SMALLER_THAN_SMOKE = [
     "retriever.batch_size=10",
     "ce.epochs=3",
     "ce.batch_size=4",
-    "ce.lr=0.02",
+    "ce.lr=0.005",  # so low that RL still gains on validation, and its weights are kept
     "rl.epochs=2",
     "rl.batch_size=8",
     "finetune.lr=[0.01]",
@@ -197,6 +198,16 @@ class Study:
 
     def record(self, job):
         return json.loads((self.results / job / "record.json").read_text())
+
+    def curve(self, job):
+        return json.loads((self.results / job / "curve.json").read_text())
+
+    def weights(self, job):
+        return load_file(self.results / job / "weights.safetensors")
+
+    def rl_changed_the_weights(self, run="att2in-seed0"):
+        """Return False if no validation beat the CE weights, so that RL only passed them on."""
+        return not same_weights(self.weights(f"ce/{run}"), self.weights(f"rl/{run}"))
 
     def summary(self):
         with (self.results / "summary.csv").open() as file:

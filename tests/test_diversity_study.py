@@ -37,6 +37,7 @@ def test_the_chosen_setting_is_the_nearest_to_the_human_curve(summary, method):
 def test_epsilon_0_gives_the_rl_models_very_file(complete):
     ours = complete.record(f"retrain/{RUN}-partial_off_policy-epsilon0.0-one-positive")["made"]
     theirs = complete.record(f"rl/{RUN}")["made"]
+    assert complete.rl_changed_the_weights()
     assert ours["weights.safetensors"] == theirs["weights.safetensors"]
     curves = complete.results.glob("r*/*/curve.json")
     points = {path.parent.name: json.loads(path.read_text())["points"] for path in curves}

@@ -86,7 +86,8 @@ def test_exact_weights_give_the_gradient_of_the_mixed_reward(small, advantage):
 def test_the_frozen_copy_writes_the_off_policy_samples_and_never_learns(split, tmp_path):
     model, objective = tiny_model(split), PartialOffPolicy(Setup(RL), epsilon=0.5)
     start = tiny_model(split).state_dict()
-    trainer(model, objective, split, tmp_path / "run", epochs=1).run()
+    trainer(model, objective, split, tmp_path / "run", epochs=1, keep_last=True).run()
+    assert not same_weights(model.state_dict(), start)
     assert same_weights(objective.frozen.state_dict(), start)
     with torch.no_grad():
         model.output.bias[3] = objective.frozen.output.bias[5] = 100
@@ -144,9 +145,11 @@ def test_the_count_bonus_by_hand(split):
 @pytest.mark.parametrize("kind", [CountBonus, PartialOffPolicy])
 def test_a_resumed_run_equals_an_unbroken_one(split, tmp_path, kind):
     def run(folder, epochs):
-        each = trainer(tiny_model(split), kind(Setup(RL)), split, tmp_path / folder, epochs=epochs)
+        model, objective = tiny_model(split), kind(Setup(RL))
+        each = trainer(model, objective, split, tmp_path / folder, epochs=epochs, keep_last=True)
         each.run()
-        return each.state.optimiser.state_dict()
+        assert not same_weights(model.state_dict(), tiny_model(split).state_dict())
+        return each.state.optimiser.state_dict() | model.state_dict()
 
     run("broken", 1)
     assert same_weights(run("broken", 2), run("whole", 2))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -31,21 +32,26 @@ def test_several_processes_give_the_gradients_of_one(tmp_path, device, count):
         torch.testing.assert_close(shared, alone, atol=1e-5, rtol=1e-4)
 
 
-def test_a_study_shares_its_work_and_resumes_after_a_stop(study):
+@pytest.mark.parametrize("stage", [pytest.param("ce", marks=pytest.mark.full), "rl"])
+def test_a_study_shares_its_work_and_resumes_after_a_stop(study, stage):
+    job = f"{stage}/att2in-seed0"
     features = study.record("features")["made"]
-    study.set({"processes": 2, "device": "cpu", "ce.epochs": 12, "ce.log_every": 1})
-    study.run("snakemake", "--cores", "2", "--until", "ce", "--forcerun", "features")
+    study.set({"processes": 2, "device": "cpu", f"{stage}.epochs": 12, f"{stage}.log_every": 1})
+    study.run("snakemake", "--cores", "2", "--until", stage, "--forcerun", "features")
     assert study.record("features")["made"] == features
-    whole = study.record("ce/att2in-seed0")
-    assert whole["notes"]["processes"] == study.record("features")["notes"]["processes"] == 2
+    unbroken = study.record(job)
+    assert unbroken["notes"]["processes"] == study.record("features")["notes"]["processes"] == 2
 
-    path = study.folder / ".capswitch" / "jobs" / "ce-att2in-seed0.json"
+    path = study.folder / ".capswitch" / "jobs" / f"{stage}-att2in-seed0.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"forced": True}))
-    job = [sys.executable, "-m", "capswitch.provenance.worker", "ce/att2in-seed0", os.devnull]
-    process = study.start(*job)
-    wait_for(lambda: list(study.results.glob(".unfinished/ce/*/*/checkpoint.*")), process)
+    worker = [sys.executable, "-m", "capswitch.provenance.worker", job, os.devnull]
+    process = study.start(*worker)
+    wait_for(lambda: list(study.results.glob(f".unfinished/{stage}/*/*/checkpoint.*")), process)
     process.send_signal(signal.SIGTERM)
-    said = process.communicate()[0]
-    assert "stopped. The same command continues" in said and "Traceback" not in said
-    assert "resuming at step" in study.run(*job, cold=True)
-    assert study.record("ce/att2in-seed0")["made"] == whole["made"]
+    output = process.communicate()[0]
+    assert "stopped. The same command continues" in output and "Traceback" not in output
+    resumed_at = int(re.search(r"resuming at step (\d+)", study.run(*worker, cold=True))[1])
+    assert study.record(job)["made"] == unbroken["made"]
+    assert study.curve(job)["best_step"] > resumed_at
+    if stage == "rl":
+        assert study.rl_changed_the_weights()

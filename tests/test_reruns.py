@@ -10,10 +10,11 @@ from PIL import Image
 from capswitch.core.errors import CapswitchError
 from capswitch.pipeline.launcher import read_plan
 
-from helpers import CHECKOUT
+from helpers import CHECKOUT, same_weights
 from studies import STAGES, Study, differing
 
 SNAKEMAKE, DVC = ("snakemake",), ("dvc", "repro")
+RL = "rl/att2in-seed0"
 
 
 def setting(key, value):
@@ -76,6 +77,7 @@ CHANGES = {
     "A deleted output, such as the features": (delete_features, SNAKEMAKE),
 }
 ALSO_THROUGH_DVC = ["`decode`", "An upgrade that raises the version of RL", "A caption"]
+CHANGES_OF_RL = ["`rl`", "An upgrade that raises the version of RL"]
 
 
 def documented():
@@ -103,6 +105,7 @@ def test_every_row_of_the_table_is_tested():
 )
 def test_a_change_reruns_what_the_table_says(study, row, tool):
     change, _ = CHANGES[row]
+    rl_weights = study.weights(RL)
     study = change(study) or study
     with study.watching() as worked:
         output = study.run(*tool)
@@ -111,6 +114,10 @@ def test_a_change_reruns_what_the_table_says(study, row, tool):
     kept = set(re.findall(r"^(\w+)\S*: its parameters and inputs", output, re.MULTILINE))
     assert documented()[row] <= worked | kept
     assert set(sorted(documented()[row], key=STAGES.index)[:1]) <= worked
+    if row in CHANGES_OF_RL:
+        assert study.rl_changed_the_weights()
+        assert not same_weights(study.weights(RL), rl_weights)
+        assert "finetune" in worked
     assert "All results are current" in study.run("capswitch", "plan")
     for table in ("summary.csv", "summary/trade_off.csv", "summary/ce_loss.csv"):
         assert "updown" not in (study.results / table).read_text()
@@ -155,6 +162,7 @@ def test_a_pin_keeps_a_model_across_an_upgrade_and_marks_its_results(study):
     assert worked == {"finetune", "decode_val", "decode_test", "export", "summary"}
     assert "att2in (pinned)" in output
     assert {row["pinned"] for row in study.summary()} == {"True"}
+    assert study.rl_changed_the_weights()
     assert all("summary" in name for name in differing(before, study.outputs()))
 
 
@@ -188,8 +196,11 @@ def test_dvc_exp_run_does_not_train_again_what_snakemake_trained(study, has_lock
         study.commit()
     study.set({"rl.lr": 0.003})
     study.run("snakemake")
+    rl_weights = study.weights(RL)
+    assert study.rl_changed_the_weights()
     with study.watching() as worked:
         study.run("dvc", "exp", "run", "-S", "decode.beam_size=3")
+    assert same_weights(study.weights(RL), rl_weights)
     assert not worked & {"features", "ce", "rl"}
     assert study.record("rl/att2in-seed0")["job"]["params"]["rl"]["lr"] == 0.003
 

@@ -33,6 +33,14 @@ def unfinished(study, stage, pattern="*-*"):
         return []
 
 
+def assert_same_results(study, finished):
+    assert differing(study.outputs(), finished.outputs()) == []
+    assert study.rl_changed_the_weights()
+    # Weights that were kept before the stop would show nothing about resuming.
+    curve = study.curve(RL)
+    assert curve["best_step"] == curve["points"][-1]["step"]
+
+
 def stop_midway(study, stage, how, delay=0.0):
     """Run a stage afresh, and signal all its processes once it has something to lose."""
     shutil.rmtree(study.results / stage)
@@ -66,14 +74,14 @@ def test_after_a_kill_the_same_command_reaches_the_same_weights(finished, study,
     done = unfinished(study, stage, ".done") or unfinished(study, stage, "features.h5")
     output = study.run("snakemake")
     assert not saved or "esuming" in output or done
-    assert differing(study.outputs(), finished.outputs()) == []
+    assert_same_results(study, finished)
 
 
 def test_after_sigterm_dvc_repro_resumes_too(finished, study):
     output = stop_midway(study, "ce", signal.SIGTERM)
     assert "The same command continues" in output
     assert "resuming at step" in study.run("dvc", "repro")
-    assert differing(study.outputs(), finished.outputs()) == []
+    assert_same_results(study, finished)
 
 
 def test_a_damaged_checkpoint_is_an_error_and_that_of_other_parameters_is_left_alone(
@@ -110,7 +118,7 @@ def test_a_full_disk_is_a_clear_error_and_keeps_the_finished_work(finished, stud
     with study.watching() as worked:
         study.run("snakemake")
     assert worked == {"summary"}
-    assert differing(study.outputs(), finished.outputs()) == []
+    assert_same_results(study, finished)
 
 
 def test_out_of_memory_and_a_missing_start_are_failures(inside, monkeypatch, capsys):

@@ -40,8 +40,9 @@ def test_a_users_rules_get_new_weights_and_captions_after_a_change(study):
         add_rule(study, source, target)
     study.run("snakemake", *copies.values())
     before = {source: (study.folder / source).read_bytes() for source in copies}
-    study.set({"rl.lr": 0.02, "rl.validate_every": 1, "decode.max_steps": 3})
+    study.set({"rl.lr": 0.003, "decode.max_steps": 3})
     study.run("snakemake", *copies.values())
+    assert study.rl_changed_the_weights()
     for source, target in copies.items():
         assert before[source] != (study.folder / source).read_bytes()
         assert (study.folder / target).read_bytes() == (study.folder / source).read_bytes()

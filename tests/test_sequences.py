@@ -86,6 +86,8 @@ class Steps:
 
 @pytest.mark.trials(0)
 def test_a_random_sequence_ends_with_the_results_of_a_fresh_run(study, tmp_path, trial):
+    # Under some of these parameters no validation beats CE, and RL would pass its weights on.
+    study.edit_source("stages/rl.py", 'rl, "rl")', 'rl, "rl", keep_last=True)')
     chance = random.Random(trial)
     steps = Steps(study, chance)
     for name in chance.choices([name for name in vars(Steps) if name[0] != "_"], k=6):
@@ -94,3 +96,4 @@ def test_a_random_sequence_ends_with_the_results_of_a_fresh_run(study, tmp_path,
     print("ending with", last.__name__)
     last()
     assert differing(study.outputs(), study.from_scratch(tmp_path / "fresh").outputs()) == []
+    assert study.rl_changed_the_weights(f"att2in-seed{study.summary()[0]['seed']}")

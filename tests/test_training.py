@@ -110,9 +110,11 @@ def test_a_repeat_and_an_interrupted_run_give_equal_weights(
 ):
     def run(name, objective):
         model = tiny_model(split, architecture, dropout=0.3)
+        start = copy_weights(model)
         torch.manual_seed(hash(name))  # what came before must not matter
         progress = trainer(model, objective, split, tmp_path / name, log_every=4).run()
         last, _ = read_tensors(tmp_path / name / "checkpoint.safetensors", "checkpoint")
+        assert not torch.equal(last["model/output.weight"], start["output.weight"])
         return last | copy_weights(model), progress
 
     weights, progress = run("first", objective())
