@@ -88,7 +88,7 @@ def _scale_integers(values: NDArray[Any]) -> NDArray[Any] | None:
     # An 8-bit picture that was saved with 16 bits has only multiples of 257, however dark it is.
     if bits == 16 or (bits < 16 and not (values % 257).any()):
         return None
-    return values >> (bits - 8)
+    return np.asarray(values >> (bits - 8))
 
 
 def _scale_floats(values: NDArray[Any]) -> NDArray[Any] | None:
@@ -104,7 +104,7 @@ def _scale_floats(values: NDArray[Any]) -> NDArray[Any] | None:
         return is_bright_enough and lowest >= -margin and highest <= white + margin
 
     if has_white_at(1):
-        return (np.nan_to_num(values).clip(0, 1) * 255).round()
+        return _to_255(values)
     if has_white_at(255):
         return None
     return _stretch(values)
@@ -117,4 +117,10 @@ def _stretch(values: NDArray[Any]) -> NDArray[Any]:
     if lowest == highest:
         return np.full(values.shape, 255 if highest > 0 else 0)
     shares = (values.astype(np.float64) - lowest) / (highest - lowest)
-    return (np.nan_to_num(shares).clip(0, 1) * 255).round()
+    return _to_255(shares)
+
+
+def _to_255(shares: NDArray[Any]) -> NDArray[np.uint8]:
+    """Return values from 0 to 1 as pixels. Others are clipped, and NaN is black."""
+    pixels = np.nan_to_num(shares).clip(0, 1) * 255
+    return np.asarray(pixels.round(), dtype=np.uint8)
