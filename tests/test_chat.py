@@ -2,15 +2,12 @@
 
 import json
 import shutil
-import threading
-from functools import partial
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers as hf
+from mock_hub import serving
 from PIL import Image
 
 import capswitch
@@ -118,18 +115,11 @@ def test_a_model_with_code_of_its_own_or_too_large_is_refused_from_its_small_fil
     ("status", "remedy"), [(401, "hf auth login"), (403, "gated"), (404, "Correct its name")]
 )
 def test_a_gated_or_missing_model_is_refused_with_its_remedy(tmp_path, monkeypatch, status, remedy):
-    class Refusing(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_error(status)
-
-    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        own = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path}
-        download = partial(huggingface_hub.hf_hub_download, **own)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with serving(tmp_path, monkeypatch) as hub:
+        hub.publish("someone/something", tmp_path)
+        hub.refused = {"config.json": status}
         with pytest.raises(CapswitchError, match=f"answers {status}.*{remedy}"):
             is_chat_model("someone/something")
-        server.shutdown()
 
 
 def test_rows_are_stored_in_16_bits_and_after_a_stop_only_the_rest_is_computed(tmp_path):

@@ -19,6 +19,7 @@ from capswitch.core.plugins import load_plugins
 from capswitch.core.registry import DECODERS
 from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Regions
+from capswitch.data.hub_files import refuse_adapter
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.diverse_beam import distinct_captions
 from capswitch.decoding.rerank import propose
@@ -59,6 +60,7 @@ def _is_count(value: object) -> bool:
 class Model:
     def __init__(self, folder: Path, device: str, prompt: str | None = None) -> None:
         if not (folder / "model.json").is_file():
+            refuse_adapter(folder, "The model")
             places = ("results/export/*", "export/*", "*")
             near = next(filter(None, (list(folder.glob(f"{n}/model.json")) for n in places)), [])
             hint = some(sorted(path.parent for path in near))
@@ -190,11 +192,12 @@ class Model:
 
         origin = read_document(self._folder / LISTENER / "model.json", Listener.kind)["features"]
         size, precision = listener.settings["feature_size"], self._manifest.precision
-        hear = FeatureMaker(self._folder, origin, size, self._device, precision, False)
+        listener_features = FeatureMaker(self._folder, origin, size, self._device, precision, False)
 
         def write(items: Sequence[Any]) -> list[list[str]]:
-            regions, heard = self._features(items), hear(items) if model.is_chat else None
-            candidates = propose(model, listener, regions, classifier, heard, **options)
+            regions = self._features(items)
+            listener_regions = listener_features(items) if model.is_chat else None
+            candidates = propose(model, listener, regions, classifier, listener_regions, **options)
             ranked = candidates.best(settings, count)
             return [list(dict.fromkeys(filter(None, group))) or [""] for group in ranked]
 

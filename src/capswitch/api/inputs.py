@@ -21,7 +21,9 @@ from capswitch.data.features.files import (
     read_array,
 )
 from capswitch.data.features.importing import box_shares, with_size
+from capswitch.data.features.origin import same_origin
 from capswitch.data.features.store import check_features
+from capswitch.data.hub_files import recorded_revision
 from capswitch.data.images import as_rgb, open_image
 from capswitch.switch.bundle import BACKBONE
 
@@ -124,12 +126,12 @@ class FeatureMaker:
         place = str(self.folder / BACKBONE) if name.startswith("folder:") else name
         if place != name and not Path(place).is_dir():
             raise CapswitchError(f"{place} is missing. Use the model's folder in results/export.")
-        kind = backbone_class(name, self.origin.get("kind") == "captioner")
-        pinned = {"revision": self.origin["revision"]} if self.origin.get("revision") else {}
+        build = backbone_class(name, self.origin.get("kind") == "captioner")
+        revision = None if name == "pixels" else recorded_revision(self.origin)
         sizes = (self.origin["image_size"], self.origin["grid"])
-        backbone: Backbone = kind(place, *sizes, self.device, self.precision, **pinned)
+        backbone: Backbone = build(place, *sizes, self.device, self.precision, revision)
         backbone.name = name
-        if backbone.description() != self.origin:
+        if not same_origin(backbone.description(), self.origin):
             raise CapswitchError(
                 f"{self.folder} was trained on features from {self.origin}, but here its backbone "
                 f"is {backbone.description()}. Restore that backbone."

@@ -7,12 +7,18 @@ from typing import Any
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.machine import gpu_count, output_of
+from capswitch.data.hub_files import CONFIG, cached_file, download_config
 
 CAPTIONER_TYPES = ("blip", "git", "vision-encoder-decoder")
+_INDEX = "model.safetensors.index.json"
 
 
 def is_chat_model(place: str) -> bool:
-    config = _small_file(place, "config.json") or {}
+    """Return whether the model is a chat model, and no captioner. Refuse one with its own code."""
+    if Path(place).is_dir():
+        config = _read_json(Path(place, CONFIG))
+    else:
+        config = _read_json(cached_file(place, CONFIG) or download_config(place, "base"))
     if "auto_map" in config and not _is_built_in(config.get("model_type")):
         raise CapswitchError(
             f"base: '{place}' needs code of its own, which capswitch never runs. Give a model "
@@ -27,38 +33,32 @@ def _is_built_in(kind: Any) -> bool:
     return kind in CONFIG_MAPPING_NAMES
 
 
-def _small_file(place: str, name: str) -> dict[str, Any] | None:
-    path = Path(place, name) if Path(place).is_dir() else _downloaded(place, name)
+def _read_json(path: Path | None) -> dict[str, Any]:
+    """Return the file's content, which is empty if there is no such file."""
     try:
-        return dict(json.loads(path.read_bytes())) if path and path.is_file() else None
+        return dict(json.loads(path.read_bytes())) if path and path.is_file() else {}
     except (ValueError, TypeError):
         raise CapswitchError(f"base: {path} is damaged. Download the model again.") from None
 
 
-def _downloaded(place: str, name: str) -> Path | None:
-    import huggingface_hub as hub
+def _index_of_shards(place: str) -> Path | None:
+    if Path(place).is_dir():
+        return Path(place, _INDEX)
+    if index := cached_file(place, _INDEX):
+        return index
+    if cached_file(place, "model.safetensors"):
+        return None
+    import huggingface_hub
 
-    if isinstance(cached := hub.try_to_load_from_cache(place, name), str):
-        return Path(cached)
     try:
-        return Path(hub.hf_hub_download(place, name, etag_timeout=10))
-    except Exception as error:  # the hub passes on whatever its transport raises
-        if name != "config.json":
-            return None
-        answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        status = getattr(answer, "status_code", None)
-        remedy = {
-            401: "It is gated, private or misspelt. If gated, accept its terms and: hf auth login",
-            403: "It may be gated. Accept its terms on the hub, and run: hf auth login",
-            404: "Correct its name.",
-        }.get(status or 0, "Download it elsewhere, and give its folder.")
-        cause = f"the hub answers {status}" if status else "the hub cannot be reached"
-        raise CapswitchError(f"base: '{place}' cannot be had: {cause}. {remedy}") from None
+        return Path(huggingface_hub.hf_hub_download(place, _INDEX, etag_timeout=10))
+    except Exception:  # the hub passes on whatever its transport raises
+        return None
 
 
 def require_memory(place: str, device: str) -> None:
-    """The weights alone must fit. A model in one file is small enough not to ask."""
-    index = _small_file(place, "model.safetensors.index.json") or {}
+    """Refuse a model whose weights alone do not fit. One in a single file is small enough."""
+    index = _read_json(_index_of_shards(place))
     needed = index.get("metadata", {}).get("total_size", 0)
     where, room = "this machine", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if gpu_count(device):

@@ -9,10 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from capswitch.core.registry import METRICS
+from capswitch.data.hub_files import find_obstacle
 
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _SPICE_JAVA = range(8, 14)
 _LOOK_AT_IMAGES = ("clip_score", "ref_clip_score", "judge", "chair")
+# One answer for each process, so that a job records as missing what it really left out.
+model_obstacle = cache(find_obstacle)
 
 
 def scorer_folder(name: str) -> Path:
@@ -39,11 +42,8 @@ def obstacle(metric: str, places: Mapping[str, str], has_images: bool) -> str | 
     if metric in _LOOK_AT_IMAGES and not has_images:
         return "it needs the image files. Say where they are, with data.images or --images."
     for key in METRICS[metric].reads:
-        if key.endswith("_model") and (cause := _model_obstacle(places[key])):
-            return (
-                f"'{places[key]}' cannot be had ({cause}). Download it and give its folder as "
-                f"{key}, or name another model."
-            )
+        if key.endswith("_model") and (found := model_obstacle(places[key])):
+            return found.message(key, places[key])
     return None
 
 
@@ -61,8 +61,8 @@ def java_version() -> int | None:
     java = shutil.which("java")
     if java is None:
         return None
-    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
-    found = re.search(r'version "(?:1\.)?(\d+)', said.stderr + said.stdout)
+    result = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
+    found = re.search(r'version "(?:1\.)?(\d+)', result.stderr + result.stdout)
     return int(found[1]) if found else None
 
 
@@ -76,20 +76,3 @@ def _spice_obstacle(folder: Path) -> str | None:
             "and give its folder as corenlp."
         )
     return " Also, ".join(faults) or None
-
-
-@cache
-def _model_obstacle(name: str) -> str | None:
-    if Path(name).is_dir():
-        return None if Path(name, "config.json").is_file() else "the folder has no config.json"
-    import huggingface_hub as hub
-
-    try:
-        if not isinstance(hub.try_to_load_from_cache(name, "config.json"), str):
-            hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"), timeout=10)
-    except Exception as error:  # the hub passes on whatever its transport raises
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if isinstance(error, ValueError) and not status:
-            return "it is neither a folder nor a model's name"
-        return f"the hub answers {status}" if status else "the hub cannot be reached"
-    return None

@@ -57,11 +57,13 @@ class _Extended:
 
 class ImageScorer:
     def __init__(self, references: Sequence[Pieces]) -> None:
-        self.whole = _Extended(references)
+        self.all_words = _Extended(references)
         self.content = _Extended([each.without_stop_words() for each in references])
 
     def __call__(self, candidate: Pieces, idf: dict[str, float]) -> float:
-        weighted = self.whole.recalls(candidate, np.array([idf[n] for n in self.whole.names]))
+        weighted = self.all_words.recalls(
+            candidate, np.array([idf[n] for n in self.all_words.names])
+        )
         return float((weighted * self.content.recalls(candidate.without_stop_words())).mean())
 
 
@@ -70,7 +72,7 @@ class _Encoder(Pretrained):
         super().__init__(evaluation, "bert_model")
         self.layer = self.config.num_hidden_layers = min(_LAYER, self.config.num_hidden_layers)
         self.device = choose_device(evaluation.device)
-        self.model, self.tokenizer = self.weights(self.device), self.load(AutoTokenizer)
+        self.model, self.tokenizer = self.weights(self.device), self.hub.load(AutoTokenizer)
 
     def frequencies(self, sentences: Sequence[str]) -> Counter[str]:
         return Counter(piece for each in sentences for piece in set(self.tokenizer.tokenize(each)))

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 from capswitch.core.digests import digest_of
-from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import metric
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System, Unavailable
@@ -66,22 +65,23 @@ def _detected(evaluation: Evaluation) -> tuple[list[list[str]], str]:
 
     from capswitch.core.devices import choose_device
     from capswitch.data.features.detector import SURE, Detector
+    from capswitch.data.hub import UnsuitableModelError
     from capswitch.data.images import open_image
-    from capswitch.metrics.embedding_cache import EmbeddingCache, key_of
+    from capswitch.metrics.embedding_cache import EmbeddingCache, key_of, picture_key
     from capswitch.metrics.pretrained import Pretrained
 
     model, device = Pretrained(evaluation, "detector_model"), choose_device(evaluation.device)
-    detector = cache(lambda: Detector(model.place, "detector_model", device))
+    detector = cache(lambda: Detector(model.hub.place, model.hub.key, device, model.hub.revision))
 
     def detect(files: Sequence[Path]) -> torch.Tensor:
         return torch.stack([detector()(open_image(file)).scores.amax(0).cpu() for file in files])
 
     files = [path for path in evaluation.images or () if path]
-    keys = [key_of(file.read_bytes()) for file in files]
+    keys = [picture_key(file) for file in files]
     kept = EmbeddingCache(evaluation.cache and evaluation.cache / key_of(model.label.encode()))
     try:
         known = kept.get(dict(zip(keys, files, strict=True)), detect, "objects")
-    except CapswitchError as error:
+    except UnsuitableModelError as error:
         raise Unavailable(str(error)) from None
     found = ((known[key] > SURE).nonzero()[:, 0].tolist() for key in keys)
     return [[model.config.id2label[n] for n in each] for each in found], model.label

@@ -12,6 +12,7 @@ from torch import Tensor
 from capswitch.core.errors import CapswitchError
 from capswitch.core.progress import progress_bar
 from capswitch.core.tensor_files import read_tensors, write_tensors
+from capswitch.data.images import is_rescaled
 
 Item = TypeVar("Item")
 _BATCH_SIZE = 32
@@ -20,6 +21,13 @@ _SHARD_SIZE = 256
 
 def key_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
+
+
+def picture_key(path: Path, prefix: bytes = b"") -> str:
+    """Return the key of a picture's file."""
+    if is_rescaled(path):  # a cache may hold what the same bytes gave when they were read as black
+        prefix += b"rescaled"
+    return key_of(prefix + path.read_bytes())
 
 
 class EmbeddingCache:

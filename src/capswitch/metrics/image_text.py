@@ -13,7 +13,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from capswitch.core.devices import choose_device, mixed_precision
 from capswitch.core.frozen import finish_last_position_only
 from capswitch.data.images import open_image
-from capswitch.metrics.embedding_cache import EmbeddingCache, key_of
+from capswitch.metrics.embedding_cache import EmbeddingCache, key_of, picture_key
 from capswitch.metrics.evaluation import Evaluation
 from capswitch.metrics.pretrained import Pretrained
 from capswitch.metrics.retrieval import Vectors, unit
@@ -34,7 +34,7 @@ class PretrainedImageText(Pretrained):
 
     def embed_images(self, ids: Sequence[str], paths: Sequence[Path | None]) -> Vectors:
         files = [path for path in paths if path]
-        keys = [key_of(b"image" + file.read_bytes()) for file in files]
+        keys = [picture_key(file, b"image") for file in files]
         known = self.cache.get(dict(zip(keys, files, strict=True)), self._images, "images")
         return unit(torch.stack([known[key] for key in keys]))
 
@@ -47,13 +47,13 @@ class PretrainedImageText(Pretrained):
     def _parts(self) -> tuple[Any, Any, Any]:
         """Loaded only if the cache lacks something."""
         # Pillow's resizing is what the published scores used, with or without torchvision here.
-        processor = self.load(AutoImageProcessor, backend="pil")
+        processor = self.hub.load(AutoImageProcessor, backend="pil")
         model = self.weights(self.device)
         if not hasattr(model, "get_text_features"):
             raise self.unusable("it cannot embed a text alone, as CLIP and SigLIP can")
         if self.config.model_type == "siglip":
             finish_last_position_only(model.text_model.encoder.layers[-1])
-        return model, processor, self.load(AutoTokenizer)
+        return model, processor, self.hub.load(AutoTokenizer)
 
     def _images(self, files: Sequence[Path]) -> Tensor:
         model, processor, _ = self._parts
@@ -63,13 +63,13 @@ class PretrainedImageText(Pretrained):
     def _captions(self, captions: Sequence[str]) -> Tensor:
         model, _, tokenizer = self._parts
         # SigLIP reads its last position, so it needs the padding that it was trained with.
-        whole = self.config.model_type.startswith("siglip")
+        is_siglip = self.config.model_type.startswith("siglip")
         inputs = tokenizer(
-            [caption.lower() for caption in captions] if whole else list(captions),
-            padding="max_length" if whole else "longest",
+            [caption.lower() for caption in captions] if is_siglip else list(captions),
+            padding="max_length" if is_siglip else "longest",
             truncation=True,
             max_length=self.config.text_config.max_position_embeddings,
-            return_attention_mask=not whole,
+            return_attention_mask=not is_siglip,
             return_tensors="pt",
         )
         return self._run(model.get_text_features, inputs)

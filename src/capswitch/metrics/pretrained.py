@@ -1,42 +1,37 @@
-"""Load the Hugging Face models that metrics use. Their own code is never run."""
+"""The Hugging Face model that a metric uses."""
 
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModel
-from transformers.utils import logging
 
-from capswitch.core.errors import some
 from capswitch.core.frozen import freeze
+from capswitch.data.hub import Hub, UnsuitableModelError
 from capswitch.metrics.evaluation import Evaluation, Unavailable
 
 
 class Pretrained:
-    """The model that the setting names."""
+    """The model that the setting names, at the revision that `SETTING_revision` pins, if any.
+
+    A model of the wrong kind leaves its metric empty. Files that fail to load are an error, so
+    that a study tries them again.
+    """
 
     def __init__(self, evaluation: Evaluation, setting: str) -> None:
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        self.setting, self.place = setting, evaluation.place(setting)
-        self.config = self.load(AutoConfig)
-        revision = getattr(self.config, "_commit_hash", None)
-        self.label = evaluation.settings[setting] + (f"@{revision[:8]}" if revision else "")
-
-    def load(self, kind: Any, **options: Any) -> Any:
-        try:
-            return kind.from_pretrained(self.place, trust_remote_code=False, **options)
-        except (OSError, ValueError, ImportError, SafetensorError) as error:
-            raise self.unusable(str(error).strip().splitlines()[0]) from None
+        pinned = evaluation.settings.get(f"{setting}_revision")
+        self.hub = Hub(evaluation.place(setting), setting, "another model", pinned)
+        self.config = self.hub.load(AutoConfig)
+        self.label: str = evaluation.settings[setting]  # for signatures, and the key of caches
+        if self.hub.revision:
+            self.label += f"@{self.hub.revision[:8]}"
 
     def weights(self, device: torch.device) -> Any:
-        model, report = self.load(
-            AutoModel, config=self.config, dtype=torch.float32, output_loading_info=True
-        )
-        if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise self.unusable(f"it has no weights for {some(missing)}")
+        try:
+            model = self.hub.model(AutoModel, config=self.config)
+        except UnsuitableModelError as error:
+            raise Unavailable(str(error)) from None
         freeze(model.to(device))
         return model.eval()
 
     def unusable(self, cause: str) -> Unavailable:
-        return Unavailable(f"'{self.place}' cannot be used ({cause}). Correct {self.setting}.")
+        return Unavailable(f"'{self.hub.place}' cannot be used ({cause}). Correct {self.hub.key}.")

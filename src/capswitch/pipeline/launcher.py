@@ -20,6 +20,7 @@ from capswitch.core.files import read_document, write_document
 from capswitch.core.gpus import probe_device
 from capswitch.core.machine import output_of
 from capswitch.pipeline.plan import NOTES, Plan
+from capswitch.pipeline.pretrained_models import model_faults, revisions_of_base
 from capswitch.pipeline.resources import Resources
 from capswitch.pipeline.sources import Sources, base_place, survey
 from capswitch.pipeline.study import Study
@@ -28,6 +29,7 @@ from capswitch.provenance import backups
 from capswitch.provenance.job_spec import SPECS, JobSpec
 from capswitch.provenance.publishing import withdraw
 from capswitch.stages import CONCLUSIONS
+from capswitch.stages.shared import revisions
 from capswitch.stages.shared.outputs import REPORT, TABLE
 from capswitch.stages.shared.task import RESULTS, SCRATCH, Context, Job
 from capswitch.tracking.tracker import Tracker
@@ -81,13 +83,29 @@ class Launcher:
             self.plan.digests.save()
             for notice in self.plan.notices(all_reasons=self.workflow.output_settings.dryrun):
                 print(notice, file=sys.stderr)
+            self.check_models(self.plan.reasons, runs_here=False)
             if self.plan.due and not self.workflow.non_local_exec:
                 self._check_gpu()
-                if "image_tokens" in self.plan.due:
-                    require_memory(base_place(self.study.params), self.context.device)
             if any(job.startswith("score_val/") for job in self.plan.due):
                 self._check_chair(self.plan.jobs[f"score_val/{self.study.runs[0]}"])
             backups.renew(self.plan.jobs.keys() - set(self.plan.due))
+
+    def check_models(self, jobs: Iterable[str], *, runs_here: bool) -> None:
+        """Refuse a pretrained model that these jobs load, and that cannot be had.
+
+        This machine's network and memory count only if the jobs are known to run here. While
+        it reads the rules, Snakemake does not yet say whether they go to a cluster.
+        """
+        assert self.plan
+        working = set(jobs) - self.plan.pinned
+        faults = model_faults(self.study.params, working)
+        if refusals := [fault.message for fault in faults if fault.is_certain or runs_here]:
+            raise CapswitchError("\n".join(refusals))
+        for fault in faults:
+            notice = f"The model of {fault.key} cannot be downloaded here now, and jobs need it."
+            print(notice, file=sys.stderr)
+        if runs_here and "image_tokens" in working:
+            require_memory(base_place(self.study.params), self.context.device)
 
     def _check_chair(self, scoring: Job) -> None:
         """Its files and its bounds would otherwise stop the study only after the training."""
@@ -162,6 +180,11 @@ class Launcher:
             raise CapswitchError("another run is working in this folder. Wait for it, or stop it.")
         ours = (job for job in dag.needrun_jobs() if job.name in self.ours)
         due = {plan.job(job.name, job.wildcards_dict).id: dag.reason(job).forced for job in ours}
+        # Other due jobs only follow these, and keep their outputs if their inputs stay the same.
+        stale = {job for job, is_forced in due.items() if is_forced or job in plan.reasons}
+        if not self.workflow.non_local_exec and not self.workflow.touch:
+            self.check_models(stale, runs_here=True)
+        revisions.start_run(_kept_revisions(plan, stale) | revisions_of_base(self.study.params))
         context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
         for job in plan.jobs.values():
             own = replace(context, threads=context.threads_of(job.id))
@@ -181,6 +204,14 @@ class Launcher:
         if self.working.intersection(CONCLUSIONS) and (RESULTS / "summary.csv").exists():
             print(closing_words(self.study.params.tracking.enabled))
         print(self.alarm, end="", file=sys.stderr)
+
+
+def _kept_revisions(plan: Plan, stale: set[str]) -> dict[str, str]:
+    """Return the revisions behind the results that stay, so that new ones compare with them."""
+    kept: dict[str, str] = {}
+    for job in sorted(plan.jobs.keys() - plan.reasons.keys() - stale):
+        kept |= plan.records[job].notes.get(revisions.NOTE, {})
+    return kept
 
 
 def _withdraw_conclusions(plan: Plan, working: set[str]) -> None:
@@ -205,7 +236,10 @@ def read_plan(overrides: Mapping[str, Any] | None = None) -> Plan:
             workflow = api.workflow(*settings, snakefile=TEMPLATE / "Snakefile")._workflow
         except SystemExit as leaving:
             raise leaving.__cause__ or leaving from None
-    plan: Plan = workflow.globals["launcher"].plan
+    launcher = workflow.globals["launcher"]
+    plan: Plan = launcher.plan
+    if "SNAKEMAKE_PROFILE" not in os.environ:  # by which `dvc repro` sends its jobs to a cluster
+        launcher.check_models(plan.reasons, runs_here=True)
     return plan
 
 

@@ -14,6 +14,7 @@ from capswitch.metrics.trained import TrainedRetriever
 from capswitch.models.matching.retriever import Listener
 from capswitch.models.matching.reward_model import RewardModel
 from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.task import EMBEDDINGS, Task
 from capswitch.stages.shared.train import train
 from capswitch.training.files import AID
@@ -51,7 +52,11 @@ def _judge_entailments(inputs: Inputs, name: str) -> None:
     if name != "word_overlap":
         from capswitch.training.objectives.pretrained_nli import PretrainedNli
 
-        judge = PretrainedNli(task.context.place(name), inputs.device, task.params.precision)
+        place, revision = (
+            task.context.place(name),
+            job_revision(task, name, "comparisons.nli_model"),
+        )
+        judge = PretrainedNli(place, inputs.device, task.params.precision, revision)
     examples, seconds = inputs.corpus.split("train"), task.context.save_every_seconds
     write_entailments(examples, judge, task.out / AID, seconds)
 
@@ -74,24 +79,26 @@ def _tune_clip(inputs: Inputs, name: str) -> None:
     from capswitch.metrics.image_text import PretrainedImageText
 
     task, places = inputs.task, inputs.task.context.places
-    hub = Hub(places.get(name, name), _KEY, "a model like CLIP, or 'listener'")
-    whole = hub.model(AutoModel)
-    if not all(hasattr(whole, part) for part in ("text_model", "vision_model", "logit_scale")):
+    revision = job_revision(task, name, _KEY)
+    hub = Hub(places.get(name, name), _KEY, "a model like CLIP, or 'listener'", revision)
+    clip = hub.model(AutoModel)
+    if not all(hasattr(clip, part) for part in ("text_model", "vision_model", "logit_scale")):
         raise hub.unusable("it does not embed both images and texts")
     how: dict[str, Any] = {"device": inputs.device.type, "precision": task.params.precision}
-    setting = Evaluation([], settings={_KEY: name}, places=places, cache=EMBEDDINGS, **how)
-    embed, images = PretrainedImageText(setting, _KEY).embed_images, {}
+    settings = {_KEY: name, f"{_KEY}_revision": revision}
+    evaluation = Evaluation([], settings=settings, places=places, cache=EMBEDDINGS, **how)
+    embed, images = PretrainedImageText(evaluation, _KEY).embed_images, {}
     for split in _REWARDED_SPLITS:
         ids = inputs.ids(split)
         paths = task.pictures(ids)
         if len(paths) < len(ids):
             raise hub.unusable("it needs the image files; say where they are with data.images")
         images[split] = torch.from_numpy(embed(ids, [paths[image] for image in ids]))
-    config = {k: v for k, v in whole.config.to_dict().items() if k != "_name_or_path"}
+    config = {k: v for k, v in clip.config.to_dict().items() if k != "_name_or_path"}
     options = {"config": config, "prefix": task.params.evaluate.clip_prefix}
-    encoder = ("pretrained", options, 1 / float(whole.logit_scale.detach().exp()))
-    vocabulary = Subwords(hub.load(AutoTokenizer), 0, 0, whole.config.text_config.vocab_size)
-    _tune_for_grammar(inputs, vocabulary, encoder, whole.state_dict(), images)
+    encoder = ("pretrained", options, 1 / float(clip.logit_scale.detach().exp()))
+    vocabulary = Subwords(hub.load(AutoTokenizer), 0, 0, clip.config.text_config.vocab_size)
+    _tune_for_grammar(inputs, vocabulary, encoder, clip.state_dict(), images)
 
 
 def _tune_for_grammar(

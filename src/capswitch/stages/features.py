@@ -7,6 +7,7 @@ from capswitch.data.features.backbone import Backbone, backbone_class
 from capswitch.data.features.extraction import extract_features
 from capswitch.data.features.importing import import_features
 from capswitch.stages.shared.inputs import take_device
+from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.task import Task
 
 
@@ -36,10 +37,16 @@ def run(task: Task) -> None:
 def _backbone(task: Task) -> Backbone:
     settings, device = task.params.features, take_device(task)
     place = task.context.place(settings.backbone)
+    backbone: Backbone
     if "grid" in settings.model_fields_set:
+        revision = None
+        if settings.backbone != "pixels":
+            revision = job_revision(task, settings.backbone, "features.backbone")
         sizes = settings.image_size, settings.grid
-        backbone: Backbone = backbone_class(place)(place, *sizes, device, task.params.precision)
+        backbone = backbone_class(place)(place, *sizes, device, task.params.precision, revision)
     else:  # the study's base is a pretrained captioner, whose encoder keeps all its tokens
-        backbone = backbone_class(place, of_captioner=True)(place, None, 1, device, "float32")
+        revision = job_revision(task, settings.backbone, "base")
+        build = backbone_class(place, of_captioner=True)
+        backbone = build(place, None, 1, device, "float32", revision)
     backbone.name = settings.backbone  # a folder is recorded by its digest, not its path
     return backbone

@@ -6,7 +6,9 @@ import torch
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document, write_document
+from capswitch.data.features.origin import same_origin
 from capswitch.data.features.store import FeatureStore
+from capswitch.data.hub_files import recorded_revision
 from capswitch.models.captioner import Captioner
 from capswitch.stages.shared.inputs import Inputs, take_device
 from capswitch.stages.shared.task import Task
@@ -31,10 +33,8 @@ def copy_base(task: Task) -> None:
         from capswitch.models.foreign.chat import ChatCaptioner
 
         store, precision = FeatureStore(task.file("tokens")), task.params.precision
-        hub, dtype = (
-            chat_hub(place, store.origin["revision"]),
-            working_dtype(take_device(task), precision),
-        )
+        hub = chat_hub(place, recorded_revision(store.origin))
+        dtype = working_dtype(take_device(task), precision)
         chat = ChatModel(hub, dtype, store.origin["image_size"])
         model: Captioner = ChatCaptioner(chat, str(task.params.prompt), store.size, precision)
     elif task.params.model == "pretrained":
@@ -50,9 +50,17 @@ def copy_base(task: Task) -> None:
 def _fitting_base(folder: Path, store: FeatureStore) -> Captioner:
     model = Captioner.load(folder, torch.device("cpu"))
     origin = read_document(folder / "model.json", Captioner.kind)["features"]
-    # Of imported features we know no more than their size.
-    either_is_ours = origin["backbone"] or store.origin["backbone"]
-    if model.settings["feature_size"] != store.size or (either_is_ours and origin != store.origin):
+    if origin["backbone"] or store.origin["backbone"]:
+        fits = same_origin(origin, store.origin)
+    else:  # of imported features we know no more than their size
+        fits = True
+    if not fits and same_origin(origin | {"revision": None}, store.origin):
+        raise CapswitchError(
+            f"{folder} was trained on revision {origin['revision']} of {origin['backbone']}, but "
+            f"this study's features are of revision {store.origin['revision']}. Make them again "
+            "with the model's own: snakemake --forcerun features"
+        )
+    if not fits or model.settings["feature_size"] != store.size:
         raise CapswitchError(
             f"{folder} was trained on {model.settings['feature_size']} values for a region, from "
             f"{origin}, but this study has {store.size}, from {store.origin}. Give it the model's "

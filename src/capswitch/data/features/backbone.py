@@ -55,7 +55,13 @@ class Backbone(ABC):
 
 class PixelBackbone(Backbone):
     def __init__(
-        self, name: str, image_size: int | None, grid: int, device: torch.device, precision: str
+        self,
+        name: str,
+        image_size: int | None,
+        grid: int,
+        device: torch.device,
+        precision: str,
+        revision: None = None,
     ) -> None:
         cell = max(1, image_size // grid) if image_size else 12
         super().__init__(name, cell * grid, grid, device)
@@ -72,7 +78,7 @@ class PixelBackbone(Backbone):
 
 
 def backbone_class(name: str, of_captioner: bool = False) -> Any:
-    """Any name but 'pixels' is a Hugging Face model's, or a folder's."""
+    """Return what builds a backbone. Any name but 'pixels' is a Hugging Face model or a folder."""
     if of_captioner:
         return load_entry("capswitch.data.features.captioner_backbone:CaptionerBackbone")
     if name == "pixels":

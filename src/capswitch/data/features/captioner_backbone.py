@@ -52,9 +52,9 @@ class CaptionerBackbone(Backbone):
         revision: str | None = None,
     ) -> None:
         hub = captioner_hub(name, revision)
-        whole, self.processor = load_whole(hub), hub.load(AutoImageProcessor, backend="pil")
-        self.revision = getattr(whole.config, "_commit_hash", None)
-        self.model = whole.get_submodule(LAYOUTS[whole.config.model_type].vision).to(device)
+        captioner, self.processor = load_whole(hub), hub.load(AutoImageProcessor, backend="pil")
+        self.revision = hub.revision
+        self.model = captioner.get_submodule(LAYOUTS[captioner.config.model_type].vision).to(device)
         square, oblong = (self.prepare(Image.new("RGB", (64, height))) for height in (64, 96))
         if square.shape != oblong.shape:
             raise hub.unusable("its preprocessing does not give all pictures one size")
@@ -72,5 +72,5 @@ class CaptionerBackbone(Backbone):
         return super().boxes().repeat(self.count, axis=0)
 
     def description(self) -> dict[str, Any]:
-        own = {"kind": "captioner", "resize": "its own", "revision": self.revision}
-        return super().description() | own
+        details = {"kind": "captioner", "resize": "its own", "revision": self.revision}
+        return super().description() | details

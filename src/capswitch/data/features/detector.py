@@ -38,8 +38,11 @@ class Detections(NamedTuple):
 
 
 class Detector:
-    def __init__(self, place: str, key: str, device: torch.device) -> None:
-        hub = Hub(place, key, "a DETR, such as facebook/detr-resnet-50")
+    def __init__(
+        self, place: str, key: str, device: torch.device, revision: str | None = None
+    ) -> None:
+        hub = Hub(place, key, "a DETR, such as facebook/detr-resnet-50", revision)
+        self.revision = hub.revision
         config, options = hub.load(AutoConfig), {}
         if config.model_type != "detr":
             raise hub.unusable(f"it is a '{config.model_type}'")
@@ -75,9 +78,16 @@ class DetectorBackbone(Backbone):
     """
 
     def __init__(
-        self, name: str, image_size: int | None, grid: int, device: torch.device, precision: str
+        self,
+        name: str,
+        image_size: int | None,
+        grid: int,
+        device: torch.device,
+        precision: str,
+        revision: str | None = None,
     ) -> None:
-        self.detector, self.precision = Detector(name, "features.backbone", device), precision
+        self.detector = Detector(name, "features.backbone", device, revision)
+        self.precision = precision
         super().__init__(name, image_size or self.detector.size["shortest_edge"], grid, device)
         self.mean, self.std = (
             torch.tensor(values, device=device).view(-1, 1, 1)
@@ -97,9 +107,9 @@ class DetectorBackbone(Backbone):
         found = torch.cat([states, boxes, classes.masked_fill(sureness < SURE, -1)], -1)
         surest = sureness.argsort(dim=1, descending=True, stable=True)[:, : self.grid**2]
         found = found.take_along_dim(surest, 1)
-        whole = found.mean(1, keepdim=True)
-        whole[..., -5:] = whole.new_tensor([0, 0, 1, 1, -1])
-        found = torch.cat([whole, found], 1)
+        picture = found.mean(1, keepdim=True)
+        picture[..., -5:] = picture.new_tensor([0, 0, 1, 1, -1])
+        found = torch.cat([picture, found], 1)
         return torch.cat([pooled_within(maps[0], found[..., -5:-1]), found], -1)
 
     def unpack(self, image: str, regions: NDArray[np.float32]) -> ImageFeatures:
@@ -108,7 +118,10 @@ class DetectorBackbone(Backbone):
         return ImageFeatures(image, regions[:, :-5], regions[:, -5:-1], tags)
 
     def description(self) -> dict[str, Any]:
-        return super().description() | {"kind": "detector"}
+        description = super().description() | {"kind": "detector"}
+        if self.detector.revision:
+            description["revision"] = self.detector.revision
+        return description
 
 
 def pooled_within(maps: Tensor, boxes: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from capswitch.core.files import write_document
 from capswitch.core.tensor_files import read_tensors, write_tensors
 from capswitch.data.batches import Forced, Regions
 from capswitch.data.chat import ChatModel, Size, chat_hub, working_dtype
+from capswitch.data.hub import save_model
 from capswitch.data.subwords import Answers
 from capswitch.models.body import Body, Memory, State
 from capswitch.models.captioner import Captioner
@@ -186,7 +187,7 @@ class ChatCaptioner(Captioner):
         # Its own settings may sample, or punish repeats, which no row of ours did.
         tokens = {f"{n}_token_id": getattr(before, f"{n}_token_id") for n in ("bos", "eos", "pad")}
         whole.generation_config = GenerationConfig(**tokens)
-        whole.save_pretrained(folder / FOLDER)
+        save_model(whole, folder / FOLDER)
         self.chat.processor.save_pretrained(folder / FOLDER)
 
     @classmethod

@@ -12,7 +12,8 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from capswitch.data.features.captioner_backbone import LAYOUTS, captioner_hub, load_whole
 from capswitch.data.features.store import FeatureStore
-from capswitch.data.hub import Hub
+from capswitch.data.hub import Hub, save_model
+from capswitch.data.hub_files import recorded_revision
 from capswitch.data.subwords import Subwords
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
@@ -20,8 +21,8 @@ from capswitch.models.foreign.pretrained import Pretrained
 
 
 def hub_of(place: str, store: FeatureStore) -> Hub:
-    """The very revision that made the features."""
-    return captioner_hub(place, store.origin["revision"])
+    """Return the captioner at the revision that made the features."""
+    return captioner_hub(place, recorded_revision(store.origin))
 
 
 def from_hugging_face(hub: Hub, feature_size: int) -> Captioner:
@@ -47,7 +48,7 @@ def save_hugging_face(hub: Hub, classifier: Classifier, folder: Path) -> None:
     """The whole model, untied and with this classifier, for plain `transformers` to load."""
     whole = load_whole(hub)
     untie(whole, _language(whole).get_output_embeddings(), classifier)
-    whole.save_pretrained(folder)
+    save_model(whole, folder)
     hub.load(AutoTokenizer).save_pretrained(folder)
     hub.load(AutoImageProcessor, backend="pil").save_pretrained(folder)
 

@@ -34,6 +34,10 @@ class Pretrained(Body):
         self.hidden_size, self.has_bias = head.in_features, head.bias is not None
         name = next(name for name, module in self.language.named_modules() if module is head)
         self.language.set_submodule(name, nn.Identity())
+        # BERT's kind keeps that layer's bias under a second name too, which nothing reads now.
+        parent = self.language.get_submodule(name.rpartition(".")[0])
+        if isinstance(getattr(parent, "bias", None), nn.Parameter):
+            parent.bias.requires_grad_(False)
         # Cross-attention has no positions, so an image's captions can pass it as one long row.
         # Its keys and values are then kept once for an image, and not for each beam.
         self.images, self.rows, self.shares_images = 1, 1, False

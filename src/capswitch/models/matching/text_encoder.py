@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 from capswitch.core.frozen import freeze
-from capswitch.data.hub import Hub
+from capswitch.data.hub import Hub, save_model
 from capswitch.data.subwords import Subwords
 
 _BATCH_SIZE = 128
@@ -17,8 +17,9 @@ _MOST_TOKENS = 128
 
 
 class TextEncoder:
-    def __init__(self, place: str, key: str) -> None:
-        hub = Hub(place, key, "a text encoder, such as sentence-transformers/all-MiniLM-L6-v2")
+    def __init__(self, place: str, key: str, revision: str | None = None) -> None:
+        wanted = "a text encoder, such as sentence-transformers/all-MiniLM-L6-v2"
+        hub = Hub(place, key, wanted, revision)
         self.model, self.tokenizer = hub.model(AutoModel).eval(), hub.load(AutoTokenizer)
         config = self.model.config
         if hasattr(config, "vision_config"):
@@ -45,5 +46,5 @@ class TextEncoder:
         return vectors
 
     def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
+        save_model(self.model, folder)
         self.tokenizer.save_pretrained(folder)

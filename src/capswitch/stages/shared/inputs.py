@@ -12,6 +12,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.data.batches import Batches, Split
 from capswitch.data.corpus import Corpus
+from capswitch.data.features.origin import same_origin
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.stored import StoredModel
@@ -42,7 +43,8 @@ class Inputs:
         """From an input's name, or a folder."""
         folder = self.task.folder(source) if isinstance(source, str) else source
         trained_on = read_document(folder / "model.json", kind.kind)["features"]
-        if trained_on != (store := self.store_of(kind)).origin:
+        store = self.store_of(kind)
+        if not same_origin(trained_on, store.origin):
             raise CapswitchError(
                 f"{folder} was trained on features from {trained_on}, but {store.path} has "
                 f"{store.origin}. Restore those features, or train the model again."
@@ -76,8 +78,8 @@ def take_device(task: Task) -> torch.device:
     torch.set_num_threads(task.context.threads)
     device = choose_device(task.context.device)
     if device.type == "cuda":
-        own = free_gpu(torch.cuda.device_count()) if task.rank is None else task.rank
-        device = torch.device("cuda", own)
+        index = free_gpu(torch.cuda.device_count()) if task.rank is None else task.rank
+        device = torch.device("cuda", index)
         torch.cuda.set_device(device)
         torch.use_deterministic_algorithms(True, warn_only=True)
         # The fused kernels' gradients do not repeat, and gain little on so few tokens.

@@ -8,6 +8,8 @@ from typing import Any
 from capswitch.core.digests import file_digest
 from capswitch.core.files import read_document, write_document
 from capswitch.core.progress import say
+from capswitch.metrics import SETTINGS
+from capswitch.metrics.availability import model_obstacle
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System
 from capswitch.metrics.own_retriever import OwnRetriever
@@ -17,6 +19,7 @@ from capswitch.models.matching.matcher import Matcher
 from capswitch.models.matching.retriever import Retriever
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import SCORES, STATISTICS, coco_results, read_captions
+from capswitch.stages.shared.revisions import run_revision
 from capswitch.stages.shared.task import EMBEDDINGS, Task
 
 _SAMPLES = 5
@@ -43,12 +46,13 @@ def evaluation_of(inputs: Inputs, split: str) -> Evaluation:
     else:
         model = inputs.model(Retriever, "retriever")
         retriever = (trained("retriever"), TrainedRetriever(model, inputs.store, inputs.device))
+    values = settings.pick(sorted(settings.model_fields_set - {"metrics"}))
     return Evaluation(
         examples,
         tokenizer=task.job.lineage.get("vocabulary.tokenizer", "words"),
         training_counts=Counter(inputs.corpus.words("train")),
         images=images,
-        settings=settings.pick(sorted(settings.model_fields_set - {"metrics"})),
+        settings=values | _revisions(task, values),
         places=task.context.places,
         cache=EMBEDDINGS,
         device=inputs.device.type,
@@ -56,6 +60,18 @@ def evaluation_of(inputs: Inputs, split: str) -> Evaluation:
         retriever=retriever,
         matcher=matcher,
     )
+
+
+def _revisions(task: Task, settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return the settings that hold each metric's model to the revision that all rows share."""
+    revisions = {}
+    for key in SETTINGS:
+        name = settings.get(key) if key.endswith("_model") else None
+        if name is None or model_obstacle(task.context.place(name)):
+            continue
+        if revision := run_revision(task, name, key):
+            revisions[f"{key}_revision"] = revision
+    return revisions
 
 
 def score_decoded(task: Task) -> None:
@@ -106,7 +122,8 @@ def write_scores(
     scored = scored or score_captions(task, evaluation, systems)
     for metric, reason in scored.unavailable.items():
         say(f"{task.job.id}: {metric} stays empty: {reason}")
-    # These are tried again once what stops them has gone. Another fault would only come again.
+    # These are tried again once what stops them has gone. A model that fails to load has failed
+    # the job by now, and any other cause would only come again.
     task.notes["unavailable"] = list(task.context.missing_metrics(task.job, scored.unavailable))
     body: dict[str, Any] = {"systems": entries(evaluation, systems, descriptions, scored)}
     body["human_curve"] = {point: _values(columns) for point, columns in scored.human.items()}

@@ -13,8 +13,11 @@ _MOST_TOKENS = 128
 
 
 class PretrainedNli:
-    def __init__(self, place: str, device: torch.device, precision: str) -> None:
-        hub = Hub(place, "comparisons.nli_model", "a model for natural language inference")
+    def __init__(
+        self, place: str, device: torch.device, precision: str, revision: str | None = None
+    ) -> None:
+        wanted = "a model for natural language inference"
+        hub = Hub(place, "comparisons.nli_model", wanted, revision)
         self.model = hub.model(AutoModelForSequenceClassification).to(device).eval()
         self.tokenizer, self.device, self.precision = hub.load(AutoTokenizer), device, precision
         labels = {name.lower(): number for number, name in self.model.config.id2label.items()}
