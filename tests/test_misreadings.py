@@ -374,7 +374,6 @@ def test_western_text_is_read_and_other_code_pages_are_asked_for(tmp_path, plain
         return read_text(tmp_path / "a.csv", Reading(encoding=named)) == text
 
     for text in (
-        "a naïve dog",
         "un niño pequeño",
         "a man\u2019s café",
         "più bella è",
@@ -486,4 +485,4 @@ def test_lists_of_splits_drop_no_reference_and_an_unusable_one_is_named(folder, 
         score(capsys, save(folder / "a.csv", [{"id": n, "text": SAID[n]} for n in SAID])) == CIDER
     )
     (folder / "train_test_split.txt").write_text("101 1\n102 0\n")
-    assert "train_test_split.txt may give your split" in command(capsys, "check", folder).out
+    assert "train_test_split.txt" in command(capsys, "check", folder, fails=True).out

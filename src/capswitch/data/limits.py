@@ -14,14 +14,14 @@ FREE_EXPANSION_BYTES = 256 << 20
 
 
 def check_expansion(archive: zipfile.ZipFile, source: Path | str) -> None:
-    """zipfile stops at each member's stated size, so the stated sizes can be trusted."""
+    """Stop if an archive would expand too far. zipfile holds each member to its stated size."""
     members = archive.infolist()
     packed = sum(member.compress_size for member in members)
     if archive.fp:  # members that overlap would count the same bytes again
         packed = min(packed, archive.fp.seek(0, 2))
-    whole = sum(member.file_size for member in members)
-    if whole > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
+    unpacked = sum(member.file_size for member in members)
+    if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
         raise CapswitchError(
-            f"{source} would expand from {packed:,} to {whole:,} bytes, past the limit of "
+            f"{source} would expand from {packed:,} to {unpacked:,} bytes, past the limit of "
             f"{MAX_EXPANSION} times. If it is genuine, save it again without compression."
         )

@@ -16,7 +16,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\t;,]*(?=[\r\n])')
 
 
 def delimited_rows(text: str, separator: str | None = None) -> tuple[Rows, RestOfLine]:
-    """Cells by line number. Every cell is text: 'NA' and '007' stay so."""
+    """Return the cells by line number. Every cell is text: 'NA' and '007' stay so."""
     if hint := _EXCEL_HINT.match(text):
         separator, text = separator or hint[1], text[hint.end() :]
     lines = LINE_END.split(text)
@@ -27,11 +27,11 @@ def delimited_rows(text: str, separator: str | None = None) -> tuple[Rows, RestO
 
     if separator == " ":
         return [(n, line.split(maxsplit=1)) for n, line in enumerate(lines, start=1)], rest_of
-    return _whole(lines, separator) or _line_by_line(lines, separator), rest_of
+    return _quoted_rows(lines, separator) or _line_by_line(lines, separator), rest_of
 
 
 def _guess(lines: list[str]) -> str:
-    """The separator that most often cuts off an image's name or id, in one and the same column."""
+    """Return the separator that most often cuts off an image's name or id, in one column."""
 
     def fit(separator: str) -> int:
         hits: Counter[int] = Counter()
@@ -57,8 +57,8 @@ def _reader(text: str, separator: str) -> Any:
     return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _whole(lines: list[str], separator: str) -> Rows:
-    """Where quoted cells may hold line breaks. Empty if the quotes are no CSV quotes."""
+def _quoted_rows(lines: list[str], separator: str) -> Rows:
+    """Return rows whose quoted cells may hold line breaks, or none if the quotes are not CSV's."""
     reader = _reader("\n".join(lines), separator)
     try:
         rows = [(reader.line_num, cells) for cells in reader]

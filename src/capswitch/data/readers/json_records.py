@@ -18,7 +18,7 @@ def _is_records(value: Any) -> bool:
 
 
 def tables_of(document: Any, file: str, reading: Reading) -> list[Table]:
-    """Several come back from a document with a part for each split."""
+    """Return a document's table, or one for each split if it has such parts."""
     if isinstance(document, dict):
         images = document.get("images")
         if isinstance(document.get("annotations"), list) and _has_image_ids(document):
@@ -43,6 +43,12 @@ def tables_of(document: Any, file: str, reading: Reading) -> list[Table]:
                 )
             ]
         if parts := _by_split(document):
+            unknown = [key for key in parts if not split_in(key)]
+            if unknown and reading.needs_splits:
+                raise CapswitchError(
+                    f"{file} has records under {some(map(repr, unknown))}, beside those of its "
+                    "splits. Put them under train, val or test, or remove them."
+                )
             return [
                 replace(table, split=split_in(key))
                 for key in parts
@@ -64,7 +70,7 @@ def _has_image_ids(document: Record) -> bool:
 
 
 def _by_split(document: Record) -> list[str]:
-    """The keys of its parts, if they are splits. Ids such as 'train_007' are none."""
+    """Return the keys of its parts, if they are splits. Ids such as 'train_007' are none."""
     parts = [k for k, v in document.items() if _is_records(v) or (v and isinstance(v, dict))]
     if not any(map(split_named, parts)):
         return []
@@ -72,8 +78,8 @@ def _by_split(document: Record) -> list[str]:
 
 
 def _records(document: Record) -> Any:
-    """A list under one key, pandas's layouts, one record, or captions by image."""
-    if isinstance(document.get("imgToEval"), dict):  # the first paper's results
+    """Return the records of a list under one key, pandas's layouts, or captions by image."""
+    if isinstance(document.get("imgToEval"), dict):  # results of Honda et al.'s code
         document = document["imgToEval"]
     values, columns = list(document.values()), document.get("columns")
     rows = document.get("data")
@@ -108,8 +114,8 @@ def _joined(document: Record, file: str, reading: Reading) -> Iterator[tuple[int
         raise CapswitchError(f"{file}: 'images' must be a list. Correct it.")
     for number, image in enumerate(listed):
         name = _identifier(image, "id", f"{file}, images[{number}]")
-        own = {**image, "file_name": str(image.get("file_name") or name), "image_id": name}
-        if images.setdefault(name, own)["file_name"] != own["file_name"]:
+        record = {**image, "file_name": str(image.get("file_name") or name), "image_id": name}
+        if images.setdefault(name, record)["file_name"] != record["file_name"]:
             raise CapswitchError(
                 f"{file}, images[{number}]: the id {name} is that of {images[name]['file_name']} "
                 "too. Give each image its own."

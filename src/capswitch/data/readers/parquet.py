@@ -27,9 +27,9 @@ def _batches(path: Path) -> Iterator[Iterator[Any]]:
     try:
         with pa.memory_map(str(path)) as file:
             if path.suffix.lower() == ".arrow":
-                is_whole_file = file.read_at(6, 0) == b"ARROW1"
-                whole = (pa.ipc.open_file if is_whole_file else pa.ipc.open_stream)(file).read_all()
-                yield iter(whole.to_batches(_ROWS_AT_ONCE))
+                is_stream = file.read_at(6, 0) != b"ARROW1"
+                reader = pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+                yield iter(reader.read_all().to_batches(_ROWS_AT_ONCE))
             else:
                 yield parquet.ParquetFile(file).iter_batches(_ROWS_AT_ONCE)
     except pa.ArrowException as error:
@@ -37,7 +37,7 @@ def _batches(path: Path) -> Iterator[Iterator[Any]]:
 
 
 def _picture(cell: Any) -> tuple[bytes, str | None] | None:
-    """Its content, and the name that it had."""
+    """Return the content and the former name of a cell's picture, if it holds one."""
     cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
     if isinstance(cell, dict) and isinstance(cell.get("bytes"), bytes):
         return cell["bytes"], cell.get("path")
@@ -45,16 +45,18 @@ def _picture(cell: Any) -> tuple[bytes, str | None] | None:
 
 
 def picture_count(files: Sequence[Path]) -> int:
-    """About so many lie inside these files."""
+    """Return about how many pictures lie inside these files, from the size of the first few."""
     if files[0].suffix.lower() not in SUFFIXES:
         return 0
     with _batches(files[0]) as batches:
         first = next(batches, None)
-        found = (
-            [_picture(cell) for row in first.to_pylist() for cell in row.values()] if first else []
-        )
-    sizes = [len(picture[0]) for picture in found if picture]
-    return (sizes and max(1, sum(n.stat().st_size for n in files) * len(sizes) // sum(sizes))) or 0
+        rows = first.to_pylist() if first else []
+    pictures = filter(None, (_picture(cell) for row in rows for cell in row.values()))
+    sizes = [len(content) for content, _ in pictures]
+    if not sizes:
+        return 0
+    total_bytes = sum(file.stat().st_size for file in files)
+    return max(1, total_bytes * len(sizes) // sum(sizes))
 
 
 class Pictures:
@@ -65,7 +67,7 @@ class Pictures:
         self.digests: dict[str, str] = {}  # by name
 
     def table(self, path: Path) -> Table:
-        """With a file's name in place of each picture."""
+        """Return the table, with a file's name in place of each picture."""
         records, column = [], None
         with _batches(path) as batches:
             for record in (record for batch in batches for record in batch.to_pylist()):

@@ -25,7 +25,7 @@ def words_of(name: str) -> list[str]:
 
 
 def split_in(name: str) -> str:
-    """The one split that a name such as 'captions_val2014' speaks of, if any."""
+    """Return the one split that a name such as 'captions_val2014' speaks of, if any."""
     words = words_of(name)
     found = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
     found = found or set(filter(None, map(split_named, words)))
@@ -33,7 +33,7 @@ def split_in(name: str) -> str:
 
 
 def split_named(name: str) -> str:
-    """Likewise, but only of a name that says nothing else: 'val2014', and not 'train station'."""
+    """Return the split of a name that says nothing else: 'val2014', but not 'train station'."""
     found = _SPLIT_ALONE.fullmatch(name.strip().lower())
     return (_SPLIT_WORDS | _RARER_WORDS).get(found[1], "") if found else ""
 
@@ -60,9 +60,9 @@ class Used(NamedTuple):
     left: list[str | int]
 
     def __str__(self) -> str:
-        said = f"images from {shown([self.image])}, captions from {shown(self.captions)}"
-        said += f", splits from {shown([self.split])}" if self.split else ""
-        return f"{self.file}: {said}. Left: {shown(self.left) or 'nothing'}."
+        text = f"images from {shown([self.image])}, captions from {shown(self.captions)}"
+        text += f", splits from {shown([self.split])}" if self.split else ""
+        return f"{self.file}: {text}. Left: {shown(self.left) or 'nothing'}."
 
 
 def shown(columns: Iterable[str | int]) -> str:

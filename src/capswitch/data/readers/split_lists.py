@@ -1,156 +1,194 @@
-"""Splits that are given apart from the captions: a list of images for each, or a file of all."""
+"""Read a split that is given apart from the captions: a list for each, or one table of all."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
-from capswitch.core.errors import some
+from capswitch.core.errors import CapswitchError, some
 from capswitch.data.corpus import SPLITS
-from capswitch.data.names import IMAGE_SUFFIXES, Names, is_image_name, stem
+from capswitch.data.readers import parquet, sheets, split_files
 from capswitch.data.readers.columns import flagged_split
+from capswitch.data.readers.delimited import delimited_rows
+from capswitch.data.readers.listed_splits import Listed, image_finder, with_splits
 from capswitch.data.readers.reading import Entry, Reading, split_in, split_named, words_of
-from capswitch.data.readers.tables import image_name
-from capswitch.data.readers.text_files import numbered_lines, read_json
+from capswitch.data.readers.tables import image_name, names_an_image
+from capswitch.data.readers.text_files import LINE_END, read_json, read_text
 
-Listed = list[tuple[str, str]]  # a split and an image's name
-_SUFFIXES = (".txt", ".lst", ".csv", ".tsv", ".json")
-_MOST_LISTS, _SAMPLE_ROWS = 50, 500
-_LARGEST_JSON = 20 << 20
-_SENTENCE = re.compile(r"[^\W\d_] [^\W\d_]|[\u0e00-\u9fff]{4}")
-
-
-def speaks_of_splits(name: str) -> bool:
-    words = words_of(name.rpartition("/")[2])
-    return name.lower().endswith(_SUFFIXES) and any(
-        n.startswith("split") or split_in(n) for n in words
-    )
+Cells = list[list[str]]
+Find = Callable[[str], list[str]]  # a cell -> the captioned images that it could name
+_FLAG = re.compile(r"(?i)true|false|yes|no|[01](\.0)?")
+_NAME_AND_REST = re.compile(r"(.+?\.[A-Za-z]{3,4})(\s.*|)")
+_HOW_TO_LIST = "List the images in train.txt, val.txt and test.txt, with a name on each line"
 
 
-def _is_list(path: Path) -> bool:
-    """It has names, and no captions."""
-    if "caption" in path.name.lower() or not path.is_file():
-        return False
-    if any(path.with_suffix(suffix).is_file() for suffix in IMAGE_SUFFIXES):
-        return False
-    is_json = path.suffix.lower() == ".json"
-    with path.open("rb") as file:
-        start = file.read(_LARGEST_JSON if is_json else 4000)
-    text = start.replace(b"\0", b"").decode(errors="ignore")
-    text = text if is_json else text.partition("\n")[2]  # a header may have spaces
-    cells = (re.sub(r"^\S+\.\w+ ", "", cell.strip()) for cell in re.split('[",;|\t\n]', text))
-    has_text = any(_SENTENCE.search(cell) and not is_image_name(cell) for cell in cells)
-    return 0 < len(start) < _LARGEST_JSON and not has_text
+class _NamesNoImageError(CapswitchError):
+    """A file names none of the images that have captions."""
 
 
-def lists_among(root: Path, names: Iterable[str]) -> list[Path]:
-    """Those nearest to the root, in the order of the splits."""
-    found = [root / name for name in names if speaks_of_splits(name)][:_MOST_LISTS]
-    found = list(filter(_is_list, found))
-    top = min((len(path.parts) for path in found), default=0)
-    found = [path for path in found if len(path.parts) == top]
-    if any(path.stem == "train" for path in found):
-        found = [path for path in found if path.stem != "trainval"]
-    return sorted(found, key=lambda path: (["", *SPLITS].index(split_in(path.stem)), path))
-
-
-def _cells(line: str) -> list[str]:
-    cells = re.split(r"[,;|\t]", line)
-    if len(cells) == 1 and not is_image_name(line):  # such as a name and its class
-        cells = line.rsplit(maxsplit=1)
-    return [cell.strip('" ') for cell in cells]
-
-
-def read_list(path: Path, entries: Sequence[Entry], reading: Reading) -> Listed:
-    """Its names are in the column that has the most of the entries' images."""
-    if path.suffix.lower() != ".json":
-        rows = [_cells(line) for _, line in numbered_lines(path, reading)]
-    elif isinstance(document := read_json(path, reading), list) and document:
-        records = [each if isinstance(each, dict) else {"": each} for each in document]
-        rows = [list(records[0]), *([str(n.get(key)) for key in records[0]] for n in records)]
-    else:
-        return listed_in(document)
-    names, ids = Names(entry.file for entry in entries), {entry.id for entry in entries}
-    known = defaultdict(set)
-    for column, cell in (pair for row in rows[:_SAMPLE_ROWS] for pair in enumerate(row)):
-        if cell in ids or names.find(image_name(cell)):
-            known[column].add(cell)
-    if not known:
-        return []
-    best = max(known, key=lambda n: (len(known[n]), n if not rows[0][0] else -n))
-    header = rows.pop(0) if not known[best].intersection(rows[0]) else []
-    listed = []
-    for row in (row for row in rows if len(row) > best):
-        flags = map(flagged_split, header, row)
-        stated = (*map(split_named, row[:best] + row[best + 1 :]), *flags)
-        if split := split_in(path.stem) or next(filter(None, stated), ""):
-            listed.append((split, image_name(row[best])))
-    return listed
-
-
-def listed_in(document: Any) -> Listed:
-    """From names by split, or splits by name, at the top of a document or under 'splits'."""
-    inner = document.get("splits", document.get("split")) if isinstance(document, dict) else None
-    document = inner if isinstance(inner, dict) else document
-    listed: Listed = []
-    for key, value in document.items() if isinstance(document, dict) else ():
-        if split_named(key) and isinstance(value, list):
-            listed += ((split_named(key), str(n)) for n in value if isinstance(n, str | int))
-        elif isinstance(value, str) and split_named(value):
-            listed.append((split_named(value), key))
-    return listed
-
-
-def _filled_in(entries: list[Entry], listed: Listed) -> list[Entry]:
-    """Only where an entry has no split of its own, and leaving none out."""
-    files = Names(entry.file for entry in entries if listed)
-    splits = {file: split for split, name in listed for file in files.find(name)}
-    for entry in entries:
-        entry.split = entry.split or splits.get(entry.file, "")
-    return entries
-
-
-def with_splits(
-    entries: list[Entry], listed: Iterable[tuple[str, str]], lists: Sequence[Any], reading: Reading
+def with_split_files(
+    entries: list[Entry], files: Sequence[Path], reading: Reading, must_match: bool = True
 ) -> list[Entry]:
-    """In the order of the lists. They do not count if they name other images."""
-    listed = list(dict.fromkeys(listed))
-    if not listed or not reading.needs_splits or any(entry.split for entry in entries):
-        return _filled_in(entries, listed)
-    own: defaultdict[str, list[Entry]] = defaultdict(list)
-    exact, folded = {name for _, name in listed}, {name.casefold(): name for _, name in listed}
-    for entry in entries:  # 0.JPG in the captions is 0.jpg in a list
-        is_settled = entry.id or entry.file in exact
-        own[entry.file if is_settled else folded.get(entry.file.casefold(), entry.file)].append(
-            entry
-        )
-    ids = {entry.id: entry.file for entry in entries if entry.id}
-    files, stems = Names(own), Counter(map(stem, own))
-    found, taken, unknown = [], set(), []
-    for split, name in listed:
-        named = [ids[name]] if name in ids else files.find(name)
-        if len(named) != 1:
-            unknown.append(name)
-            continue
-        taken.add(file := named[0])
-        first, captions = own[file][0], [text for entry in own[file] for text in entry.captions]
-        short = stem(file) if stems[stem(file)] == 1 else None
-        found.append(
-            replace(first, file=file, captions=captions, split=split, id=first.id or short)
-        )
-    if not found:
+    """Return the entries with the split that the files give, or stop if one cannot be used.
+
+    Without `must_match`, a file that names none of the images is about other data.
+    """
+    stated = {entry.split for entry in entries}
+    if not files or ("" not in stated and "test" in stated):
         return entries
-    reading.format += f", with splits from {some(Path(each).name for each in lists)}"
-    if unknown:
-        reading.warnings.append(f"Listed in a split, but without captions: {some(unknown, 3)}.")
-    others = [entry for file in own if file not in taken for entry in own[file]]
-    if not any(split == "train" for split, _ in listed):
-        return found + [replace(entry, split="train") for entry in others]
-    if others:
-        reading.warnings.append(
-            f"{len(others):,} images have captions, but are in no split, and are left out: "
-            f"{some((entry.file for entry in others), 3)}."
+    find = image_finder(entries, reading)
+    listed: Listed = []
+    used, faults = [], []
+    for _, equally_near in groupby(files, key=lambda path: len(path.parts)):
+        for path in equally_near:
+            try:
+                listed += _read_split_file(path, find, reading)
+                used.append(path)
+            except _NamesNoImageError as error:
+                if must_match and "" in stated and not _is_prose(path):
+                    faults.append(str(error))
+            except CapswitchError as error:
+                faults.append(str(error))
+        if any(split != "train" for split, _ in listed):
+            break
+    if used and not listed:
+        faults.append(f"{some(used)} does not say which images are for validation.")
+    is_complete = {split for split, _ in listed} == set(SPLITS)
+    if faults and reading.needs_splits and not is_complete:
+        raise CapswitchError(
+            f"{' '.join(faults[:3])} A file with such a name is taken for your split. "
+            f"{_HOW_TO_LIST}. If it is no split, move it out of the folder. If it holds the "
+            "captions, give its path."
         )
-    return found
+    return with_splits(entries, listed, used, reading)
+
+
+def _is_prose(path: Path) -> bool:
+    """Return whether a file is only loosely named for a split, and may hold sentences."""
+    return not split_files.is_plainly_split(path) and split_files.may_hold_captions(path)
+
+
+def _read_split_file(path: Path, find: Find, reading: Reading) -> Listed:
+    suffix, split = path.suffix.lower(), split_files.split_of(path)
+    if suffix in split_files.UNREAD_SUFFIXES:
+        raise CapswitchError(f"{path} is in a format that capswitch does not read.")
+    if suffix in sheets.SUFFIXES:
+        tables = [
+            (split_in(title) or split, [cells for _, cells in rows])
+            for title, rows in sheets.read_sheets(path).items()
+            if rows
+        ]
+    elif suffix in parquet.SUFFIXES:
+        table = parquet.Pictures().table(path)
+        tables = [(split, [table.header, *(list(map(str, row)) for _, row in table.rows)])]
+    elif suffix in split_files.JSON_SUFFIXES:
+        tables = [(split, json_cells(read_json(path, reading)))]
+    else:
+        tables = [(split, _text_cells(read_text(path, reading)))]
+    # train_val.txt holds what test.txt leaves, which is for training in any case.
+    splits_in_name = {split_in(word) for word in words_of(path.stem)} - {""}
+    cells = (cell for _, rows in tables for row in rows for cell in row)
+    if splits_in_name == {"train", "val"} and not any(map(split_named, cells)):
+        return []
+    listed = [pair for split, rows in tables for pair in listed_in(rows, split, str(path), find)]
+    if _is_prose(path):
+        raise CapswitchError(f"{path} names some of the images, but may hold more than a split.")
+    return listed
+
+
+def _text_cells(text: str) -> Cells:
+    text = split_files.without_comments(text)
+    if re.search(r"[,;|\t]", text):
+        return [cells for _, cells in delimited_rows(text)[0]]
+    rows = []
+    for line in LINE_END.split(text):
+        line = line.strip('" ')
+        match = _NAME_AND_REST.fullmatch(line)  # a file's name may have spaces
+        rows.append([match[1], *match[2].split()] if match else line.split())
+    return rows
+
+
+def json_cells(document: Any) -> Cells:
+    """Return rows from a list of names or records, names by split, or splits by name."""
+    if isinstance(document, list):
+        if not all(isinstance(record, dict) for record in document):
+            return [_json_row(each) for each in document]
+        keys = list(dict.fromkeys(key for record in document for key in record))
+        return [keys, *([str(record.get(key, "")) for key in keys] for record in document)]
+    if not isinstance(document, dict):
+        return []
+    for key in ("splits", "split"):
+        if isinstance(document.get(key), dict):
+            return json_cells(document[key])
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    if lists:
+        return [[key, *_json_row(each)] for key in lists for each in lists[key]]
+    return [[key, *_json_row(value)] for key, value in document.items()]
+
+
+def _json_row(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return list(map(str, value)) if isinstance(value, list) else [str(value)]
+
+
+def listed_in(rows: Cells, split: str, file: str, find: Find) -> Listed:
+    """Return each row's split and image. `split` is the one that the table is named for, if any."""
+    rows = [[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))]
+    columns = [list(column) for column in zip_longest(*rows, fillvalue="")]
+    names = _image_column(columns, file, find)
+    labels = _split_column([column for column in columns if column is not names], split, file)
+    pairs = list(zip(names, labels or [split] * len(names), strict=True))
+    if not find(names[0]) and not re.search(r"[\d.]", names[0]):  # a header
+        pairs = pairs[1:]
+    listed = []
+    for name, label in pairs:
+        if name and label in SPLITS:
+            listed.append((label, image_name(name)))
+        elif label and find(name):
+            raise CapswitchError(f"{file}: {name} has the split {label!r}, not train, val or test.")
+    return listed
+
+
+def _image_column(columns: Cells, file: str, find: Find) -> list[str]:
+    """Return the column that names the captioned images."""
+
+    def images(column: Iterable[str]) -> set[str]:
+        return {image for cell in set(column) for image in find(cell)}
+
+    # Row numbers and classes can pass for ids, so files' names count first.
+    with_files = [column for column in columns if any(map(names_an_image, column))]
+    candidates = list(filter(images, with_files or columns))
+    if not candidates:
+        raise _NamesNoImageError(f"{file} names none of the images that have captions.")
+    if not with_files:  # pandas gives its row numbers no header
+        candidates = [column for column in candidates if column[0]] or candidates
+        most = max(len(images(column)) for column in candidates)
+        candidates = [column for column in candidates if len(images(column)) == most]
+    if any(images(column) != images(candidates[0]) for column in candidates):
+        raise CapswitchError(f"{file} names different images in several columns.")
+    return candidates[0]
+
+
+def _split_column(columns: Cells, split: str, file: str) -> list[str]:
+    """Return each row's split, or its label if that is none. Empty if `split` holds for all."""
+    split_for = cache(lambda cell: split_named("".join(cell.replace("-", " ").split())))
+    found = []
+    for header, *cells in columns:
+        if flagged_split(header, "true") and cells and all(map(_FLAG.fullmatch, cells)):
+            labels = ["", *(flagged_split(header, cell) for cell in cells)]
+        else:
+            labels = [split_for(cell) or cell for cell in (header, *cells)]
+        splits = set(labels) & set(SPLITS)
+        # In test.txt, a column may be one of classes, or say where each image first came from.
+        if splits and (not split or (header.lower() == "split" and len(splits) > 1)):
+            found.append(labels)
+    if not found and not split:
+        raise CapswitchError(f"{file} does not say train, val or test beside its images.")
+    # A column of classes may have a 'train' among others.
+    found = [labels for labels in found if set(labels[1:]) <= {"", *SPLITS}] or found
+    if any(labels[1:] != found[0][1:] for labels in found):
+        raise CapswitchError(f"{file} gives different splits in several columns.")
+    return found[0] if found else []

@@ -6,62 +6,67 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import chardet
+
 from capswitch.core.errors import CapswitchError
 from capswitch.data.limits import MAX_JSON_DEPTH
 from capswitch.data.readers.reading import Reading
 
 LINE_END = re.compile(r"\r*\n|\r")
-_WESTERN = "Windows-1252"
-_LATIN = ("utf-8", "utf-8-sig", "cp1250", "cp1252", "cp1254", "cp1257")
-_NEARLY_AS_LIKELY = 0.55  # a few accents fit several code pages, of which this is the commonest
-
-
-def _detected(content: bytes) -> str:
-    # A few accents must not drown among a million plain lines. UTF-16 has no such lines.
-    lines = [content] if b"\0" in content else content.splitlines()
-    if not (telling := b"\n".join(n for n in lines if not n.isascii() or b"\0" in n)):
-        return "utf-8"
-    import chardet
-
-    # Other scripts than Latin are made of runs of such bytes.
-    among = None if re.search(rb"[\x80-\xff]{4}|\0", telling) else _LATIN
-    guesses = chardet.detect_all(
-        telling, True, encoding_era=chardet.EncodingEra.MODERN_WEB, include_encodings=among
-    )
-    least = _NEARLY_AS_LIKELY * guesses[0]["confidence"]
-    likely = [str(each["encoding"]) for each in guesses if each["confidence"] >= least]
-    return _WESTERN if _WESTERN in likely and not likely[0].lower().startswith("utf") else likely[0]
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    # What spreadsheets save, around the world.
+    *("cp1252", "mac_roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp1257", "cp874", "cp932", "cp949", "gb18030", "big5"),
+)
+# Other encodings, read as Windows-1252: 'cafŽ', 'cafÃ©', 'dogÕs', 'na•ve' or 'ñîáàêà'.
+_GARBLED = re.compile(r"[a-zà-ÿ][À-ÖØ-ÞŒŸ‡‰§¿¹]|[a-z][•™³\u2013][a-z]|[ŠšŽžðþ]|â€|[^\0-\x7f]{4}")
 
 
 def read_text(path: Path, reading: Reading | None = None) -> str:
-    """Unicode and Windows-1252 are recognised. Any other encoding must be named."""
-    content, given = path.read_bytes(), reading and reading.encoding
-    encoding = given or _detected(content)
-    # Where valid UTF-8 stands beside the bad bytes, Windows-1252 would garble it.
-    is_western = encoding == _WESTERN and content.decode("utf-8", errors="ignore").isascii()
-    is_sure = given or is_western or encoding.lower().startswith("utf")
+    """Return the text of a file in Unicode, in Windows-1252, or in the encoding that is named."""
+    content = path.read_bytes()
+    reading = reading or Reading(how_to_choose="")
+    encoding = reading.encoding or _detected_encoding(content)
+    if not reading.encoding and not encoding.startswith(("utf", "ascii")):
+        _confirm_windows_1252(path, content, encoding, reading)
     try:
-        text = content.decode(encoding if is_sure else "utf-8")
+        text = content.decode(encoding)
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        guess = "cp1251" if is_sure or encoding == "None" else encoding
-        advice = (
-            f" Or: {reading.advice('encoding', f'its own, such as {guess}')}" if reading else ""
-        )
+        advice = reading.advice("encoding", "the file's encoding, such as cp1252")
         raise CapswitchError(
-            f"{path}, line {line}: this is not {encoding if is_sure else 'UTF-8'} text. Save the "
-            f"file as UTF-8.{advice}"
+            f"{path}, line {line}: this is not {encoding} text. Save the file as UTF-8. {advice}"
         ) from None
-    if reading and is_western and not given and not any(_WESTERN in n for n in reading.warnings):
-        word = next(word for word in re.split(r"[ ,;\t\r\n]", text) if not word.isascii())
-        reading.warnings.append(
-            f"{path} is read as {_WESTERN}, which gives {word[-40:]!r}. If that is wrong: "
-            + reading.advice("encoding", "its own, such as cp1250 or mac_roman")
-        )
     text = text.rstrip("\0\x1a").replace("\ufeff", "")
     if "\0" in text:
         raise CapswitchError(f"{path} is not plain text. Save the file as UTF-8.")
     return text
+
+
+def _detected_encoding(content: bytes) -> str:
+    found = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    return found["encoding"] or "utf-8"
+
+
+def _confirm_windows_1252(path: Path, content: bytes, detected: str, reading: Reading) -> None:
+    """Stop unless the file reads well as Windows-1252. A few accents can mislead chardet."""
+    words = [word for word in re.split(rb"[\s,;]", content) if not word.isascii()]
+    advice = reading.advice("encoding", "the right one, such as cp1252, cp1250 or mac_roman")
+    for word in dict.fromkeys(words):
+        western = word.decode("cp1252", errors="replace")
+        if western != word.decode(detected, errors="replace") or _GARBLED.search(western):
+            raise CapswitchError(
+                f"{path} is not UTF-8 throughout, and its encoding is in doubt. It looks most like "
+                f"{detected}, and cp1252 gives {western[:40]!r}. Save the file as UTF-8. {advice}"
+            )
+    if words and not any("Windows-1252" in warning for warning in reading.warnings):
+        example = words[0].decode("cp1252", errors="replace")[-40:]
+        reading.warnings.append(
+            f"{path} is read as Windows-1252, which gives {example!r}. If that is wrong: {advice}"
+        )
 
 
 def numbered_lines(path: Path, reading: Reading | None = None) -> Iterator[tuple[int, str]]:
