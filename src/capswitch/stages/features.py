@@ -37,13 +37,13 @@ def run(task: Task) -> None:
 def _backbone(task: Task) -> Backbone:
     settings, device = task.params.features, take_device(task)
     place = task.context.place(settings.backbone)
-    backbone: Backbone
     if "grid" in settings.model_fields_set:
         revision = None
         if settings.backbone != "pixels":
             revision = job_revision(task, settings.backbone, "features.backbone")
         sizes = settings.image_size, settings.grid
-        backbone = backbone_class(place)(place, *sizes, device, task.params.precision, revision)
+        build = backbone_class(place)
+        backbone: Backbone = build(place, *sizes, device, task.params.precision, revision)
     else:  # the study's base is a pretrained captioner, whose encoder keeps all its tokens
         revision = job_revision(task, settings.backbone, "base")
         build = backbone_class(place, of_captioner=True)
