@@ -1,8 +1,11 @@
 """The manual's plug-ins, in a study outside the checkout, with capswitch from its wheel."""
 
 import json
+import os
+import py_compile
 import re
 import shutil
+import sys
 
 import pandas as pd
 import pytest
@@ -11,8 +14,14 @@ from hatchling.builders.wheel import WheelBuilder
 
 from capswitch.config.loading import flatten, parse_yaml, validate
 from capswitch.core import plugins
+from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import CLASSIFIER_LOSSES
+from capswitch.metrics.own_retriever import OwnRetriever
+from capswitch.provenance.records import Record
+from capswitch.provenance.staleness import changes
+from capswitch.provenance.worker import explain
+from capswitch.stages.shared.task import Job
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
 
@@ -24,7 +33,8 @@ CODE, SETTINGS = (re.findall(rf"```{n}\n(.*?)```", MANUAL, re.DOTALL) for n in (
 
 
 @pytest.fixture(autouse=True)
-def forget_plugins():
+def forget_plugins(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for registry in plugins._REGISTRIES:
         registry.plugged.clear()
@@ -38,10 +48,29 @@ def from_wheel(study, tmp_path):
     return study
 
 
-def follow_the_manual(study, file, examples):
-    (study.folder / file).write_text("\n\n".join(CODE[n] for n in examples))
-    for number in examples:
-        study.set(flatten(parse_yaml(SETTINGS[number], "the manual")))
+def follow_the_manual(study, kind):
+    """Copy one example, with its settings, as the study's only plug-in."""
+    (number,) = (n for n, code in enumerate(CODE) if f"@{kind}(" in code)
+    (study.folder / "my_ideas.py").write_text(CODE[number])
+    settings = flatten(parse_yaml(SETTINGS[number], "the manual"))
+    study.set(settings | {"plugins": ["my_ideas.py"]})
+
+
+def summary_of(study):
+    return pd.read_csv(study.results / "summary.csv")
+
+
+def tried_settings(study, method):
+    rows = summary_of(study).query(f"method == '{method}' and split == 'val'")
+    return list(map(json.loads, rows["settings"]))
+
+
+def logged_test_scores(study, score):
+    return {
+        run.data.params["method"]: run.data.metrics[f"test/{score}"]
+        for run in runs_of(client_of(study))[1]
+        if run.data.tags["selected"] == "true"
+    }
 
 
 def test_the_wheel_alone_makes_a_study(from_wheel):
@@ -55,62 +84,61 @@ def test_the_wheel_alone_makes_a_study(from_wheel):
     assert "The metric spice will stay empty" in planned
 
 
-def test_a_metric_a_loss_and_an_objective_reach_the_summary_mlflow_and_the_report(from_wheel):
+def test_the_metric_alone_reaches_the_summary_mlflow_and_the_report(from_wheel):
     study = from_wheel
-    follow_the_manual(study, "my_ideas.py", [0, 1, 2])
+    follow_the_manual(study, "metric")
     study.set({"report.enabled": True, "tracking.enabled": True})
     with study.watching() as worked:
         printed = study.run("snakemake")
     assert not worked & {"features", "ce", "rl"}
     assert "Long words" in printed
 
-    summary = pd.read_csv(study.results / "summary.csv")
-    test = summary[summary["split"] == "test"].set_index("method")
+    test = summary_of(study).query("split == 'test'").set_index("method")["long_words"]
     captions = json.loads((study.results / "decode_test/att2in-seed0/ce.json").read_text())
     words = [word for each in captions for word in each["caption"].split()]
-    assert test.loc["ce", "long_words"] == sum(len(word) > 5 for word in words) / len(captions) > 0
-    for method, cells in {
-        "smoothed": ("smoothing", 0.05, 0.2),
-        "brevity": ("cost", 0.01, 0.1),
-    }.items():
-        tried = summary.query(f"method == '{method}' and split == 'val'")["settings"]
-        assert list(map(json.loads, tried)) == [{cells[0]: value} for value in cells[1:]]
-    logged = {
-        run.data.params["method"]: run.data.metrics["test/long_words"]
-        for run in runs_of(client_of(study))[1]
-        if run.data.tags["selected"] == "true"
-    }
-    assert logged == pytest.approx(test["long_words"].to_dict(), abs=1e-4)
+    assert test["ce"] == sum(len(word) > 5 for word in words) / len(captions) > 0
+    assert logged_test_scores(study, "long_words") == pytest.approx(test.to_dict(), abs=1e-4)
     table = (study.results / "report" / "tables" / "main.md").read_text()
-    assert re.search(r"Long words.*smoothed sFT.*Brevity[^\n]*\d\.\d{3} to", table, re.DOTALL)
+    assert re.search(r"Long words.*\d\.\d{3} to", table, re.DOTALL)
     assert "Long words" in (study.results / "report" / "report.html").read_text()
 
-
-def test_an_edit_reruns_only_the_jobs_that_use_the_file_and_a_fault_names_its_line(study):
-    follow_the_manual(study, "my_ideas.py", [0])
-    study.run("snakemake")
-    path = study.folder / "my_ideas.py"
-    path.write_text(CODE[0].replace("sum(", "2 * sum("))
-    before = pd.read_csv(study.results / "summary.csv")["long_words"]
-    with study.watching() as worked:
-        study.run("dvc", "repro")
-    assert worked == {"score_val", "decode_test", "score_test", "summary"}
-    assert list(pd.read_csv(study.results / "summary.csv")["long_words"]) == list(2 * before)
-    path.write_text(CODE[0].replace("> letters", "> letter"))
+    (study.folder / "my_ideas.py").write_text(CODE[0].replace("> letters", "> letter"))
     assert "my_ideas.py, line 6: NameError" in study.run("snakemake", fails=True)
 
 
-def test_an_architecture_and_a_decoder_train_and_caption(study, capsys):
-    (study.folder / "my_ideas.py").write_text("")
-    follow_the_manual(study, "my_model.py", [3, 4])
+def test_the_loss_alone_is_tried_and_exported(study):
+    follow_the_manual(study, "classifier_loss")
     study.run("snakemake")
-    assert {(row["model"], row["decoder"]) for row in study.summary()} == {
-        ("show_tell", "reluctant")
-    }
-    given = study.results / "export" / "show_tell-seed0", study.data / "images" / "test-00000.png"
+    assert tried_settings(study, "smoothed") == [{"smoothing": 0.05}, {"smoothing": 0.2}]
+    manifest = json.loads((study.results / "export/att2in-seed0/switch.json").read_text())
+    assert "smoothed" in manifest["methods"]
+
+
+def test_the_objective_alone_is_compared_switched_exported_and_reported(study):
+    follow_the_manual(study, "objective")
+    study.set({"report.enabled": True, "tracking.enabled": True})
+    study.set({"comparisons.switch_on": ["brevity"]})
+    with study.watching() as worked:
+        study.run("snakemake")
+    assert not worked & {"features", "ce", "rl"}
+    assert tried_settings(study, "brevity") == [{"cost": 0.01}, {"cost": 0.1}]
+    assert {"brevity", "brevity+sft"} <= logged_test_scores(study, "cider").keys()
+    assert "Brevity" in (study.results / "export/att2in-seed0-brevity/README.md").read_text()
+    assert "Brevity" in (study.results / "report" / "tables" / "main.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "decoder"),
+    [("architecture", "show_tell", "beam"), ("decoder", "att2in", "reluctant")],
+)
+def test_the_architecture_or_the_decoder_alone_captions(study, capsys, kind, model, decoder):
+    follow_the_manual(study, kind)
+    study.run("snakemake")
+    assert {(row["model"], row["decoder"]) for row in study.summary()} == {(model, decoder)}
+    given = study.results / "export" / f"{model}-seed0", study.data / "images" / "test-00000.png"
     assert "--plugin" in command(capsys, "caption", *given, fails=True).err
-    options = "--detail", 0, "--plugin", study.folder / "my_model.py"
-    expected = json.loads((study.results / "decode_test/show_tell-seed0/rl.json").read_text())
+    options = "--detail", 0, "--plugin", study.folder / "my_ideas.py"
+    expected = json.loads((study.results / f"decode_test/{model}-seed0/rl.json").read_text())
     assert command_json(capsys, "caption", *given, *options) == expected[:1]
 
 
@@ -140,6 +168,8 @@ def test_score_takes_a_plugins_metric(tmp_path, capsys):
 
 
 LOSS = "@classifier_loss('mine')\ndef mine(a, b, c, *, {}): ..."
+OBJECTIVE = "@objective('mine')\nclass Mine(SelfCritical):\n "
+BODY = CODE[3].replace("from torch import nn\n\n", "import torch.nn as nn; ")
 
 
 @pytest.mark.parametrize(
@@ -152,6 +182,14 @@ LOSS = "@classifier_loss('mine')\ndef mine(a, b, c, *, {}): ..."
         ("@classifier_loss('wft_bp')\ndef mine(a, b, c): ...", {}, "'wft_bp' is taken"),
         ("@architecture('mine')\nclass Mine: ...", {}, "a subclass of capswitch.extend.Body"),
         ("@architecture('mine')\nclass Mine(Body): ...", {}, "the methods encode, start, step"),
+        ("@metric('mine')\ndef f(a): ...", {}, "Write it as f(captions, references)."),
+        ("@metric('mine')\ndef f(a, b, c, *, k=1): ...", {}, "idea.py, line 2: f cannot take"),
+        ("@classifier_loss('mine')\ndef f(a, b): ...", {}, "f(logits, targets, frozen_logits)"),
+        ("@decoder('mine')\ndef f(a, b): ...", {}, "f(model, regions, *, classifier, max_steps)"),
+        (OBJECTIVE + "pass", {}, "line 2: Give 'mine' a method __init__(self, setup)"),
+        (OBJECTIVE + "def __init__(self): ...", {}, "Write it as __init__(self, setup)"),
+        (BODY.replace("size, feature_size,", "size,"), {}, "feature_size, *, hidden_size)"),
+        (BODY.replace("memory, width", "memory"), {}, "Write it as start(self, memory, width)"),
         (LOSS.format("k"), {}, "line 2: Give 'k' a number"),
         (LOSS.format("epochs=2"), {}, "line 2: 'epochs' is taken"),
         (LOSS.format("k: Share = 0.5"), {"finetune": {"k": 2}}, "finetune.k: it is 2"),
@@ -170,10 +208,101 @@ def test_a_shared_key_has_the_default_of_the_chosen_loss(tmp_path):
         assert params.finetune.gamma == [gamma]
 
 
-def test_a_module_beside_a_plugin_counts_too(tmp_path):
-    versions = set()
-    for value in (1, 2):
-        (tmp_path / "beside_an_idea.py").write_text(f"VALUE = {value}")
-        load(tmp_path, "import beside_an_idea\n" + LOSS.format("k=1"))
-        versions.add(CLASSIFIER_LOSSES["mine"].version)
-    assert len(versions) == 2
+def loss_named(name):
+    return "from capswitch.extend import *\n" + LOSS.format("k=1").replace("mine", name) + "\n"
+
+
+def versions(folder, *names):
+    plugins.load_plugins(folder / f"{name}.py" for name in names)
+    return {name: CLASSIFIER_LOSSES[name].version for name in names}
+
+
+@pytest.mark.parametrize(
+    ("edited", "affected"),
+    [("only_first", {"first"}), ("only_second", {"second"}), ("under_both", {"first", "second"})],
+)
+def test_a_plugin_counts_just_the_modules_that_it_imports(tmp_path, edited, affected):
+    (tmp_path / "for_both.py").write_text("import under_both")
+    for helper in ("only_first", "only_second", "under_both"):
+        (tmp_path / f"{helper}.py").write_text("")
+    for name in ("first", "second"):
+        imports = (
+            f"import under_both, for_both, only_{name}"
+            if name == "first"
+            else (
+                "import importlib; importlib.import_module('for_both'); from only_second import *"
+            )
+        )
+        (tmp_path / f"{name}.py").write_text(loss_named(name) + imports)
+    before = versions(tmp_path, "first", "second")
+    assert versions(tmp_path, "second", "first") == before
+    (tmp_path / f"{edited}.py").write_text("VALUE = 2")
+    after = versions(tmp_path, "first", "second")
+    assert {name for name in before if before[name] != after[name]} == affected
+    for helper in tmp_path.glob("*.py"):
+        helper.unlink()  # so that the next case imports its own
+
+
+def test_versions_that_counted_an_earlier_plugins_modules_stay_current(tmp_path):
+    helpers = [tmp_path / "beside_first.py", tmp_path / "beside_second.py"]
+    for helper, name in zip(helpers, ("first", "second"), strict=True):
+        helper.write_text(f"NAME = {name!r}")
+        (tmp_path / f"{name}.py").write_text(loss_named(name) + f"import {helper.stem}")
+
+    def stored_version(name, counted):
+        source = (tmp_path / f"{name}.py").read_bytes()
+        return f"file:{digest_of([source.hex(), *map(file_digest, counted)])}"
+
+    def job_with(version):
+        return Job("finetune", "", {}, {}, {"classifier_loss second": version}, {}, "")
+
+    record = Record(job_with(stored_version("second", helpers)), {})
+    now = versions(tmp_path, "first", "second")
+    assert now["first"] == stored_version("first", helpers[:1])
+    assert changes(record, job_with(now["second"]), {}) == []
+    helpers[1].write_text("NAME = 'edited'")
+    now = versions(tmp_path, "first", "second")
+    assert changes(record, job_with(now["second"]), {}) == ["the version of classifier_loss second"]
+
+
+BY_LOCATION = """import importlib.util as util
+spec = util.spec_from_file_location("cached", __file__.replace("idea.py", "cached.py"))
+cached = util.module_from_spec(spec)
+spec.loader.exec_module(cached)"""
+
+
+@pytest.mark.parametrize("importing", ["import cached", BY_LOCATION])
+def test_a_helper_edited_at_the_same_size_and_time_runs_as_edited(tmp_path, importing):
+    helper = tmp_path / "cached.py"
+    helper.write_text("VALUE = 1")
+    py_compile.compile(helper, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    times = helper.stat()
+    helper.write_text("VALUE = 2")
+    os.utime(helper, ns=(times.st_atime_ns, times.st_mtime_ns))
+    load(tmp_path, f"{importing}\n" + LOSS.format("k=cached.VALUE"))
+    assert CLASSIFIER_LOSSES["mine"].keys["k"].default == 2
+
+
+RETRIEVER = """class Retriever:
+    def __init__(self, device): ...
+    def embed_captions(self, captions): ...
+    def embed_images(self, ids, paths):
+        return [[1.0]]
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[[1.0]]", "1 / 0", "mine.py, line 5: ZeroDivisionError"),
+        ("[[1.0]]", "[[1.0], []]", "mine.py, line 4: embed_images gave [[1.0], []]"),
+        ("[[1.0]]", "(", "mine.py, line 5: '(' was never closed"),
+        ("ids, paths", "ids", "mine.py, line 4: embed_images cannot take"),
+        ("self, device", "self", "Write it as __init__(self, device)"),
+    ],
+)
+def test_a_fault_in_a_retriever_names_its_line(tmp_path, old, new, message):
+    (tmp_path / "mine.py").write_text(RETRIEVER.replace(old, new))
+    with pytest.raises((CapswitchError, ZeroDivisionError, SyntaxError)) as raised:
+        OwnRetriever(tmp_path / "mine.py", "cpu").embed_images(["1"], [None])
+    assert message in explain(raised.value)

@@ -11,7 +11,8 @@ from capswitch.core import registry
 from capswitch.core.errors import CapswitchError
 from capswitch.core.param_types import Count, Fraction, Natural, Positive, Share, Weight
 from capswitch.core.plugins import declare
-from capswitch.core.registry import Component, Declared, load_entry
+from capswitch.core.registry import SET_BY_THE_STUDY, Component, Declared, load_entry
+from capswitch.core.signatures import check_call, check_method
 
 if TYPE_CHECKING:
     from capswitch.decoding.decoder_state import DecoderState
@@ -69,19 +70,32 @@ def metric(name: str, *, label: str = "", slow: bool = False) -> Callable[[Decla
 
     Its mean is the column `name`. A study computes a `slow` one for test rows only.
     """
-    adapt = load_entry("capswitch.metrics.scoring:from_function")
+
+    def adapt(function: Any, component: Component) -> Any:
+        _check_function(function, component, ["captions", "references"])
+        return load_entry("capswitch.metrics.scoring:from_function")(function, component)
+
     return declare(registry.METRICS, name, adapt, label=label, slow=slow)
 
 
 def classifier_loss(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
     """A function (logits, targets, frozen_logits) that gives the loss of a batch's words."""
-    adapt = load_entry("capswitch.switch.losses:from_function")
+
+    def adapt(function: Any, component: Component) -> Any:
+        _check_function(function, component, ["logits", "targets", "frozen_logits"])
+        return load_entry("capswitch.switch.losses:from_function")(function, component)
+
     return declare(registry.CLASSIFIER_LOSSES, name, adapt, label=label)
 
 
 def decoder(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
     """A function (model, regions, *, classifier, max_steps) that gives what `roll_out` does."""
-    return declare(registry.DECODERS, name, None, label=label)
+
+    def check(function: Any, component: Component) -> Any:
+        _check_function(function, component, ["model", "regions"], SET_BY_THE_STUDY)
+        return function
+
+    return declare(registry.DECODERS, name, check, label=label)
 
 
 def architecture(
@@ -93,7 +107,7 @@ def architecture(
     names counts by its content.
     """
     traits = {"label": label, "method_only": method_only, "model_keys": model_keys}
-    return declare(registry.ARCHITECTURES, name, _subclass_of("Body"), **traits)
+    return declare(registry.ARCHITECTURES, name, _check_body, **traits)
 
 
 def objective(
@@ -117,27 +131,57 @@ def objective(
         raise CapswitchError(
             "select is 'r_at_1' or 'human_curve'; keep_best 'cider', 'reward' or 'last'."
         )
-    check = _subclass_of("SelfCritical" if keep_best == "reward" else "Objective")
     traits = {"label": label, "select": select, "keep_best": keep_best}
     stages = {"architecture": architecture, "pretraining": pretraining, "sampling": sampling}
-    return declare(registry.OBJECTIVES, name, check, **traits, **stages)
+    return declare(registry.OBJECTIVES, name, _check_objective, **traits, **stages)
 
 
-def _subclass_of(base: str) -> Callable[[Any, Component], Any]:
-    def check(declared: Any, component: Component) -> Any:
-        if not (isinstance(declared, type) and issubclass(declared, __getattr__(base))):
-            raise CapswitchError(f"Make '{component.name}' a subclass of capswitch.extend.{base}.")
-        if lacking := sorted(getattr(declared, "__abstractmethods__", ())):
-            raise CapswitchError(f"Give '{component.name}' the methods {', '.join(lacking)}.")
-        for method, *keys in filter(None, (component.pretraining, component.sampling)):
-            if not hasattr(declared, method) or not component.keys.keys() >= set(keys):
-                raise CapswitchError(
-                    f"Name a method of '{component.name}', and then some of its keys, as in "
-                    '("draw_set", "spread").'
-                )
-        for key in component.sampling[1:]:
-            if type(component.keys[key].default) not in (int, float):
-                raise CapswitchError(f"sampling takes keys that are numbers. Leave '{key}' out.")
-        return declared
+def _check_function(
+    function: Any, component: Component, positional: list[str], keywords: tuple[str, ...] = ()
+) -> None:
+    name = getattr(function, "__name__", component.name)
+    check_call(function, name, positional, [*keywords, *component.keys])
 
-    return check
+
+def _check_class(declared: Any, component: Component, base: str, arguments: list[str]) -> None:
+    """Check that it is a complete subclass of `base`, which can be built from these arguments."""
+    if not (isinstance(declared, type) and issubclass(declared, __getattr__(base))):
+        raise CapswitchError(f"Make '{component.name}' a subclass of capswitch.extend.{base}.")
+    if lacking := sorted(getattr(declared, "__abstractmethods__", ())):
+        raise CapswitchError(f"Give '{component.name}' the methods {', '.join(lacking)}.")
+    builder = next(each for each in declared.__mro__ if "__init__" in vars(each))
+    if builder.__module__.startswith("torch.") or builder is __getattr__("SelfCritical"):
+        expected = ", ".join(["self", *arguments])
+        raise CapswitchError(f"Give '{component.name}' a method __init__({expected}).")
+    check_method(declared, "__init__", arguments, component.keys)
+
+
+def _check_body(declared: Any, component: Component) -> Any:
+    _check_class(declared, component, "Body", ["vocabulary_size", "feature_size"])
+    check_method(declared, "encode", ["regions"])
+    check_method(declared, "start", ["memory", "width"])
+    check_method(declared, "step", ["memory", "state", "tokens"])
+    return declared
+
+
+def _check_objective(declared: Any, component: Component) -> Any:
+    base = "SelfCritical" if component.keep_best == "reward" else "Objective"
+    _check_class(declared, component, base, ["setup"])
+    check_method(declared, "__call__", ["model", "batch"])
+    check_method(declared, "prepare", ["model", "batches"])
+    check_method(declared, "trained_with", ["model"])
+    for method, *keys in filter(None, (component.pretraining, component.sampling)):
+        if not hasattr(declared, method) or not component.keys.keys() >= set(keys):
+            raise CapswitchError(
+                f"Name a method of '{component.name}', and then some of its keys, as in "
+                '("draw_set", "spread").'
+            )
+    if component.pretraining:
+        check_method(declared, component.pretraining[0], [])
+    if component.sampling:
+        keywords = ["count", *SET_BY_THE_STUDY]
+        check_method(declared, component.sampling[0], ["model", "regions"], keywords)
+    for key in component.sampling[1:]:
+        if type(component.keys[key].default) not in (int, float):
+            raise CapswitchError(f"sampling takes keys that are numbers. Leave '{key}' out.")
+    return declared

@@ -26,11 +26,20 @@ def file_digest(path: Path | str) -> str:
 
 
 def visible_files(root: Path) -> Iterator[str]:
-    for folder, subfolders, files in os.walk(root):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        inside = Path(folder).relative_to(root).as_posix()
-        # An LMDB's lock changes when it is read.
-        yield from (f"{inside}/{n}" for n in files if not n.startswith(".") and n != "lock.mdb")
+    """Yield the files under a folder, also through links, as './name' or 'subfolder/name'."""
+    return _visible_files(root, Path(), [root.resolve()])
+
+
+def _visible_files(root: Path, inside: Path, entered: list[Path]) -> Iterator[str]:
+    """`entered` holds the real path of each folder on the way here."""
+    _, subfolders, files = next(os.walk(root / inside), ("", [], []))
+    # An LMDB's lock changes when it is read.
+    yield from (f"{inside}/{n}" for n in files if not n.startswith(".") and n != "lock.mdb")
+    for name in subfolders:
+        target = (root / inside / name).resolve()
+        is_loop = any(folder.is_relative_to(target) for folder in entered)
+        if not name.startswith(".") and not is_loop:
+            yield from _visible_files(root, inside / name, [*entered, target])
 
 
 class Digests:

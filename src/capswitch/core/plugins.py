@@ -7,10 +7,9 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from capswitch.core import registry
+from capswitch.core import registry, user_code
 from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
 from capswitch.core.param_types import Value
@@ -26,17 +25,21 @@ _RESERVED = re.compile(
     r"\w+_model|(judge_)?cosine|set_(cider|meteor|bleu_4|spice)|self_cider.*|mbleu_4|div_[12]|rho"
 )
 _declared: list[tuple[Registry, Component]] = []  # by the file that is being loaded
-_files: set[str] = set()  # plug-ins, and the modules beside them that they import
 
 
 def declare(
     among: Registry, name: str, adapt: Callable[[Any, Component], Any] | None, **traits: Any
 ) -> Callable[[Any], Any]:
-    """`adapt` turns what a plug-in writes into the form that our own components have."""
+    """Return the decorator that declares a plug-in's component.
+
+    `adapt` checks what the plug-in wrote, and gives it the form of capswitch's components.
+    """
     if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name):
         raise CapswitchError(f'Name it in lower case, as in @{among.kind}("my_idea").')
 
     def take(declared: Any) -> Any:
+        if not callable(declared):
+            raise CapswitchError(f"Put @{among.kind} above a function or a class.")
         caller = inspect.stack(0)[1]
         place = f"{caller.filename}, line {caller.lineno}"
         component = Component(name, declared, dict(_keys(declared)), declared_at=place, **traits)
@@ -57,13 +60,14 @@ def _keys(declared: Any) -> Iterator[tuple[str, Key]]:
 
 
 def load_plugins(files: Iterable[str | Path]) -> None:
-    """What an earlier call declared under the same name gives way."""
+    """Run these files, and register what they declare in place of an earlier call's."""
+    user_code.forget_edited_helpers()
     found = [each for file in dict.fromkeys(map(Path, files)) for each in _load(file.absolute())]
     for among, component in found:
         among.plugged.pop(component.name, None)
     for among, component in found:
-        rivals = _METHODS if any(among is each for each in _METHODS) else (among,)
-        taken = {n for each in rivals for c in each.values() for n in (c.name, *c.labels)}
+        namesakes = _METHODS if any(among is each for each in _METHODS) else (among,)
+        taken = {n for each in namesakes for c in each.values() for n in (c.name, *c.labels)}
         if component.name in taken or _RESERVED.fullmatch(component.name):
             raise CapswitchError(
                 f"{component.declared_at}: the name '{component.name}' is taken. Choose another."
@@ -74,31 +78,36 @@ def load_plugins(files: Iterable[str | Path]) -> None:
 def _load(path: Path) -> list[tuple[Registry, Component]]:
     if not path.is_file():
         raise CapswitchError(f"The plug-in {path} is not a file. Correct its path.")
-    module = sys.modules[f"capswitch_plugin_{path.stem}"] = ModuleType(
-        f"capswitch_plugin_{path.stem}"
-    )
-    module.__file__, content = str(path), path.read_bytes()
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     _declared.clear()
-    _files.add(str(path))
-    try:  # not through import, whose cache can miss a quick edit
-        exec(compile(content, path, "exec"), vars(module))
+    try:
+        user_code.run_file(path, f"capswitch_plugin_{path.stem}")
     except Exception as error:
-        _files.update(_imported_from(path.parent))
         raise CapswitchError(plugin_fault(error) or f"{path}: {error}") from None
-    _files.update(helpers := _imported_from(path.parent))
-    version = f"file:{digest_of([content.hex(), *map(file_digest, helpers)])}"
-    return [(among, replace(component, version=version)) for among, component in _declared]
+    beside = _modules_in(path.parent)
+    imported = {use.path for use in user_code.uses_at_load(str(path))}
+    identity: dict[str, Any] = {
+        "plugin_file": str(path),
+        "version": _version(path, [file for file in beside if file in imported]),
+        # Older records also count the modules that the plug-ins before this one imported.
+        "former_version": _version(path, beside),
+    }
+    return [(among, replace(component, **identity)) for among, component in _declared]
 
 
-def _imported_from(folder: Path) -> list[str]:
-    files = {name: vars(n).get("__file__") for name, n in list(sys.modules.items()) if n}
-    return sorted(
-        file
-        for name, file in files.items()
-        if file and file.startswith(tuple(f"{folder / name.split('.')[0]}{n}" for n in "./"))
-    )
+def _version(path: Path, helpers: list[str]) -> str:
+    source = user_code.source_of(str(path))
+    return f"file:{digest_of([source.hex(), *map(file_digest, helpers)])}"
+
+
+def _modules_in(folder: Path) -> list[str]:
+    """Return the files of all modules that have been imported from this folder."""
+    files = []
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if module else None
+        top_level = folder / name.partition(".")[0]
+        if file and file.startswith((f"{top_level}.", f"{top_level}/")):
+            files.append(file)
+    return sorted(files)
 
 
 def plugged() -> list[Component]:
@@ -106,10 +115,10 @@ def plugged() -> list[Component]:
 
 
 def plugin_fault(error: BaseException) -> str | None:
-    """The error with its file and line, if it passed through a plug-in."""
+    """Return the error with its file and line, or None if it passed through no user code."""
     lines = [(n.filename, n.lineno) for n in traceback.extract_tb(error.__traceback__)]
     cause = str(error) if isinstance(error, CapswitchError) else f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}: {error.msg}. Correct it there."
-    own = [f"{file}, line {line}" for file, line in lines if file in _files]
-    return f"{own[-1]}: {cause}" if own else None
+    places = [f"{file}, line {line}" for file, line in lines if user_code.is_user_code(file)]
+    return f"{places[-1]}: {cause}" if places else None

@@ -33,8 +33,10 @@ class Component:
     source: Any  # 'module:attribute' for ours, and the class or function for a plug-in's
     keys: dict[str, Key]  # its keyword-only arguments
     label: str = ""
-    version: int | str = 1  # for a plug-in's, the digest of its file
+    version: int | str = 1  # for a plug-in's, the digest of its file and the modules beside it
     declared_at: str = ""  # a plug-in's file and line
+    plugin_file: str = ""  # the file that was listed, which may have it from a module beside it
+    former_version: str = ""  # a plug-in's version as older records have it; see `plugins._load`
     # The label of each column or method that it gives, where that is not one of its own name.
     gives: Mapping[str, str] = field(default_factory=dict)
 

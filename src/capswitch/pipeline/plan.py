@@ -17,7 +17,7 @@ from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import damaged, write_document, write_text
 from capswitch.core.plugins import plugged
 from capswitch.pipeline.study import Study
-from capswitch.provenance import staleness
+from capswitch.provenance import staleness, user_files
 from capswitch.provenance.records import all_records, input_digests
 from capswitch.stages import CONCLUSIONS, COSTLY_STAGES, VERSIONS
 from capswitch.stages.shared.task import RESULTS, SCRATCH, Context, Job
@@ -93,15 +93,26 @@ class Plan:
                     f"parameters or data: {some(changed)}. Put those back, or remove the pin to "
                     "make it again."
                 )
-            self.outdated |= {job.id} if staleness.changed_versions(kept, job) else set()
+            if self._would_differ(job):
+                self.outdated.add(job.id)
             job = replace(job, versions=kept.versions)
         return replace(job, fingerprint=digest_of([job.id, job.params, job.versions, earlier]))
+
+    def _would_differ(self, job: Job) -> bool:
+        """Return whether a pinned job has a new version, or its plug-in reads a changed file."""
+        record = self.records[job.id]
+        before = staleness.with_present_plugin_versions(record.job, job)
+        if staleness.changed_versions(before, job):
+            return True
+        return bool(staleness.changed_user_files(record, job, self.context, self.digests))
 
     def _add(self, job: Job) -> None:
         record, read = self.records.get(job.id), input_digests(job, self.records.get)
         if job.stage in COSTLY_STAGES:
             self._is_whole(job.id)
-        if reason := staleness.why_stale(record, job, read, self.context, self.digests):
+        pinned = job.id in self.pinned
+        reason = staleness.why_stale(record, job, read, self.context, self.digests, pinned=pinned)
+        if reason:
             self.reasons[job.id] = reason
         if reason or not set(self.due).isdisjoint(job.needs):
             self.due.append(job.id)
@@ -168,13 +179,22 @@ class Plan:
         """A file for each stage. Through these, DVC sees new versions and users' edits."""
         stages: defaultdict[str, dict[str, str]] = defaultdict(dict)
         for job in self.jobs.values():
-            record = self.records.get(job.id)
-            more = staleness.newly_computable(record, self.context) if record else ()
-            stages[job.stage][job.id] = " ".join([job.fingerprint, *more])
+            stages[job.stage][job.id] = " ".join([job.fingerprint, *self._surroundings(job)])
         for stage in (*VERSIONS, *CONCLUSIONS):
             write_document(RESULTS / "plan" / f"{stage}.json", "plan", {"jobs": stages[stage]})
             if not stages[stage]:
                 (RESULTS / stage).mkdir(exist_ok=True)  # DVC expects every output
+
+    def _surroundings(self, job: Job) -> list[str]:
+        """Return what can make a finished job stale while its fingerprint stays the same."""
+        record = self.records.get(job.id)
+        if record is None:
+            return []
+        found = staleness.newly_computable(record, self.context)
+        if record.user_files and job.id not in self.pinned:
+            code_files = staleness.code_files(job, self.context)
+            found.append(user_files.present_digest(record.user_files, code_files, self.digests))
+        return found
 
     def notices(self, *, all_reasons: bool = False) -> Iterator[str]:
         """What is about to be discarded and why, what a pin keeps, and what cannot be scored."""
@@ -202,9 +222,11 @@ class Plan:
 def _replacement(job: Job, reason: str) -> str:
     if not reason:
         return f"{job.folder} will be replaced if its inputs come out differently."
-    name = job.params.get("model", "features")
-    remedy = f" To keep it, stop now and put '{name}' under pin in params.yaml."
-    return f"{job.folder} will be replaced. {reason}." + remedy * ("the version of" in reason)
+    notice = f"{job.folder} will be replaced. {reason}."
+    if "the version of" in reason or reason.startswith(staleness.CHANGED_USER_FILES):
+        name = job.params.get("model", "features")
+        notice += f" To keep it, stop now and put '{name}' under pin in params.yaml."
+    return notice
 
 
 def _plain(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from capswitch.core.digests import file_digest
+from capswitch.core.digests import Digests, file_digest
 from capswitch.core.errors import CapswitchError
 from capswitch.provenance.records import Read, Record
-from capswitch.provenance.staleness import changes
+from capswitch.provenance.staleness import changed_user_files, changes
 from capswitch.stages import COSTLY_STAGES
-from capswitch.stages.shared.task import RESULTS, Job
+from capswitch.stages.shared.task import RESULTS, Context, Job
 
 _BACKUPS = RESULTS / ".spares"
 
@@ -42,9 +42,9 @@ def renew(current: Iterable[str]) -> None:
     Such a backup goes, and is linked again in DVC's last stage, which holds no costly files.
     """
     for job_id in current if _under_dvc() else ():
-        kept, own = _BACKUPS / job_id, RESULTS / job_id
+        kept, folder = _BACKUPS / job_id, RESULTS / job_id
         with suppress(OSError, CapswitchError):
-            before, now = Record.find(kept), Record.find(own)
+            before, now = Record.find(kept), Record.find(folder)
             if (
                 not now
                 or now.job.stage not in COSTLY_STAGES
@@ -53,15 +53,17 @@ def renew(current: Iterable[str]) -> None:
                 continue
             if os.environ["DVC_STAGE"] == "report":
                 _link(job_id)
-            elif before and not all((kept / name).samefile(own / name) for name in now.made):
+            elif before and not all((kept / name).samefile(folder / name) for name in now.made):
                 shutil.rmtree(kept)
 
 
-def restore(job: Job, read: Read, into: Path) -> dict[str, Any] | None:
+def restore(job: Job, read: Read, context: Context, into: Path) -> dict[str, Any] | None:
     """Under DVC, put back what this very job made from these very inputs, and give its notes."""
     folder = _BACKUPS / job.id
     kept = Record.find(folder) if _under_dvc() else None
     if kept is None or changes(kept, job, read):
+        return None
+    if changed_user_files(kept, job, context, Digests()):
         return None
     files = {folder / name: digest for name, digest in kept.made.items()}
     if not all(path.is_file() and file_digest(path) == files[path] for path in files):

@@ -6,9 +6,12 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
 
-from capswitch.core import locks
+from capswitch.core import file_hooks, locks
 from capswitch.core.digests import Digests, digest_of
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import (
@@ -22,21 +25,23 @@ from capswitch.core.machine import peak_megabytes
 from capswitch.core.plugins import load_plugins
 from capswitch.core.progress import say
 from capswitch.core.registry import load_entry
-from capswitch.provenance import backups
+from capswitch.provenance import backups, user_files
 from capswitch.provenance.job_spec import JobSpec
 from capswitch.provenance.publishing import outputs, publish
-from capswitch.provenance.records import INSIDE, Read, Record, input_digests, record_of
+from capswitch.provenance.records import INSIDE, USER_FILES, Read, Record, input_digests, record_of
 from capswitch.provenance.staleness import (
     ATTEMPT,
-    attempt_at,
+    attempts_at,
     changed_inputs,
     code_digest,
+    code_files,
+    runs_plugin,
     versions_of,
     why_stale,
 )
 from capswitch.provenance.torchrun import run_in_processes
 from capswitch.stages import CONCLUSIONS, COSTLY_STAGES
-from capswitch.stages.shared.task import Finished, Job, Task
+from capswitch.stages.shared.task import Context, Finished, Job, Task
 from capswitch.training.files import CHECKPOINT
 
 FAILED = ".failed"
@@ -64,37 +69,76 @@ def carry_out(spec: JobSpec) -> None:
                     "remove the pin from params.yaml to train again."
                 )
             say(f"{job.id}: pinned, so kept as it is.")
-        elif spec.forced or why_stale(before, job, read, spec.context, Digests()):
+            return
+        if runs_plugin(job):  # its versions and its files cannot be judged without it
+            _load_user_code(job, spec.context)
+        if spec.forced or why_stale(before, job, read, spec.context, Digests()):
             _run(spec, read)
         elif before:
-            replace(before, job=job).write(job.folder)
+            _renewed(before, spec).write(job.folder)
             say(f"{job.id}: its parameters and inputs are the same, so its outputs stay.")
+
+
+def _renewed(record: Record, spec: JobSpec) -> Record:
+    """Return the record with today's job, and a first list of user files if it has none."""
+    notes = record.notes
+    if USER_FILES not in notes and runs_plugin(spec.job):
+        notes = notes | {USER_FILES: user_files.read_at_load(code_files(spec.job, spec.context))}
+    return replace(record, job=spec.job, notes=notes)
 
 
 def run_stage(task: Task) -> None:
     job = task.job
-    if _needs_plugins(job):
-        load_plugins(task.context.plugins)
+    _load_user_code(job, task.context)
     if job.stage not in CONCLUSIONS and (other := versions_of(job).items() - job.versions.items()):
         raise CapswitchError(f"The {some(sorted(dict(other)))} changed during the run. Run again.")
-    load_entry(f"capswitch.stages.{job.stage}:run")(task)
+    with user_files.logging_uses(task, code_files(job, task.context)):
+        load_entry(f"capswitch.stages.{job.stage}:run")(task)
 
 
-def _needs_plugins(job: Job) -> bool:
-    """Return whether the job may look up a plug-in's component, if only for its label."""
-    runs_plugin = any(isinstance(version, str) for version in job.versions.values())
-    return runs_plugin or job.stage not in _ISOLATED_STAGES
+def _load_user_code(job: Job, context: Context) -> None:
+    """Load the plug-ins if the job may look one up, if only for a label, and watch their files."""
+    if runs_plugin(job) or code_files(job, context):
+        file_hooks.install()
+    if runs_plugin(job) or job.stage not in _ISOLATED_STAGES:
+        _load_plugins_once(tuple(context.plugins))
+
+
+@cache
+def _load_plugins_once(files: tuple[str, ...]) -> None:
+    load_plugins(files)
+
+
+def _resumable_folder(spec: JobSpec, read: Read) -> Path | None:
+    """Return unfinished work that rests on nothing which has changed since."""
+    files, digests = code_files(spec.job, spec.context), Digests()
+    for folder in attempts_at(spec.job, read):
+        if not user_files.changed(user_files.logged(folder), files, digests):
+            return folder
+    return None
+
+
+def _new_folder(job: Job, read: Read) -> Path:
+    folder = job.unfinished / f"{job.fingerprint}-{digest_of(read)}"
+    if (folder / user_files.LOG).exists():  # work from other contents of the user's files
+        return folder.with_name(f"{folder.name}-{time.time_ns()}")
+    return folder
 
 
 def _run(spec: JobSpec, read: Read) -> None:
     job = spec.job
-    work = attempt_at(job, read)
-    is_new, work = work is None, work or job.unfinished / f"{job.fingerprint}-{digest_of(read)}"
+    resumable = _resumable_folder(spec, read)
+    is_new = resumable is None
+    work = resumable or _new_folder(job, read)
     Record(job, read).write(work, ATTEMPT)
     for leftover in (work / FAILED, *work.rglob(f".*{UNFINISHED_SUFFIX}")):
         leftover.unlink(missing_ok=True)
-    if is_new and not spec.forced and (notes := backups.restore(job, read, work)):
-        write_document(work / _DONE, "notes", notes)
+    if (
+        is_new
+        and not spec.forced
+        and (kept_notes := backups.restore(job, read, spec.context, work))
+    ):
+        write_document(work / _DONE, "notes", kept_notes)
         say(f"{job.id}: put back as it was before DVC's checkout.")
     # Hashing large outputs takes a while, and a kill during it must not cost the stage.
     if not (work / _DONE).exists():
@@ -102,8 +146,14 @@ def _run(spec: JobSpec, read: Read) -> None:
             job, spec.context, work, history=_history(job, {}) if job.stage == "report" else {}
         )
         seconds = round(_timed_stage(task), 1)
-        notes = {"seconds": seconds, "commit": spec.context.commit, "code": code_digest()}
+        notes: dict[str, Any] = {
+            "seconds": seconds,
+            "commit": spec.context.commit,
+            "code": code_digest(),
+        }
         notes |= {**_package_versions(), "peak_megabytes": peak_megabytes()}
+        if files := code_files(job, spec.context):
+            notes[USER_FILES] = user_files.finished_list(work, files)
         if input_digests(job) != read:
             shutil.rmtree(work)
             raise CapswitchError(f"The inputs of {job.id} changed while it ran. Run again.")

@@ -9,10 +9,14 @@ from pathlib import Path
 from capswitch.core.digests import Digests, file_digest, visible_files
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import write_bytes
+from capswitch.provenance import user_files
 from capswitch.provenance.records import INSIDE, RECORD, Record
 from capswitch.stages.shared.task import RESULTS, Job
 
-_BOOKKEEPING = (RECORD, ".stamp", ".snakemake_timestamp", ".done", ".seconds", ".attempt.json")
+_BOOKKEEPING = (
+    *(RECORD, ".stamp", ".snakemake_timestamp"),
+    *(".done", ".seconds", ".attempt.json", user_files.LOG),
+)
 
 
 def outputs(job: Job, work: Path) -> tuple[dict[str, str], dict[str, list[str]]]:

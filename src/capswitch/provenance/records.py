@@ -10,10 +10,12 @@ from pydantic import TypeAdapter
 from capswitch.core.digests import Digests, digest_of
 from capswitch.core.files import damaged, read_document, write_document
 from capswitch.provenance import migration
+from capswitch.provenance.user_files import UserFile
 from capswitch.stages.shared.task import RESULTS, Job
 
 RECORD = "record.json"
 INSIDE = "inside"  # a note: the files in each folder that the job made
+USER_FILES = "user_files"  # a note: the files that its plug-ins and retriever read
 # These inputs count alone. Any other stands for its job's whole folder, as weights.safetensors
 # does for the vocabulary beside it, and grid.json for the classifiers that it lists.
 _READ_ALONE = (
@@ -41,6 +43,8 @@ class Record:
             _SHAPE.validate_python({**vars(record), "job": vars(record.job)})
             if name == RECORD:
                 float(record.notes["seconds"])
+            for entry in record.user_files:
+                _ = entry["origin"], Path(entry["path"]), entry["digest"]
             return record
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise damaged(folder / name, repr(error).partition("\n")[0]) from None
@@ -57,6 +61,10 @@ class Record:
     def digest(self) -> str:
         """The same parameters can give other weights, so later jobs go by this."""
         return digest_of(self.made)
+
+    @property
+    def user_files(self) -> list[UserFile]:
+        return list(self.notes.get(USER_FILES, ()))
 
     def _places(self) -> dict[Path, str]:
         places = {self.job.folder / name: digest for name, digest in self.made.items()}

@@ -1,6 +1,7 @@
 """Whether a job's folder is current. That follows from its record, and from no graph."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from capswitch.config.loading import default_values, flatten
 from capswitch.core.digests import Digests, digest_of, file_digest
 from capswitch.core.errors import some
+from capswitch.core.plugins import plugged
 from capswitch.core.registry import (
     ARCHITECTURES,
     CLASSIFIER_LOSSES,
@@ -19,12 +21,13 @@ from capswitch.core.registry import (
     Component,
     bodies_of,
 )
-from capswitch.provenance import migration
+from capswitch.provenance import migration, user_files
 from capswitch.provenance.records import Read, Record
 from capswitch.stages import CONCLUSIONS, READERS_VERSION, VERSIONS
 from capswitch.stages.shared.task import Context, Job
 
 ATTEMPT = ".attempt.json"  # the record of a folder that is unfinished
+CHANGED_USER_FILES = "Changed among the files that your code reads"
 
 
 @cache
@@ -35,13 +38,14 @@ def code_digest() -> str:
 
 
 def components_of(job: Job) -> dict[str, Component]:
-    """Those whose code the job runs, under keys such as 'metric cider'."""
-    params, own = flatten(job.params), job.params.get("model")
-    model = own if own and not job.stage.startswith("score_") else None
+    """Return the components whose code the job runs, under keys such as 'metric cider'."""
+    params = flatten(job.params)
+    model = None if job.stage.startswith("score_") else job.params.get("model")
     decodes_tuned = "classifiers" in job.inputs or job.stage == "export"
     used = [
         (bodies_of(str(model)), [model]),
         (ARCHITECTURES, job.params.get("architectures", ())),  # a method may have its own
+        (ARCHITECTURES, _plugin_architecture_of(params.get("compare.method"))),
         (CLASSIFIER_LOSSES, (job.lineage if decodes_tuned else params).get("finetune.methods", ())),
         (DECODERS, [params.get("decode.decoder")]),
         (OBJECTIVES, [params.get("retrain.method")]),
@@ -50,6 +54,43 @@ def components_of(job: Job) -> dict[str, Component]:
         (METRICS, [*params.get("evaluate.metrics", ()), *params.get("curve_metrics", ())]),
     ]
     return {f"{among.kind} {n}": among[n] for among, names in used for n in names if n}
+
+
+def _plugin_architecture_of(method: str | None) -> list[str]:
+    """Return the architecture that an objective trains, if that comes from a plug-in."""
+    architecture = OBJECTIVES[method].architecture if method else ""
+    return [architecture] if architecture in ARCHITECTURES.plugged else []
+
+
+def runs_plugin(job: Job) -> bool:
+    """Return whether the job runs a plug-in's code. This needs no plug-in to be loaded."""
+    return any(str(version).startswith("file:") for version in job.versions.values())
+
+
+def code_files(job: Job, context: Context) -> user_files.CodeFiles:
+    """Return the user's Python files that the job runs, by what each is to it."""
+    components = components_of(job) if runs_plugin(job) else {}
+    files = {key: Path(each.plugin_file) for key, each in components.items() if each.plugin_file}
+    retriever = job.params.get("evaluate", {}).get("retriever")
+    if retriever in context.places:
+        files["retriever"] = Path(context.places[retriever])
+    return files
+
+
+def changed_user_files(record: Record, job: Job, context: Context, digests: Digests) -> list[str]:
+    """Return the files that the record's plug-ins or retriever read, and that differ now."""
+    return user_files.changed(record.user_files, code_files(job, context), digests)
+
+
+def with_present_plugin_versions(before: Job, now: Job) -> Job:
+    """Return `before`, with today's version for each plug-in that only was digested otherwise."""
+    renamed = {(each.former_version, each.version) for each in plugged()}
+    unchanged = {
+        key: version
+        for key, version in now.versions.items()
+        if (before.versions.get(key), version) in renamed
+    }
+    return replace(before, versions=before.versions | unchanged)
 
 
 def versions_of(job: Job) -> dict[str, int | str]:
@@ -87,9 +128,9 @@ def changed_inputs(record: Record, read: Read) -> list[str]:
 def changes(record: Record, job: Job, read: Read) -> list[str]:
     """What the job would do otherwise than its record says."""
     values = changed_values(flatten(record.job.params), flatten(job.params))
-    versions = changed_versions(record.job, job)
-    own = versions or values if job.stage in CONCLUSIONS else values or versions
-    return [*own, *changed_inputs(record, read)]
+    versions = changed_versions(with_present_plugin_versions(record.job, job), job)
+    causes = (versions or values) if job.stage in CONCLUSIONS else (values or versions)
+    return [*causes, *changed_inputs(record, read)]
 
 
 def newly_computable(record: Record, context: Context) -> list[str]:
@@ -101,32 +142,47 @@ def newly_computable(record: Record, context: Context) -> list[str]:
 
 
 def why_stale(
-    record: Record | None, job: Job, read: Read, context: Context, digests: Digests
+    record: Record | None,
+    job: Job,
+    read: Read,
+    context: Context,
+    digests: Digests,
+    *,
+    pinned: bool = False,
 ) -> str | None:
-    """None if the folder is current."""
+    """Return why the job must run, or None if its folder is current."""
     if record is None:
         return "Not made yet"
-    for kind, names in _faults(record, job, read, context, digests):
+    for kind, names in _faults(record, job, read, context, digests, pinned):
         if names:
             return f"{kind}: {some(names, 3)}"
     return None
 
 
 def _faults(
-    record: Record, job: Job, read: Read, context: Context, digests: Digests
+    record: Record, job: Job, read: Read, context: Context, digests: Digests, pinned: bool
 ) -> Iterator[tuple[str, list[Any]]]:
     yield "Changed", changes(record, job, read)
+    if not pinned:
+        yield CHANGED_USER_FILES, changed_user_files(record, job, context, digests)
     yield "Missing", record.missing()
     yield "Altered", record.altered(digests)
     yield "Can be computed now", newly_computable(record, context)
 
 
 def attempt_at(job: Job, read: Read) -> Path | None:
-    """Unfinished work of this very job, from these very inputs. No other is ever resumed."""
-    for folder in sorted(job.unfinished.glob("*-*")):
+    """Return the folder of the job's latest unfinished work from these inputs, if there is one."""
+    return next(attempts_at(job, read), None)
+
+
+def attempts_at(job: Job, read: Read) -> Iterator[Path]:
+    """Yield the unfinished work of this very job, from these very inputs, latest first.
+
+    There are several only if a file that the user's code reads has changed between them.
+    """
+    for folder in sorted(job.unfinished.glob("*-*"), reverse=True):
         begun = Record.find(folder, ATTEMPT)
         if begun is None and (values := migration.attempt(folder, job, read)):
             begun = Record.of(values)
         if begun and not changes(begun, job, read):
-            return folder
-    return None
+            yield folder

@@ -40,8 +40,8 @@ def run_in_processes(task: Task, count: int) -> None:
         for stop in STOP_SIGNALS:
             stack.callback(signal.signal, stop, signal.signal(stop, pass_on))
         assert process.stdout
-        while said := os.read(process.stdout.fileno(), 1 << 16):
-            sys.stderr.write(said.decode(errors="replace"))
+        while output := os.read(process.stdout.fileno(), 1 << 16):
+            sys.stderr.write(output.decode(errors="replace"))
             sys.stderr.flush()
         failed = process.wait()
         if stops:

@@ -66,7 +66,7 @@ def run(spec: JobSpec) -> int:
 
 
 def explain(error: Exception) -> str | None:
-    """None for a fault of our own."""
+    """Return a message for the user, or None for an internal error."""
     if _is_out_of_memory(error):
         return "out of memory. Lower this stage's batch_size, and run again."
     if (fault := plugin_fault(error)) or isinstance(error, CapswitchError):
