@@ -4,15 +4,17 @@ If a change is meant to alter results, raise the version, so that studies run th
 then: pytest tests/test_golden.py --renew-golden
 """
 
-import json
 import zlib
 from collections import Counter
-from dataclasses import replace
+from dataclasses import MISSING, fields, is_dataclass
+from functools import partial
+from itertools import product
+from typing import get_type_hints
 
-import h5py
 import numpy as np
 import pytest
 import torch
+from golden_values import check_golden, moments, moments_of_change, numbers_in, step_of, values_of
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -22,6 +24,8 @@ from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.chat import ChatModel, chat_hub
 from capswitch.data.features.captioner_backbone import CaptionerBackbone, captioner_hub
 from capswitch.data.features.pretrained_backbone import PretrainedBackbone
+from capswitch.decoding import rerank
+from capswitch.decoding.beam import beam_search
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.trained import TrainedMatcher, TrainedRetriever
 from capswitch.models.foreign.chat import ChatCaptioner
@@ -34,12 +38,12 @@ from capswitch.stages.shared.task import Task
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
 from capswitch.training.objectives.cross_entropy import CrossEntropy
+from capswitch.training.objectives.guided import GuidedCrossEntropy
 from capswitch.training.objectives.self_critical import SelfCritical
 from capswitch.training.rewards.cider import CiderReward
 
 from chat_models import save_chat_model
 from helpers import (
-    CHECKOUT,
     CPU,
     FEATURE_SIZE,
     aligned_models,
@@ -53,43 +57,34 @@ from helpers import (
 from pretrained_models import save_random
 from studies import CHAT_STAGES, unpack_format_1
 
-GOLDEN = CHECKOUT / "tests" / "fixtures" / "golden.json"
-# These vary with the installation, and no result with them.
-INCIDENTAL = ("signature", "signatures")
+RERANKING_STAGES = ["dial", "decode_test", "distil"]
+# Every key that the values rest on, so that a new default does not move them.
+PLAIN_DISTIL = {
+    "enabled": True,
+    "guidance": 0.0,
+    "length_weight": None,
+    "captions_per_image": 5,
+    "epochs": 1,
+    "batch_size": 32,
+    "lr": 0.001,
+    "decay": 0.5,
+    "decay_every": 1,
+    "share": [0.5, 0.7, 0.8, 0.9, 1.0],
+}
+GUIDED_DISTIL = PLAIN_DISTIL | {
+    "guidance": 0.5,
+    "length_weight": 1.0,
+    "captions_per_image": 2,
+    "epochs": 2,
+    "batch_size": 8,
+    "lr": 0.01,
+    "share": [1.0],
+}
 
 
 @pytest.fixture
 def golden(request):
-    def check(name, version, values):
-        stored, values = json.loads(GOLDEN.read_text()), [float(f"{each:.6g}") for each in values]
-        before = stored.get(name, {"version": None})
-        if before["version"] == version:
-            hint = f"The results of {name} have changed. Undo that, or raise its version."
-            assert values == pytest.approx(before["values"], rel=1e-3, abs=1e-4), hint
-        else:
-            assert request.config.option.renew_golden, f"{name} is new: run with --renew-golden."
-            stored[name] = {"version": version, "values": values}
-            lines = (f"{json.dumps(key)}: {json.dumps(stored[key])}" for key in sorted(stored))
-            GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-    return check
-
-
-def moments(values):
-    """Two numbers that move with any of the values, and with their order."""
-    flat = np.nan_to_num(np.ravel(np.asarray(values, dtype=np.float64)), posinf=0, neginf=0)
-    return [np.abs(flat).mean(), np.abs(flat) @ np.cos(np.arange(len(flat))) ** 2 / len(flat)]
-
-
-def step_of(objective, split, model=None):
-    model, batches = model or tiny_model(split), batches_of(split, batch_size=8)
-    torch.manual_seed(0)
-    weights = [*model.parameters(), *objective.trained_with(model)]
-    objective.prepare(model, batches)
-    loss, logged, _ = objective(model, replace(batches[0], epoch=10))
-    gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-    gradients = torch.cat([each.flatten() for each in gradients])
-    return [loss.item(), 1000 * gradients.abs().mean(), *(each.item() for each in logged.values())]
+    return partial(check_golden, renew=request.config.option.renew_golden)
 
 
 def names(*registries):
@@ -175,6 +170,23 @@ def test_a_classifier_loss_gives_its_stored_values(golden, split, declared):
     golden(f"classifier_loss {declared.name}", declared.version, values)
 
 
+@pytest.mark.parametrize("declared", names(registry.CLASSIFIER_LOSSES))
+def test_each_key_of_a_classifier_loss_moves_it_to_its_stored_values(golden, split, declared):
+    """At a default of 1, an exponent or a factor could be dropped unseen."""
+    defaults = {key: default for key, (_, default) in keys_that_python_sees(declared).items()}
+    axes = {key: [default, 3 * default] for key, default in defaults.items()}
+    cells = grid_cells([declared.name], axes | {"lr": [0.05], "beta_prime": [0.5, 1.5]})
+    model = talkative(split, "att2in")
+    frozen = model.classifier.copy()
+    updates = [
+        tuple(moments_of_change(frozen.weight, classifier.weight))
+        for name, tuned in Grid(model, cells).train(batches_of(split), 3).items()
+        for classifier in cells[name].methods(tuned, frozen).values()
+    ]
+    assert len(set(updates)) == len(updates)
+    golden(f"updates by classifier_loss {declared.name}", declared.version, np.ravel(updates))
+
+
 @pytest.mark.parametrize("declared", names(registry.DECODERS, registry.SAMPLERS))
 def test_a_decoder_gives_its_stored_values(golden, split, declared):
     model, count = talkative(split, "att2in"), [3] * (declared.name in registry.SAMPLERS)
@@ -231,32 +243,9 @@ def stored_study(tmp_path_factory):
         patch.chdir(folder)
         shorter = {"ce": {"epochs": 1}, "rl": {"epochs": 1}}
         plan = read_plan(shorter)
-        later = read_plan({"distil": {"enabled": True, "epochs": 1}})  # format 1 lacked this stage
+        later = read_plan({"distil": PLAIN_DISTIL})  # format 1 lacked this stage
         plan.jobs |= {name: job for name, job in later.jobs.items() if job.stage == "distil"}
         return folder, plan
-
-
-def numbers_in(value):
-    if isinstance(value, dict):
-        return numbers_in([value[key] for key in sorted(value) if key not in INCIDENTAL])
-    if isinstance(value, list):
-        return [number for each in value for number in numbers_in(each)]
-    return [zlib.crc32(value.encode()) % 100 if isinstance(value, str) else value or 0]
-
-
-def values_of(path):
-    if path.suffix == ".md":  # a model card's wording is no result
-        return []
-    if path.name == "curve.json":
-        return numbers_in(json.loads(path.read_text())["points"])
-    if path.suffix == ".json":
-        return moments(numbers_in(json.loads(path.read_text())) or [0])
-    if path.suffix == ".png":
-        return moments(Image.open(path))
-    if path.suffix == ".h5":
-        with h5py.File(path) as store:
-            return [*moments(store["features"]), *moments(store["boxes"])]
-    return moments(torch.cat([each.flatten().double() for each in load_file(path).values()]))
 
 
 def test_a_chat_model_gives_its_stored_values(golden, tmp_path):
@@ -277,20 +266,128 @@ def test_a_stage_gives_its_stored_values(golden, stored_study, tmp_path, monkeyp
     assert jobs
     for job in jobs:
         (out := tmp_path / job.id).mkdir(parents=True)
-        run_stage(Task(job, plan.context, out))
+        task = Task(job, plan.context, out)
+        run_stage(task)
         files = (n for n in sorted(out.rglob("*.*")) if n.is_file() and "checkpoint" not in n.name)
         values = [number for path in files for number in values_of(path)]
         values = values if stage != "data" else moments(values)
         golden(f"job {job.id}", job.versions, values)
+        if stage in ("rl", "retrain") and "start" in job.inputs:
+            check_the_update_of_rl(golden, task)
+
+
+def check_the_update_of_rl(golden, task):
+    """Check the last weights, as the kept ones are those of the start if validation never rose."""
+    job, out = task.job, task.out
+    start = load_file(task.folder("start") / "weights.safetensors")["output.weight"]
+    last = load_file(out / "checkpoint.safetensors")["model/output.weight"]
+    assert not torch.equal(start, last)
+    golden(f"update by job {job.id}", job.versions, moments_of_change(start, last))
+    if job.stage == "rl":
+        assert not torch.equal(start, load_file(out / "weights.safetensors")["output.weight"])
+
+
+def reranking_versions(stage):
+    """Return the versions of which one must rise when guidance changes what the stage gives."""
+    versions = {f"stage {name}": VERSIONS[name] for name in (stage, "listener")}
+    return versions | {"decoder beam": registry.DECODERS["beam"].version}
+
+
+@pytest.fixture(params=["plain", "text encoder"])
+def listener_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def listener(listener_kind, split, tmp_path):
+    if listener_kind == "plain":
+        return tiny_listener(split)
+    _, listener = aligned_models(split, tmp_path)
+    listener.rivals = listener.embed_images(split.regions(range(3))).detach()
+    return listener
+
+
+def check_guided_reranking(golden, split, listener, listener_kind):
+    model, regions = talkative(split, "att2in"), split.regions(range(8))
+    with torch.no_grad():
+        values = moments(rerank.word_fits(listener, regions, model.vocabulary))
+    choices = set()
+    for guidance, prefer_ended in product([0.0, 0.7], [False, True]):
+        options = {"guidance": guidance, "prefer_ended": prefer_ended}
+        candidates = rerank.propose(
+            model, listener, regions, model.classifier, beam_size=4, max_steps=4, **options
+        )
+        best = candidates.best({"length_weight": 2.0, "listener_weight": 0.5}, count=2)
+        choices.add(str(best))
+        values += moments(candidates.log_probs) + moments(candidates.fits)
+        values += moments(numbers_in(candidates.captions)) + moments(numbers_in(best))
+    assert len(choices) == 4, "each option must change a choice, or its values guard nothing"
+    for stage in RERANKING_STAGES:
+        name = f"guided reranking in {stage}, {listener_kind} listener"
+        golden(name, reranking_versions(stage), values)
+
+
+def test_guided_reranking_gives_its_stored_values_and_other_guidance_fails(
+    golden, split, listener, listener_kind, monkeypatch
+):
+    check_guided_reranking(golden, split, listener, listener_kind)
+    word_fits = rerank.word_fits
+    monkeypatch.setattr(rerank, "word_fits", lambda *arguments: 1.02 * word_fits(*arguments))
+    with pytest.raises(AssertionError, match="listener have changed"):
+        check_guided_reranking(golden, split, listener, listener_kind)
+
+
+def test_a_beam_with_bonuses_gives_its_stored_values(golden, split):
+    model, regions = talkative(split, "att2in"), split.regions(range(8))
+    bonuses = torch.randn(8, len(model.vocabulary), generator=torch.manual_seed(0))
+    (tokens, _), sums = beam_search(model, regions, 3, bonuses, max_steps=6)
+    version = registry.DECODERS["beam"].version
+    golden("decoder beam with bonuses", version, [*moments(tokens), *moments(sums)])
+
+
+def test_guided_training_gives_its_stored_values_and_other_guidance_fails(
+    golden, split, listener, listener_kind
+):
+    def check(guidance):
+        values = step_of(GuidedCrossEntropy(listener, split, guidance), split)
+        golden(f"guided loss, {listener_kind} listener", reranking_versions("distil"), values)
+
+    check(guidance=2.0)
+    with pytest.raises(AssertionError, match="listener have changed"):
+        check(guidance=2.1)
+
+
+@pytest.mark.parametrize("stage", RERANKING_STAGES)
+def test_a_stage_with_guidance_gives_its_stored_values(
+    golden, stored_study, tmp_path, monkeypatch, stage
+):
+    monkeypatch.chdir(stored_study[0])
+    # Captions are cut off early, so that prefer_ended has some to rank last.
+    settings = {"decode": {"max_steps": 9}, "rerank": {"guidance": 2.0, "prefer_ended": True}}
+    if stage == "distil":
+        settings["distil"] = GUIDED_DISTIL
+    plan = read_plan(settings)
+    run_stage(Task(plan.jobs[f"{stage}/att2in-seed0"], plan.context, tmp_path))
+    if stage == "distil":
+        files = [*tmp_path.rglob("teacher.json"), tmp_path / "curve.json"]
+    else:
+        files = list(tmp_path.rglob("reranked*.json"))
+    assert files
+    values = [number for path in sorted(files) for number in values_of(path)]
+    golden(f"job {stage} with guidance", reranking_versions(stage), values)
+
+
+def keys_that_python_sees(declared):
+    """Return a component's keys from its signature, without reading its source."""
+    component = declared.load()
+    if is_dataclass(component):
+        types = get_type_hints(component, include_extras=True)
+        defaults = {field.name: field.default for field in fields(component)}
+        return {key: (types[key], value) for key, value in defaults.items() if value is not MISSING}
+    return dict(plugins._keys(component))
 
 
 def test_what_is_read_from_the_source_is_what_python_sees():
     for among in (*plugins._REGISTRIES, registry.FOREIGN_ARCHITECTURES):
         for declared in among.values():
-            seen = dict(plugins._keys(declared.load()))
-            if among is registry.CLASSIFIER_LOSSES:  # dataclasses, whose fields are no keywords
-                seen = {
-                    key: (n.annotation, getattr(declared.load(), key))
-                    for key, n in declared.keys.items()
-                }
-            assert declared.keys == seen
+            assert declared.keys == keys_that_python_sees(declared), declared.name
