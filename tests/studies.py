@@ -69,6 +69,7 @@ OPTIONAL_WORK = {
     "comparisons.top_k.k": [2, 5],
 }
 AWKWARD = ["<script>alert(1)</script> a dog", "=1+1 a dog", "50% & more_dogs"]
+ARCHIVES = {"5c69070": "format_1.tar.xz", "fe4f275": "fe4f275.tar.xz"}
 GIT_IDENTITY = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -108,13 +109,17 @@ class Study:
         return study
 
     @classmethod
-    def of_format_1(cls, root, name):
-        """'finished' or 'halfway', as capswitch at commit 5c69070 left it."""
+    def of_release(cls, root, release, name):
+        """Return the study 'finished' or 'halfway', as capswitch at that commit left it."""
         study = cls.installed(root)
-        unpack_format_1(name, study.folder)
+        unpack_study(release, name, study.folder)
         study.run("git", "init", "--quiet")
         study.commit()
         return study
+
+    @classmethod
+    def of_format_1(cls, root, name):
+        return cls.of_release(root, "5c69070", name)
 
     @classmethod
     def new(cls, root):
@@ -236,10 +241,18 @@ class Study:
         return fresh
 
 
+def unpack_study(release, name, folder):
+    """Unpack a release's study to the folder, with its own data beside it if it has any."""
+    unpacked = folder.with_name("unpacked")
+    with tarfile.open(CHECKOUT / "tests" / "fixtures" / ARCHIVES[release]) as archive:
+        archive.extractall(unpacked, filter="data")
+    (unpacked / name).rename(folder)
+    if (unpacked / "photos").exists():
+        (unpacked / "photos").rename(folder.with_name("photos"))
+
+
 def unpack_format_1(name, folder):
-    with tarfile.open(CHECKOUT / "tests" / "fixtures" / "format_1.tar.xz") as archive:
-        archive.extractall(folder.with_name("unpacked"), filter="data")
-    (folder.with_name("unpacked") / name).rename(folder)
+    unpack_study("5c69070", name, folder)
 
 
 def differing(first, second):

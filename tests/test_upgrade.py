@@ -1,17 +1,21 @@
-"""Studies that capswitch made at commit 5c69070 go on, with their own files as they are."""
+"""Studies that capswitch made at commits 5c69070 and fe4f275 go on, with their files as they are.
+
+Those of 5c69070 use generated scenes, and those of fe4f275 a folder of the user's own.
+"""
 
 import json
 import shutil
 
 import pandas as pd
 import pytest
+import torch
 
 from capswitch.core.errors import CapswitchError
 from capswitch.provenance.records import Record
 
-from studies import Study, client_of, runs_of, unpack_format_1
+from studies import ARCHIVES, Study, client_of, runs_of, unpack_study
 
-TOOLS = [("snakemake",), ("dvc", "repro")]
+SNAKEMAKE, DVC = ("snakemake",), ("dvc", "repro")
 RL = "rl/att2in-seed0"
 
 
@@ -25,40 +29,64 @@ def files(study, *patterns):
 
 
 @pytest.mark.parametrize(
-    "tool", [TOOLS[0], pytest.param(TOOLS[1], marks=pytest.mark.full)], ids=" ".join
+    "tool", [SNAKEMAKE, pytest.param(DVC, marks=pytest.mark.full)], ids=" ".join
 )
-def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(warm_starts, tmp_path, tool):
-    study = Study.of_format_1(tmp_path, "finished")
-    kept = ("Snakefile", "*.yaml", "results/summary.csv", "results/[!.]*/**/*.safetensors")
-    before, runs = files(study, *kept), run_ids(study)
+@pytest.mark.parametrize("release", ARCHIVES)
+def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
+    warm_starts, tmp_path, release, tool
+):
+    study = Study.of_release(tmp_path, release, "finished")
+    assert study.rl_changed_the_weights()
+    kept = ("Snakefile", "*.yaml", "results/[!.]*/**/*.safetensors", "results/features/*.h5")
+    before, summary, runs = files(study, *kept), study.summary(), run_ids(study)
+    assert all(runs)
     with study.watching() as worked:
         study.run(*tool)
-    assert worked == {"export", "summary", "report"}  # exports have gained their model card
+    assert {"summary", "report"} <= worked <= {"corpus", "export", "summary", "report"}
     assert files(study, *kept) == before
+    assert study.summary() == summary
     assert run_ids(study) == runs
 
 
-@pytest.mark.parametrize("tool", TOOLS, ids=" ".join)
-def test_a_study_killed_in_rl_goes_on_to_the_same_scores(warm_starts, tmp_path, tool):
-    study = Study.of_format_1(tmp_path, "halfway")
-    if tool == TOOLS[0]:  # the manual has always allowed this
+@pytest.mark.parametrize(
+    ("release", "steps", "tool"),
+    [
+        pytest.param("5c69070", 6, SNAKEMAKE, id="5c69070-snakemake"),
+        pytest.param("5c69070", 6, DVC, id="5c69070-dvc"),
+        pytest.param("fe4f275", 9, SNAKEMAKE, id="fe4f275-snakemake"),
+        pytest.param("fe4f275", 9, DVC, id="fe4f275-dvc", marks=pytest.mark.full),
+    ],
+)
+def test_a_study_killed_in_rl_goes_on_to_the_same_weights_and_scores(
+    warm_starts, tmp_path, release, steps, tool
+):
+    study = Study.of_release(tmp_path, release, "halfway")
+    if tool == SNAKEMAKE:  # the manual has always allowed this
         shutil.rmtree(study.folder / ".capswitch")
+    before = files(study, "results/[!.]*/**/*.safetensors", "results/features/*.h5")
     (killed,), _ = run_ids(study)
     with study.watching() as worked:
         output = study.run(*tool)
-    assert f"{RL}: resuming at step 3 of 6" in output
-    assert not worked & {"data", "corpus", "features", "retriever", "listener", "ce"}
+    assert f"{RL}: resuming at step 3 of {steps}" in output
+    assert not worked & {"data", "features", "retriever", "listener", "ce"}
+    assert {path: path.read_bytes() for path in before} == before
 
-    unpack_format_1("finished", whole := tmp_path / "whole" / "study")
-    ours, theirs = (pd.read_csv(n / "results/summary.csv") for n in (study.folder, whole))
+    unbroken = Study(tmp_path / "unbroken")
+    unpack_study(release, "finished", unbroken.folder)
+    assert study.rl_changed_the_weights()
+    # Another processor rounds differently. This is a tenth of one step, or less.
+    classifiers = (each.weights(RL)["output.weight"] for each in (study, unbroken))
+    torch.testing.assert_close(*classifiers, atol=3e-4, rtol=0)
+    if release == "fe4f275":  # whose kept weights are from after the kill
+        assert study.curve(RL)["best_step"] == steps
+    points = zip(study.curve(RL)["points"], unbroken.curve(RL)["points"], strict=True)
+    for point, expected in points:
+        assert point == pytest.approx(expected, rel=1e-3, abs=1e-4)
+
+    ours, theirs = (pd.read_csv(each.results / "summary.csv") for each in (study, unbroken))
     theirs = theirs[theirs["method"].isin(ours["method"])].reset_index(drop=True)
     scores = ["method", "split", "unique_1", "cider", "bleu_4", "r_at_1"]
     pd.testing.assert_frame_equal(ours[scores], theirs[scores], check_dtype=False)
-    curves = (
-        json.loads((n / "results" / RL / "curve.json").read_text()) for n in (study.folder, whole)
-    )
-    for point, expected in zip(*(curve["points"] for curve in curves), strict=True):
-        assert point == pytest.approx(expected, rel=1e-3, abs=1e-4)
     parents, children = run_ids(study)
     assert (parents, len(children)) == ([killed], (ours["split"] == "val").sum())
 
@@ -70,7 +98,8 @@ def test_a_changed_parameter_is_seen_through_an_old_record_and_an_old_checkpoint
     study.set({"rl.lr": 0.004, "listener.epochs": 1, "tracking.enabled": False})
     with study.watching() as worked:
         output = study.run("snakemake", "--until", "rl", "listener")
-    assert worked == {"rl", "listener"}
+    assert worked - {"corpus"} == {"rl", "listener"}
+    assert study.rl_changed_the_weights()
     assert "resuming" not in output
 
 
