@@ -56,6 +56,7 @@ def splits_in(path, **choices):
 
 def sheet_for_each_split(path):
     with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"Notes": ["Made in May"]}).to_excel(book, sheet_name="About")
         for split in EACH:
             pd.DataFrame({"image": named(split)}).to_excel(book, sheet_name=split)
 
@@ -83,6 +84,11 @@ READABLE = {
         "partition.csv": TABLE.set_axis(range(18, 9, -1)).to_csv().replace(".jpg", ""),
     },
     "splits by name": {"splits.json": SPLITS},
+    "a longer name": {"split_info.json": SPLITS},
+    "lists in two places": {
+        "val.txt": "\n".join(named("val")),
+        "splits/test.txt": "\n".join(named("test")),
+    },
     "a seed": {"splits.json": {"seed": 11} | {split: named(split) for split in EACH}},
     "a whole split and a pickle": {"splits.json": SPLITS, "splits.pkl": "never opened"},
 }
@@ -137,6 +143,12 @@ def test_a_list_that_contradicts_the_captions_stops(folder):
     write(folder, {"a.csv": table.to_csv(index=False), "test.txt": "10.jpg"})
     with pytest.raises(CapswitchError, match=r"10\.jpg is in train in the captions, and in test"):
         splits_in(folder)
+
+
+def test_a_file_of_the_test_images_captions_stops(folder):
+    write(folder, {"test_captions.csv": "10.jpg,a dog on a beach"})
+    with pytest.raises(CapswitchError, match=r"test_captions\.csv names some of the images"):
+        splits_in(folder / "a.csv")
 
 
 def test_a_listed_picture_without_captions_is_no_misspelling(folder):

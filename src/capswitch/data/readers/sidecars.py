@@ -22,7 +22,7 @@ def read_sidecars(files: Sequence[Path], root: Path, reading: Reading) -> list[E
     reading.format = "a text file beside each image"
     texts = {path: LINE_END.sub("\n", read_text(path, reading)).strip() for path in files}
     separator = reading.separator or _separator(texts, reading)
-    records = []
+    records: list[dict[str, str]] = []
     for path, text in texts.items():
         name = Path(os.path.relpath(path, root)).with_suffix("").as_posix()
         parts = text.split(separator) if separator else [text]

@@ -20,8 +20,8 @@ _SPLIT_WORD = re.compile(r"\w*splits?|partitions?")
 _LIST_WORD = re.compile(r"\w*list|ids|idx|indices|indexes|(file)?names|files")
 # Such as train_log.csv, or COCO's instances_val2017.json.
 _OTHER_CONTENT = re.compile(
-    r"(\w*caption|log|config|args|history|loss|metric|score|stat|result|pred|prediction|output|"
-    r"feature|feat|instance|keypoint|panoptic|stuff|info|readme)s?"
+    r"(log|config|args|history|loss|metric|score|stat|result|pred|prediction|output|"
+    r"feature|feat|instance|keypoint|panoptic|stuff|readme)s?"
 )
 _SENTENCE = re.compile(r"[^\W\d_] [^\W\d_]+ [^\W\d_]|[\u0e00-\u9fff]{4}")
 _BASE64 = re.compile(rb"[\t,][\w+/]{1000}")  # features or pictures, inside a table
@@ -51,7 +51,7 @@ def split_files_among(root: Path, names: Sequence[str]) -> list[Path]:
 
 def _has_split_name(path: Path) -> bool:
     words = words_of(path.stem)
-    if _has_word(_OTHER_CONTENT, words):
+    if _has_word(_OTHER_CONTENT, words) and not is_split_title(path.stem):
         return False
     if path.suffix.lower() in UNREAD_SUFFIXES:
         return is_plainly_split(path)
@@ -88,7 +88,7 @@ def may_hold_captions(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES or path.stem.lower() in ("split", "splits"):
         return False
-    if suffix in _TABLE_SUFFIXES:
+    if suffix in _TABLE_SUFFIXES or "caption" in path.stem.lower():
         return True
     start = _start_of(path, _LARGEST_JSON_LIST if suffix == ".json" else _SAMPLE_BYTES)
     if len(start) == _LARGEST_JSON_LIST:

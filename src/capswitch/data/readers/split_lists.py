@@ -36,7 +36,9 @@ def with_split_files(
     Without `must_match`, a file that names none of the images is about other data.
     """
     stated = {entry.split for entry in entries}
-    if not files or ("" not in stated and "test" in stated):
+    if "" not in stated:  # lists can add only a test split, or contradict the captions
+        files = [] if "test" in stated else [path for path in files if not _is_prose(path)]
+    if not files:
         return entries
     find = image_finder(entries, reading)
     listed: Listed = []
@@ -51,7 +53,7 @@ def with_split_files(
                     faults.append(str(error))
             except CapswitchError as error:
                 faults.append(str(error))
-        if any(split != "train" for split, _ in listed):
+        if any(split == "test" for split, _ in listed):
             break
     if used and not listed:
         faults.append(f"{some(used)} does not say which images are for validation.")
@@ -75,11 +77,7 @@ def _read_split_file(path: Path, find: Find, reading: Reading) -> Listed:
     if suffix in split_files.UNREAD_SUFFIXES:
         raise CapswitchError(f"{path} is in a format that capswitch does not read.")
     if suffix in sheets.SUFFIXES:
-        tables = [
-            (split_in(title) or split, [cells for _, cells in rows])
-            for title, rows in sheets.read_sheets(path).items()
-            if rows
-        ]
+        tables = _sheet_tables(path, split, find)
     elif suffix in parquet.SUFFIXES:
         table = parquet.Pictures().table(path)
         tables = [(split, [table.header, *(list(map(str, row)) for _, row in table.rows)])]
@@ -96,6 +94,16 @@ def _read_split_file(path: Path, find: Find, reading: Reading) -> Listed:
     if _is_prose(path):
         raise CapswitchError(f"{path} names some of the images, but may hold more than a split.")
     return listed
+
+
+def _sheet_tables(path: Path, split: str, find: Find) -> list[tuple[str, Cells]]:
+    """Return each sheet's split and rows, without sheets of notes."""
+    tables = []
+    for title, numbered in sheets.read_sheets(path).items():
+        rows = [cells for _, cells in numbered]
+        if split_named(title) or any(find(cell) for row in rows for cell in row):
+            tables.append((split_in(title) or split, rows))
+    return tables or [(split, [])]
 
 
 def _text_cells(text: str) -> Cells:
