@@ -98,7 +98,7 @@ def _read_split_file(path: Path, find: Find, reading: Reading) -> Listed:
 
 def _sheet_tables(path: Path, split: str, find: Find) -> list[tuple[str, Cells]]:
     """Return each sheet's split and rows, without sheets of notes."""
-    tables = []
+    tables: list[tuple[str, Cells]] = []
     for title, numbered in sheets.read_sheets(path).items():
         rows = [cells for _, cells in numbered]
         if split_named(title) or any(find(cell) for row in rows for cell in row):
