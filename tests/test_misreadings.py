@@ -265,7 +265,8 @@ def test_a_flag_keeps_test_images_from_training_and_an_unknown_split_is_named(fo
     save(folder / "a.csv", rows_with(lambda n: {"is_train": SPLITS[n] != "test"}))
     assert [n for n, each in examples(folder).items() if each.split == "test"] == named("test")
     save(folder / "a.csv", rows_with(lambda n: {"partition": len(SPLITS[n])}))
-    assert "'partition' may be your split" in command(capsys, "check", folder, *ANY_WORD).out
+    printed = command(capsys, "check", folder, *ANY_WORD, fails=True)
+    assert "'partition' may be your split" in printed.out
 
 
 @pytest.mark.parametrize("line", ["0 0.5 0.5 0.2 0.3", "some other words"])

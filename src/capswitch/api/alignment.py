@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capswitch.api.choices import REFERENCES, Choices
+from capswitch.api.choices import MATCHES, REFERENCES, Choices
 from capswitch.core.errors import CapswitchError, some
 from capswitch.data.assembly import examples_of, merged, with_words
 from capswitch.data.corpus import Example
@@ -31,7 +31,7 @@ def is_path(given: Any) -> bool:
 
 
 def named_systems(captions: Any) -> dict[str, Any] | None:
-    """Several systems by name, or None if `captions` is one system."""
+    """Return several systems by name, or None if `captions` is one system."""
     if isinstance(captions, Mapping):
         values = captions.values()
         nested = all(map(_is_system, values))
@@ -78,24 +78,40 @@ def read_references(given: Any, tokenizer: str, choices: Choices, warn: Warn) ->
     else:
         entries = _entries(given, REFERENCES, reading)
     choices.tell_used(reading)
-    examples = examples_of(with_words(merged(entries, reading), tokenizer, reading))
+    examples = examples_of(with_words(_one_per_image(entries, reading), tokenizer, reading))
+    if reading.faults:
+        raise CapswitchError("\n".join(reading.faults))
     for warning in reading.warnings:
         warn(f"References: {warning}")
     return examples
 
 
+def _one_per_image(entries: list[Entry], reading: Reading) -> list[Entry]:
+    """Merge each image's references. To be in two splits does not keep it from being scored."""
+    first_of: dict[str, Entry] = {}
+    for entry in entries:
+        first = first_of.setdefault(entry.file if entry.id is None else entry.id, entry)
+        if entry.id is not None and (entry.file, entry.captions) != (first.file, first.captions):
+            raise CapswitchError(
+                f"The references have two entries for the id {entry.id}: {first.file} and "
+                f"{entry.file}. Keep one, or give each image its own id."
+            )
+        first.split = entry.split = first.split or entry.split
+    return merged(entries, reading)
+
+
 def _matches(
-    entries: Sequence[Entry], finders: Sequence[Find], label: str, warn: Warn
+    entries: Sequence[Entry], finders: Sequence[Find], label: str, reading: Reading
 ) -> list[list[str]]:
-    """One spelling for the whole file: an image's id may be another's file name."""
+    """Return each entry's possible ids, by the one finder that knows the most of the entries."""
     first, *others = sorted(
         ([find(each.id or each.file) or find(each.file) for each in entries] for find in finders),
         key=lambda found: found.count([]),
     )
     if any(other != first and other.count([]) == first.count([]) for other in others):
-        warn(
-            f"{label}: its images are taken by the references' ids, but could also be named by "
-            "their files. If they are, add each file's suffix."
+        raise CapswitchError(
+            f"{label}: its names for the images could be the references' ids or their files' "
+            f"names, which give different images. {reading.advice('match', ' or '.join(MATCHES))}"
         )
     return first
 
@@ -103,7 +119,7 @@ def _matches(
 def read_system(
     given: Any, label: str, finders: Sequence[Find], choices: Choices, warn: Warn
 ) -> dict[str, list[str]]:
-    """Captions by the id of their image: one for every image, or several for every image."""
+    """Return captions by their image's id: one for every image, or several for every image."""
     reading = choices.reading(label)
     reading.is_image = lambda cell: any(find(cell) for find in finders)
     captions: defaultdict[str, list[str]] = defaultdict(list)
@@ -111,7 +127,7 @@ def read_system(
     choices.tell_used(reading)
     for warning in reading.warnings:
         warn(warning)
-    for entry, ids in zip(entries, _matches(entries, finders, label, warn), strict=True):
+    for entry, ids in zip(entries, _matches(entries, finders, label, reading), strict=True):
         if len(ids) > 1:
             raise CapswitchError(f"{label}: '{entry.file}' could be {some(ids)}. Use those ids.")
         if ids:
@@ -154,7 +170,10 @@ def read_system(
 
 
 def _drop_padding(captions: dict[str, list[str]]) -> list[str]:
-    """Only if every image then has as many captions: a set may well hold one caption twice."""
+    """Drop the rows that a distributed sampler has repeated, and return their images.
+
+    Only if every image then has as many captions: a set may well hold one caption twice.
+    """
     size = min(map(len, captions.values()), default=1)
     longer = [image for image in captions if len(captions[image]) > size]
     if any(captions[n] != captions[n][:size] * (len(captions[n]) // size) for n in longer):
@@ -167,15 +186,19 @@ def _drop_padding(captions: dict[str, list[str]]) -> list[str]:
 def align(
     systems: Mapping[str, Any], references: Sequence[Example], choices: Choices, warn: Warn
 ) -> Aligned:
-    """An image is known by its id, or else by its file's name."""
+    """Return the images that all systems have. An image is known by its id, or its file's name."""
     ids, files = Names(n.id for n in references), Names(n.file for n in references)
     id_of = {example.file: example.id for example in references}
 
     def by_file(name: str) -> list[str]:
         return [id_of[file] for file in files.find(name)]
 
-    finders = (ids.find, by_file)
-    read = {name: read_system(systems[name], name, finders, choices, warn) for name in systems}
+    finders: dict[str, Find] = {"id": ids.find, "file": by_file}
+    read = {}
+    for name, given in systems.items():
+        match = choices.chosen(name, "match")
+        allowed = [finders[match]] if match else list(finders.values())
+        read[name] = read_system(given, name, allowed, choices, warn)
     for name, captions in read.items():
         if lacking := [example.id for example in references if example.id not in captions]:
             warn(

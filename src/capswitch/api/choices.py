@@ -10,7 +10,10 @@ from capswitch.data.readers.reading import Reading
 
 REFERENCES = "references"
 _ALL_SYSTEMS = "captions"
-_KEYS = ("columns.image", "columns.caption", "columns.split", "encoding", "separator", "sheet")
+_COLUMNS = ("image", "caption", "split")
+_FILE_KEYS = ("encoding", "separator", "sheet")
+_KEYS = (*(f"columns.{role}" for role in _COLUMNS), *_FILE_KEYS, "match")
+MATCHES = ("id", "file")  # what of the references a system's names for its images may be
 
 
 def parse_choices(settings: Sequence[str]) -> dict[str, str | int]:
@@ -48,18 +51,27 @@ class Choices:
         source = self.systems[system]
         return [str(source), source.name, system] if isinstance(source, Path) else [system]
 
+    def chosen(self, name: str, key: str) -> Any:
+        """Return a file's choice, or None. One for a single system wins over one for all."""
+        files = [name] if name is REFERENCES else [_ALL_SYSTEMS, *self._names(name)]
+        values = [self.given[f"{file}.{key}"] for file in files if f"{file}.{key}" in self.given]
+        return values[-1] if values else None
+
     def reading(self, name: str) -> Reading:
+        """Return how to read the references, or the system of that name."""
         of_system = name is not REFERENCES
-        files = [_ALL_SYSTEMS, *self._names(name)] if of_system else [name]
-        keys = ((key, f"{file}.{key}") for file in files for key in _KEYS)
-        chosen = {key: self.given[whole] for key, whole in keys if whole in self.given}
-        columns = {key[8:]: chosen.pop(key) for key in _KEYS[:3] if key in chosen}
         file = _ALL_SYSTEMS if of_system and len(self.systems) == 1 else name
         how = f"Add --set {shlex.quote(file)}.{{key}}=VALUE, where VALUE is {{value}}."
         if not self.is_command:
             how = f"Pass choices={{'{file}.{{key}}': VALUE}}, where VALUE is {{value}}."
-        role: dict[str, Any] = {"skip_faulty": not of_system, "of_system": of_system}
-        return Reading(columns, **chosen, **role, needs_splits=False, how_to_choose=how)
+        return Reading(
+            {role: self.chosen(name, f"columns.{role}") for role in _COLUMNS},
+            **{key: self.chosen(name, key) for key in _FILE_KEYS},
+            skip_faulty=not of_system,  # an image without a usable reference cannot be scored
+            of_system=of_system,
+            needs_splits=False,
+            how_to_choose=how,
+        )
 
     def tell_used(self, reading: Reading) -> None:
         for used in reading.used:
@@ -70,6 +82,8 @@ def _check(key: str, value: Any) -> None:
     is_number = ".columns." in key and isinstance(value, int) and value > 0
     if not is_number and not (isinstance(value, str) and value):
         raise CapswitchError(f"{key} is {value!r}. Give a name, or a column's number from 1 up.")
+    if key.endswith(".match") and value not in MATCHES:
+        raise CapswitchError(f"{key} is {value!r}. Give {' or '.join(MATCHES)}.")
     if key.endswith(".separator") and (len(value) != 1 or value in '"\r\n'):
         raise CapswitchError(f"{key} is {value!r}. Give one character.")
     if key.endswith(".encoding"):

@@ -8,7 +8,8 @@ from typing import Any
 
 from capswitch.core.errors import CapswitchError, some
 from capswitch.data.names import is_image_name
-from capswitch.data.readers.captions import is_caption_header, is_turn, plain
+from capswitch.data.readers.captions import is_caption_header, plain
+from capswitch.data.readers.cells import is_turn
 from capswitch.data.readers.reading import Reading
 
 Rows = list[tuple[int, list[Any]]]  # each with its number in the file
@@ -39,7 +40,7 @@ class Table:
 
 
 def image_name(cell: str) -> str:
-    """Without a caption's number, as in 'a.jpg#0' and 'a.jpg#zhc#0', or a spreadsheet's marks."""
+    """Return the name without a caption's number, as in 'a.jpg#0', or a spreadsheet's marks."""
     name = re.sub(r"""^="(.*)"$|^'(.*?)'?$""", r"\1\2", cell.strip())
     unnumbered = re.sub(r"(#\w+)*#\d+$", "", name)
     return unnumbered if is_image_name(unnumbered.rstrip(".0123456789")) else name
@@ -56,7 +57,7 @@ def names_an_image(cell: str) -> bool:
 def from_records(
     records: Iterable[tuple[int, Mapping[str, Any]]], file: str, place: str, **fixed: Any
 ) -> Table:
-    """A record inside a record gives columns such as 'doc.question_id'."""
+    """Return the records' table. A nested record gives columns such as 'doc.question_id'."""
     numbered = list(records)
     columns = _columns([record for _, record in numbered])
     cells = map(list, zip(*columns.values(), strict=True))
@@ -65,7 +66,7 @@ def from_records(
 
 
 def _is_flat(value: Any) -> bool:
-    """A record whose keys can become columns. A whole dialogue must stay together."""
+    """Return whether a record's keys can become columns. A dialogue must stay together."""
     return isinstance(value, dict) and not (
         is_turn(value) and list in map(type, value.values()) and len(value) == 2
     )
