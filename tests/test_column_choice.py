@@ -127,7 +127,7 @@ def test_a_tie_is_asked_about_and_a_prompt_is_no_result():
 
 def test_a_question_is_not_taken_for_the_caption_beside_a_short_answer():
     records = [{"image": n, "question": "what is on it", "answer": "dogs"} for n in NAMES]
-    with pytest.raises(CapswitchError, match="'answer', 'question' could each be"):
+    with pytest.raises(CapswitchError, match="'question', 'answer' could each be"):
         json_entries(records, "a.json", Reading())
 
 

@@ -14,6 +14,7 @@ from capswitch.data.readers.captions import (
     plain,
 )
 from capswitch.data.readers.cells import CaptionReader, cell_text
+from capswitch.data.readers.failures import is_failure
 from capswitch.data.readers.reading import Reading, Used, shown
 from capswitch.data.readers.split_column import (
     NO_SPLIT,
@@ -208,10 +209,12 @@ class ColumnRoles:
             + self.reading.advice("columns.caption", "another column")
         )
 
-    def refuse_labels(self, captions: Sequence[str]) -> None:
+    def refuse_labels(self, captions: Iterable[str]) -> None:
         """Stop if the captions are a few labels, unless the user has named their column."""
         counts = Counter(caption.strip() for caption in captions if caption.strip())
         if self._chosen("caption") or counts.total() < max(_FEWEST_LABELLED, 2 * len(counts)):
+            return
+        if any(map(is_failure, counts)):  # these have their own error
             return
         is_caption_column = is_caption_header(self.names[self.captions[0]])
         if any(map(is_sentence, counts)):

@@ -89,7 +89,7 @@ def entries_of(table: Table, reading: Reading) -> list[Entry]:
     reading.used.append(roles.used())
     reading.has_addresses |= bool(roles.addresses)
     keep_answers(entries, prompts, table.file, reading)
-    roles.refuse_labels([caption for entry in entries for caption in entry.captions])
+    roles.refuse_labels(caption for entry in entries for caption in entry.captions)
     return entries
 
 

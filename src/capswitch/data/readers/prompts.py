@@ -45,4 +45,5 @@ def shared_opening(texts: Sequence[str]) -> str:
     ends = _SENTENCE_END.finditer(texts[0].strip()[: len(prefix) + 1])
     shortest = min(len(text.strip()) for text in texts)
     inside = [end.end() for end in ends if end.end() <= len(prefix) and end.end() < shortest]
+    inside = [end for end in inside if prefix[:end].count('"') % 2 == 0]  # not within a quotation
     return prefix[: max(inside, default=0)]
