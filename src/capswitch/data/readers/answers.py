@@ -13,7 +13,7 @@ from capswitch.data.readers.cells import CaptionReader, Unreadable
 from capswitch.data.readers.failures import is_failure
 from capswitch.data.readers.markup import Unclear
 from capswitch.data.readers.prompts import after_prompt, is_instruction, shared_opening
-from capswitch.data.readers.reading import Entry, Reading, shown
+from capswitch.data.readers.reading import Entry, Reading
 
 _ECHO, _THINKING = "a prompt's echo", "a <think> block"
 _TOKENS, _MARKS = "special tokens", "Flickr30k Entities' marks"
@@ -209,7 +209,7 @@ def _refuse_unknown_opening(captions: Sequence[_Caption], file: str, reading: Re
         tags = {found[0] if (found := _UNKNOWN_TOKEN.search(text)) else "" for text in texts}
         shared = tags.pop() if reading.of_system and len(tags) == 1 else ""
     if shared:
-        advice = reading.advice("columns.caption", shown(reading.used[-1].captions[:1]))
+        advice = reading.advice("columns.caption", repr(reading.used[-1].captions[0]))
         raise CapswitchError(
             f"{file}: every caption has {_quoted(shared)}, which could be a prompt's echo or a "
             f"special token. If so, remove it. If it belongs to the captions, name their column. "

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from capswitch.core.errors import CapswitchError, some
@@ -37,6 +37,20 @@ _ID = re.compile(r"\S*\d\S*")
 # Up to three words without an article, in a script that has spaces: 'No finding'.
 _LABEL = re.compile(r"(?!(an?|the) )[^\s\u0e00-\uffff]+( \S+){0,2}", re.IGNORECASE)
 _FEW_LABELS, _FEWEST_LABELLED = 5, 4
+
+
+def _are_labels(texts: Collection[str], header: str) -> bool:
+    """Return whether the distinct texts of a column, in which they repeat, are labels."""
+    if any(map(is_failure, texts)):  # these have their own error
+        return False
+    may_be_captions = not header or is_caption_header(header)
+    if may_be_captions and len(texts) == 1:  # a model may say one word for every image
+        return False
+    if not any(map(is_sentence, texts)):
+        return True
+    if may_be_captions and len(texts) > _FEW_LABELS:
+        return False
+    return len(texts) > 1 and all(map(_LABEL.fullmatch, texts))
 
 
 class ColumnRoles:
@@ -164,12 +178,15 @@ class ColumnRoles:
                 continue
             remedy = "write train, val or test in a column 'split'."
             if all(split_of_cell(header, value) is not None for value in values):
-                remedy = f"name it. {self.reading.advice('columns.split', self.label(column))}"
+                remedy = f"name it. {self.advice_to_name('split', column)}"
             self.reading.faults.append(
                 f"{self.table.file}: {self.label(column)} may be your split, but has "
                 f"{some(repr(value[:40]) for value in values)}. If it is, {remedy} "
                 f"{self.advice_for_no_split()}"
             )
+
+    def advice_to_name(self, role: str, column: int) -> str:
+        return self.reading.advice(f"columns.{role}", repr(self.names[column] or column + 1))
 
     def advice_for_no_split(self) -> str:
         return f"If it is no split: {self.reading.advice('columns.split', NO_SPLIT)}"
@@ -214,16 +231,10 @@ class ColumnRoles:
         counts = Counter(caption.strip() for caption in captions if caption.strip())
         if self._chosen("caption") or counts.total() < max(_FEWEST_LABELLED, 2 * len(counts)):
             return
-        if any(map(is_failure, counts)):  # these have their own error
+        if not _are_labels(counts, self.names[self.captions[0]]):
             return
-        is_caption_column = is_caption_header(self.names[self.captions[0]])
-        if any(map(is_sentence, counts)):
-            if len(counts) == 1 or not all(map(_LABEL.fullmatch, counts)):
-                return
-            if is_caption_column and len(counts) > _FEW_LABELS:
-                return
         labels = some(f"{label!r} ({count:,})" for label, count in counts.most_common())
-        advice = self.reading.advice("columns.caption", self.label(self.captions[0]))
+        advice = self.advice_to_name("caption", self.captions[0])
         raise CapswitchError(
             f"{self.table.file}: {self.label(*self.captions)} holds labels, and no captions: "
             f"{labels}. Give a file that has a caption beside each image's name. To take these "

@@ -8,7 +8,7 @@ _SPREADSHEET_ERROR = re.compile(
     r"Err:\d{3}"
 )
 _WORD = (
-    r"(?:(?:api|generation|inference|request|connection|model|server|unknown)[ _])?"
+    r"(?:(?:api(?: call| request)?|generation|inference|request|connection|server|unknown)[ _])?"
     r"(?:error|failed|failure|exception|timeout)"
 )
 # Each is matched at the start. 'Error message on a screen' and 'Failed jump' are captions.
@@ -16,8 +16,9 @@ _MESSAGES = (
     rf"{_WORD}[.!]?\Z",
     rf"(\[{_WORD}\]|<{_WORD}>)(?! +(?-i:(is|in|on|written|printed|shown|appears)) )",
     rf"[\[<]{_WORD}:|(\*\*|__|\${{2}}){_WORD}(\*\*|__|\${{2}})",
-    rf"{_WORD}( code)?( \d{{3}})?( ?:| - )",
-    rf"{_WORD} \d{{3}}\.?\Z",
+    rf"(?!failure|timeout){_WORD}( code)?( \d{{3}})?( ?:| - )",
+    rf"({_WORD}|http) \d{{3}}\.?\Z",
+    r"[\[<](blocked|skipped|empty|filtered|no[ _](response|answer|output|caption))[\]>]\Z",
     r"error (while|when|during|occurred|processing|generating|loading|calling|reading)\b",
     r"an (unexpected )?(error|exception) (has )?occurred( while| during|[.:]|\Z)",
     r"(failed|unable) to (obtain|get|generate|process|load|open|fetch|parse|caption|connect)\b"

@@ -27,7 +27,11 @@ _END = r"<end>|\[end\]|\bendseq\b"
 _LEADING = re.compile(rf"(?:\s*(?:{_TOKEN}|{_START}))+", re.IGNORECASE)
 _ANY_TOKEN = re.compile(rf"{_TOKEN}|{_START}|{_END}", re.IGNORECASE)
 _END_TOKEN = re.compile(_END, re.IGNORECASE)
-_STRUCK_OUT = re.compile(r"\w.*<s>[^<]+</s>\s*\Z")  # HTML's <s>, in the middle of a sentence
+# A sentence that starts with such a word, or has HTML's <s> around a part of it.
+_QUOTES_A_TOKEN = re.compile(
+    rf"(?i:{_START}|{_END}) [a-z][^<\[]*|[^<]+<s>[^<]+</s>[^<]*|<s>[^<]+</s> [a-z][^<]*"
+)
+_KOSMOS_TAG = re.compile(r"</?(?:phrase|object)>")
 _ENTITY = re.compile(r"\[/EN#\d+[/\w]* ([^\[\]]*)\]")
 
 _THINK = "think|thinking|thought|reasoning"
@@ -84,7 +88,19 @@ def _unquoted(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
 
 
 def has_dialogue(text: str) -> bool:
-    return _opens_with(_OPENS_DIALOGUE, text) or bool(_unquoted(_LIKELY_ANSWER, text))
+    if _opens_with(_OPENS_DIALOGUE, text):
+        return True
+    return bool(_unquoted(_LIKELY_ANSWER, _with_thinking_blanked(text)))
+
+
+def _with_thinking_blanked(text: str) -> str:
+    """Return the text with dashes for its reasoning, in which 'Answer:' marks nothing."""
+    start = _THINK_START.search(text)
+    if not start or not (_follows_a_sentence(start) or has_thinking(text)):
+        return text
+    end = _THINK_END.search(text, start.end())
+    stop = end.start() if end else len(text)
+    return text[: start.end()] + "-" * (stop - start.end()) + text[stop:]
 
 
 def is_open_dialogue(text: str) -> bool:
@@ -95,19 +111,20 @@ def is_open_dialogue(text: str) -> bool:
 def without_dialogue(text: str, is_usual: bool) -> str:
     """Return the assistant's turn of a decoded dialogue."""
     is_dialogue = _opens_with(_OPENS_DIALOGUE, text)
-    markers = list(_ANSWER_IN_DIALOGUE.finditer(text)) if is_dialogue else []
+    spoken = _with_thinking_blanked(text)
+    markers = list(_ANSWER_IN_DIALOGUE.finditer(spoken)) if is_dialogue else []
     # Without the user's marker, '[/INST] on a slide' may be quoted: the text before it tells.
-    markers = markers or [n for n in _unquoted(_CLEAR_ANSWER, text) if _follows_a_sentence(n)]
+    markers = markers or [n for n in _unquoted(_CLEAR_ANSWER, spoken) if _follows_a_sentence(n)]
     if is_usual and not markers:
-        markers = _unquoted(_LIKELY_ANSWER, text)
+        markers = _unquoted(_LIKELY_ANSWER, spoken)
     if not markers:
         if _opens_with(_OPENS_TEMPLATE, text) or (is_dialogue and is_usual):
             raise Unclear(NO_ANSWER)
         return text
-    answer = text[markers[0].end() :]
-    if len(markers) > 1 or _unquoted(_NEXT_PROMPT, answer):
+    start = markers[0].end()
+    if len(markers) > 1 or _unquoted(_NEXT_PROMPT, spoken[start:]):
         raise Unclear("a dialogue that goes on after the answer")
-    return answer
+    return text[start:]
 
 
 def _follows_a_sentence(marker: re.Match[str]) -> bool:
@@ -157,13 +174,13 @@ def without_leading_tokens(text: str) -> str:
 
 def without_tokens(text: str, is_usual: bool) -> str:
     """Return the text between the special tokens at its ends."""
+    if not is_usual and _QUOTES_A_TOKEN.fullmatch(text) and not text.endswith("endseq"):
+        return text
     answer = _NUMBERED_TOKEN.sub(" ", text)
     if answer != text:
-        answer = " ".join(answer.split())
+        answer = " ".join(_KOSMOS_TAG.sub(" ", answer).split())
     answer = without_leading_tokens(answer)
     is_decoded = is_usual or answer != text
-    if _STRUCK_OUT.search(answer) and not is_decoded:
-        return text
     inner = list(_ANY_TOKEN.finditer(answer))
     while inner and answer[inner[-1].end() :].strip() in ("", "."):
         last = inner[-1]

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 _PICTURE = r"(?:image|picture|photo|photograph|scene|caption|description|sentence)s?"
 _INSTRUCTION = re.compile(
@@ -16,6 +17,7 @@ _INSTRUCTION = re.compile(
     r")",
     re.IGNORECASE,
 )
+_PIECE = re.compile(r"[^\W\u0e00-\uffff]+|\S")  # a word, or one character of any other kind
 _SENTENCE_END = re.compile(r"[.?!:](?=\s|[A-Z])|[\n。\uff1f\uff01\uff1a]")
 
 
@@ -26,16 +28,12 @@ def is_instruction(text: str) -> bool:
 
 def after_prompt(text: str, prompt: str) -> str | None:
     """Return what follows the prompt, or None if the text does not start with it."""
-    words = prompt.replace("<image>", " ").split()
-    if not words or words[0].lower() not in text.lower():
-        return None
     # A tokenizer may change the case, and the spaces around punctuation.
-    pieces = re.findall(r"\w+|\S", " ".join(words))
-    pattern = r"\s*".join(map(re.escape, pieces))
-    if pieces[-1].isalnum():
-        pattern += r"\b"
-    found = re.match(rf"\s*{pattern}", text, re.IGNORECASE)
-    return text[found.end() :] if found else None
+    wanted = [piece.lower() for piece in _PIECE.findall(prompt.replace("<image>", " "))]
+    found = list(islice(_PIECE.finditer(text), len(wanted)))
+    if not wanted or [piece[0].lower() for piece in found] != wanted:
+        return None
+    return text[found[-1].end() :]
 
 
 def shared_opening(texts: Sequence[str]) -> str:
