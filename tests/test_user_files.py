@@ -271,6 +271,7 @@ def test_several_processes_and_a_queued_experiment_share_the_list(scaled):
     with (study.folder / ".gitignore").open("a") as ignored:
         ignored.write("scale.txt\n")
     study.commit()
-    printed = study.run("dvc", "exp", "run", "--temp", "-S", "decode.beam_size=2")
+    printed = study.run("dvc", "exp", "run", "--temp")
+    assert "Nothing to be done" in printed
     assert "will be replaced" not in printed
     assert "done in" not in printed
