@@ -34,7 +34,7 @@ PLUGIN = """
 from capswitch.extend import metric
 
 @metric("listed")
-def listed(captions, *, word_list="", mode="slow"):
+def listed(captions, references, *, word_list="", mode="slow"):
     return [0.0] * len(captions)
 """
 

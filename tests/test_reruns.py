@@ -125,6 +125,7 @@ def test_a_change_reruns_what_the_table_says(study, row, tool):
 
 def test_no_result_outlives_a_model_that_does_not_repeat(study):
     """As on a GPU: the same parameters and code give other weights each time."""
+    study.set({"ce.lr": 0.02})  # so that CE beats its starting weights under any order of batches
     study.edit_source(
         "stages/shared/train.py", "loop, seed, stream", "loop, __import__('time').time_ns(), stream"
     )
