@@ -75,6 +75,7 @@ WRAPPERS = [
     "[CLS] {} [SEP] [PAD]",
     "<start> {} <end>",
     "startseq {} endseq",
+    "\x1b[32m{}\x1b[0m",
     "{}<loc_12><loc_900>",
     "{}<\uff5cend\u2581of\u2581sentence\uff5c>",
 ]

@@ -167,3 +167,11 @@ def test_a_reference_that_would_be_lost_stops_the_scoring():
     images = [{"imgid": 1, "filename": f"{n}.jpg", "sentences": [TEXTS[n]]} for n in TEXTS]
     with pytest.raises(CapswitchError, match=r"two entries for the id 1: 1\.jpg and 2\.jpg"):
         capswitch.score(TEXTS, {"images": images}, metrics="rouge_l")
+
+
+def test_a_file_without_a_single_caption_stops_the_scoring():
+    empty = dict.fromkeys(TEXTS, "")
+    with pytest.raises(CapswitchError, match="all its captions are empty"):
+        capswitch.score(empty, TEXTS, metrics="rouge_l")
+    with pytest.raises(CapswitchError, match="references have no caption"):
+        capswitch.score(TEXTS, empty, metrics="rouge_l")

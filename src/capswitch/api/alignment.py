@@ -81,6 +81,11 @@ def read_references(given: Any, tokenizer: str, choices: Choices, warn: Warn) ->
     examples = examples_of(with_words(_one_per_image(entries, reading), tokenizer, reading))
     if reading.faults:
         raise CapswitchError("\n".join(reading.faults))
+    if not examples:
+        raise CapswitchError(
+            "The references have no caption with words. Check the file. "
+            + reading.advice("columns.caption", "the column that has them")
+        )
     for warning in reading.warnings:
         warn(f"References: {warning}")
     return examples
@@ -153,6 +158,9 @@ def read_system(
         faults.append(f"{label}: the caption of {some(long)} is past {limit}. Shorten it.")
     if not captions:
         faults.append(f"{label}: none of its images is known: {some(unknown)}. Check both files.")
+    elif not any(text.strip() for texts in captions.values() for text in texts):
+        advice = reading.advice("columns.caption", "the column that has them")
+        faults.append(f"{label}: all its captions are empty. Check the file. {advice}")
     if faults:
         raise CapswitchError("\n".join(faults))
     if unknown:

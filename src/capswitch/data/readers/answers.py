@@ -17,6 +17,7 @@ from capswitch.data.readers.reading import Entry, Reading
 
 _ECHO, _THINKING = "a prompt's echo", "a <think> block"
 _TOKENS, _MARKS = "special tokens", "Flickr30k Entities' marks"
+_COLOURS = "a terminal's colour codes"
 _FAILURE = "an error's text"
 _MAY_HAVE_MARKUP = re.compile(r"[<\[:\n\u25c1]|seq\b|assistant")  # spares plain captions the steps
 _UNKNOWN_TOKEN = re.compile(r"\A<(?!unk>)[^\s<>]+>|<(?!unk>|/)[^\s<>]+>\Z", re.IGNORECASE)
@@ -100,6 +101,7 @@ class _Cutter:
 
     def cut(self, prompts: Mapping[str, Sequence[str]], of_system: bool) -> None:
         for caption in self.captions:
+            self._keep(caption, markup.without_colour_codes(caption.text), _COLOURS)
             if is_failure(caption.text):
                 caption.fault = _FAILURE
             elif "/EN#" in caption.text:

@@ -55,7 +55,8 @@ def entries_of(table: Table, reading: Reading) -> list[Entry]:
         try:
             name, split, captions = _row(roles, cells)
         except _RowFault as fault:
-            faults[type(fault), *fault.args].append(number)
+            cause, remedy = fault.args
+            faults[type(fault), cause, remedy].append(number)
             continue
         image_id = None if roles.id is None else cells[roles.id]
         split = split or table.split

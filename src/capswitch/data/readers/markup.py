@@ -32,6 +32,7 @@ _QUOTES_A_TOKEN = re.compile(
     rf"(?i:{_START}|{_END}) [a-z][^<\[]*|[^<]+<s>[^<]+</s>[^<]*|<s>[^<]+</s> [a-z][^<]*"
 )
 _KOSMOS_TAG = re.compile(r"</?(?:phrase|object)>")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _ENTITY = re.compile(r"\[/EN#\d+[/\w]* ([^\[\]]*)\]")
 
 _THINK = "think|thinking|thought|reasoning"
@@ -67,6 +68,11 @@ _LIKELY_ANSWER = re.compile(
     r"(?<=[.?!]) ?(?-i:assistant )",  # the last is a template whose line ends were lost
     re.IGNORECASE,
 )
+
+
+def without_colour_codes(text: str) -> str:
+    """Return the text without the codes that a program prints for a terminal."""
+    return _COLOUR_CODE.sub("", text)
 
 
 def without_entity_marks(text: str) -> str:
