@@ -1,5 +1,5 @@
 # The one source of parameters for Snakemake and DVC. A mistyped key is an error.
-version: 1                # of this file's format
+version: 2                # of the defaults for keys that this file leaves out
 seed: 0                   # one value, or a list
 models: [att2in, updown, transformer] # also vinvl, adaatt, aoa, object_relation
 base: null                # a finished model, ours or Hugging Face's, in place of models, ce and rl
@@ -44,7 +44,7 @@ vocabulary:
   min_count: 5
   rule: train             # train: min_count or more in training; toolkit: more, over all splits
   tokenizer: words        # or characters, for scripts without spaces
-  max_words: 16           # training captions are cut to this
+  max_words: 16           # training captions are cut to this; auto: as long as the data needs
 
 features:
   backbone: pixels        # pixels, or a Hugging Face vision model or DETR, by name or folder
@@ -190,7 +190,7 @@ finetune:
 decode:
   decoder: beam           # beam, greedy or sample (with temperature)
   beam_size: 5
-  max_steps: 20
+  max_steps: auto         # the most tokens in a caption; auto follows vocabulary.max_words
   length_penalty: none    # none, average or wu (with length_alpha)
   suppress_unknown: true
   ban_bad_endings: false
@@ -205,7 +205,7 @@ rerank:                   # ours: every combination is tried on validation
   detail: [0.25, 0.5, 0.75]
   length_weight: [0.5]
   listener_weight: [0.3, 1.0, 3.0]
-  prefer_ended: false     # rank captions that max_steps cut off last
+  prefer_ended: true      # rank captions that max_steps cut off last
   guidance: 0.0           # how strongly the listener steers the beam
 
 listener:                 # helps reranked to choose; it takes the keys of retriever
@@ -219,12 +219,12 @@ listener:                 # helps reranked to choose; it takes the keys of retri
 
 distil:                   # ours: teach the captioner the choices of reranked
   enabled: false
-  epochs: 3
-  captions_per_image: 5   # the best so many candidates
-  lr: 0.001
-  decay: 0.5
-  length_weight: null     # in choosing those; null: that of reranked
-  guidance: 0.0           # how much of the listener's view of each word to learn too
+  epochs: 6
+  captions_per_image: 2   # the best so many candidates
+  lr: 0.002
+  decay: 0.65
+  length_weight: 3.0      # in choosing those; null: that of reranked
+  guidance: 0.3           # how much of the listener's view of each word to learn too
   share: [0.5, 0.7, 0.8, 0.9, 1.0] # of the way from the RL model's weights; chosen on validation
 
 comparisons:              # docs/comparisons.md lists the methods, and the keys of each

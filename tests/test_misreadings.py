@@ -50,7 +50,7 @@ def save(path, records):
 
 def examples(path, **choices):
     reading = Reading(**choices)
-    corpus, files = assemble(Source.find(path), reading)
+    corpus, files, _ = assemble(Source.find(path), reading)
     assert not reading.faults
     return {files[each.id]: each for each in corpus.examples}
 
@@ -324,7 +324,7 @@ def test_parquet_gives_its_pictures_each_once(tmp_path, path):
         ]
         save(tmp_path / f"{split}-00000-of-00001.parquet", records)
     source = Source.find(tmp_path).unpacked(tmp_path / "a" / "b" / "out")
-    corpus, files = assemble(source, Reading())
+    corpus, files, _ = assemble(source, Reading())
     found = {(source.image_root / files[n.id]).read_bytes(): n for n in corpus.examples}
     assert len(source.image_files()) == len(found) == 8
     for name in TRUTH:

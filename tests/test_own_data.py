@@ -37,7 +37,7 @@ def folder(tmp_path):
 
 def captions_in(path, **choices):
     reading = Reading(**choices)
-    corpus, files = assemble(Source.find(path), reading)
+    corpus, files, _ = assemble(Source.find(path), reading)
     assert not reading.faults
     return {files[each.id][-7:-4]: each.captions for each in corpus.examples}
 

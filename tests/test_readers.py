@@ -22,7 +22,7 @@ SPLITS = ["train", "restval", "val", "val", "test", "test"]
 
 def read(source, needs_images=False):
     reading = Reading()
-    corpus, _ = assemble(source, reading, needs_images=needs_images)
+    corpus, *_ = assemble(source, reading, needs_images=needs_images)
     if reading.faults:
         raise CapswitchError("\n".join(reading.faults))
     return corpus

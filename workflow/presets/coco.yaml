@@ -139,7 +139,6 @@ rerank:
   beam_size: 60
   detail: [0.25, 0.5, 0.75]
   listener_weight: [1.0, 2.0, 3.0]
-  prefer_ended: true
 listener:
   hidden_size: 1024
   dropout: 0.1

@@ -1,5 +1,7 @@
 # The second paper's claims on Flickr8k: twelve RL runs from one CE model, and every sampler.
 extends: photos
+vocabulary:
+  max_words: 16  # as in the papers
 threads: 1
 comparisons:
   methods:

@@ -1,5 +1,7 @@
 # The first paper's experiment on real photographs, sized for two CPU cores.
 extends: photos
+vocabulary:
+  max_words: 16  # as in the papers
 features:
   backbone: facebook/dinov2-base
 retriever:
@@ -20,12 +22,6 @@ rerank:
   listener_weight: [3.0, 6.0, 10.0]
 distil:
   enabled: true
-  epochs: 6
-  captions_per_image: 2
-  lr: 0.002
-  decay: 0.65
-  length_weight: 3.0
-  guidance: 0.3
 evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage, chair, hypernyms, meteor, clip_score, judge]
   # The judge's own embeddings, so this stand-in for CLIPScore costs nothing more.

@@ -1,5 +1,7 @@
 # The first paper's comparisons on Flickr8k, with one setting for each method that trains a body.
 extends: photos
+vocabulary:
+  max_words: 16  # as in the papers
 threads: 1
 finetune:
   methods: [sft, wft, tau_norm, focal, anti_focal]

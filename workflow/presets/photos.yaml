@@ -3,6 +3,8 @@ models: [att2in]
 threads: auto
 data:
   name: flickr8k
+vocabulary:
+  max_words: auto
 features:
   backbone: facebook/dinov2-small
   image_size: 168
@@ -72,7 +74,6 @@ rerank:
   beam_size: 60
   detail: [0.5, 0.75]
   listener_weight: [1.0, 2.0, 3.0]
-  prefer_ended: true
 listener:
   hidden_size: 256
   dropout: 0.3

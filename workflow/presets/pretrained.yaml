@@ -4,7 +4,6 @@ base: Salesforce/blip-image-captioning-base
 finetune:
   lr: [1.0e-4, 1.0e-5]
 decode:
-  max_steps: 30
   batch_size: 10
 rerank:
   enabled: false

@@ -10,13 +10,12 @@ features:
   backbone: facebook/dinov2-small  # for the retriever and the listener alone
 vocabulary:
   min_count: 3
-  max_words: 24
+  max_words: auto
 finetune:
   lr: [1.0e-3, 3.0e-4]
   beta_prime: [0.1, 1.0]
 decode:
   beam_size: 1  # as the model's own generate; a wider beam makes it more generic
-  max_steps: 48  # the model as it came is wordy
   batch_size: 20
 dial:
   detail: [0.5, 0.75]

@@ -41,6 +41,7 @@ rule corpus:
         data=study.without("data", "name", "path", "images", "scenes")
         | {"needs_images": not P.features.path},
         vocabulary=study.without("vocabulary", "max_words"),
+        base_pictures=study.base_pictures,
     shell:
         "{WORKER} corpus {log:q}"
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from capswitch.api.workspace import parse_settings, preset_params
 from capswitch.config.job_params import Data
-from capswitch.config.loading import PARAMS, load_params, parse_yaml, validate
-from capswitch.config.locations import find_source, user_path
+from capswitch.config.loading import PARAMS, flatten, load_params, parse_yaml, validate
+from capswitch.config.locations import base_pictures, find_source, user_path
 from capswitch.config.schema import Params
 from capswitch.core.digests import file_digest
 from capswitch.core.errors import CapswitchError, explain_os_error, some
@@ -19,7 +19,9 @@ from capswitch.core.gpus import probe_device
 from capswitch.data.corpus import SPLITS
 from capswitch.data.features.disk import readable_size
 from capswitch.data.features.importing import matched, store_bytes
+from capswitch.data.lengths import captions_cut, length_cautions, word_limit
 from capswitch.data.readers.reading import Used
+from capswitch.data.training_pictures import TrainingPictures
 from capswitch.stages.corpus import Inspection, inspect
 
 _BACKBONE_VALUES = {"facebook/dinov2-small": 384}
@@ -48,13 +50,18 @@ def check(params: Params) -> dict[str, Any]:
         report["files"] = list(map(str, source.annotations))
         report["files_left"] = list(map(str, source.left))
         data = Data(**dict(params.data), needs_images=params.features.path is None)
+        listed = user_path(base_pictures(params.base))
+        base = TrainingPictures.load(Path(listed)) if listed else None
         with tempfile.TemporaryDirectory() as scratch:
             source = source.unpacked(Path(scratch)) if source.pictures_inside() else source
-            found = inspect(source, data, params.vocabulary, file_digest)
+            found = inspect(source, data, params.vocabulary, file_digest, base)
         report |= {"format": found.reading.format}
         report |= {"columns": [each._asdict() for each in found.reading.used]}
         report |= {"faults": found.reading.faults, "warnings": found.reading.warnings}
         report |= _counts(found)
+        report["max_words"] = word_limit(found.corpus, params.vocabulary.max_words)
+        report["captions_cut"] = captions_cut(found.corpus, params.vocabulary.max_words)
+        report["warnings"] += length_cautions(found.corpus, flatten(params.model_dump()))
         report["feature_bytes"] = _feature_bytes(params, found)
     except CapswitchError as error:
         report["faults"].append(str(error))
@@ -110,7 +117,8 @@ def describe(report: dict[str, Any]) -> str:
             f"Format:     {report['format']}, in {some(report['files'], 3)}",
             *(f"Columns:    {Used(**each)}" for each in report["columns"][:6]),
             f"Images:     {report['images']:,}: " + ", ".join(f"{splits[n]:,} {n}" for n in splits),
-            f"Captions:   {report['captions']:,}",
+            f"Captions:   {report['captions']:,}. Training takes up to {report['max_words']} words "
+            f"of each, which cuts {report['captions_cut']:,}.",
             *(f"The first:  {file}: {text[:200]!r}" for file, text in report["sample"].items()),
             f"Vocabulary: {words['words']:,} words in training, of which {words['seen_once']:,} "
             f"occur once. The commonest 100 make {words['top_100_share']:.0f}% of the text.",

@@ -20,8 +20,24 @@ class Rerank(schema.Rerank):
 
     @property
     def options(self) -> dict[str, Any]:
-        own = self.model_dump(include={"prefer_ended", "guidance"}, exclude_defaults=True)
-        return {**self.decode.model_dump(), "beam_size": self.beam_size, **own}
+        return self.decode.model_dump() | self.pick(["beam_size", "prefer_ended", "guidance"])
+
+
+# A task has put numbers in place of `auto` before a stage reads these.
+class Vocabulary(schema.Vocabulary):
+    max_words: int = 16
+
+
+class CrossEntropy(schema.CrossEntropy):
+    max_steps: int = 20
+
+
+class Reinforcement(schema.Reinforcement):
+    max_steps: int = 20
+
+
+class Decode(schema.Decode):
+    max_steps: int = 20
 
 
 class Retrain(Section):
@@ -44,21 +60,22 @@ class JobParams(Section):
     model: str = "att2in"
     seed: int = 0
     base: str | None = None
+    base_pictures: str | None = None  # the digest of its list of training pictures
     prompt: str | None = None
     rival_prompt: str | None = None
     chat: schema.Chat = schema.Chat()
     precision: str = "auto"
     data: Data = Data()
-    vocabulary: schema.Vocabulary = schema.Vocabulary()
+    vocabulary: Vocabulary = Vocabulary()
     features: schema.Features = schema.Features()
     retriever: schema.Retriever = schema.Retriever()
     matcher: schema.Retriever = schema.Retriever()
     listener: schema.Listener = schema.Listener()
     architectures: dict[str, Settings] = {}
-    ce: schema.CrossEntropy = schema.CrossEntropy()
-    rl: schema.Reinforcement = schema.Reinforcement()
+    ce: CrossEntropy = CrossEntropy()
+    rl: Reinforcement = Reinforcement()
     finetune: schema.Finetune = schema.Finetune()
-    decode: schema.Decode = schema.Decode()
+    decode: Decode = Decode()
     diversity: schema.Diversity | None = None
     dial: schema.Dial = schema.Dial()
     rerank: Rerank | None = None

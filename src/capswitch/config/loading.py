@@ -12,11 +12,13 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from capswitch.config.component_keys import params_class, rival_defaults
-from capswitch.config.locations import plugin_files
+from capswitch.config.history import former_defaults, with_former_defaults
+from capswitch.config.locations import is_hugging_face, plugin_files
 from capswitch.config.schema import Params
 from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.plugins import load_plugins
 from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES, METRICS, OBJECTIVES
+from capswitch.data.lengths import step_limit
 from capswitch.data.readers.text_files import read_text
 from capswitch.metrics import ALWAYS_COMPUTED
 from capswitch.report.names import SET_SCORES, method_labels, score_labels
@@ -91,10 +93,11 @@ def assign(values: MutableMapping[str, Any], dotted_key: str, value: Any) -> Non
 
 def validate(values: Mapping[str, Any], source: object) -> Params:
     """Load the plug-ins, whose keys count too, and name all the faults at once."""
+    values = with_former_defaults(values)
     try:
         listed = Params.model_validate({"plugins": values.get("plugins", [])}).plugins
         load_plugins(plugin_files(listed))
-        params = params_class(values).model_validate(values)
+        params = _with_step_limits(params_class(values).model_validate(values))
         faults = [*_conflicts(params), *rival_defaults(params)]
     except ValidationError as error:
         faults = list(_describe(error))
@@ -103,8 +106,28 @@ def validate(values: Mapping[str, Any], source: object) -> Params:
     return params
 
 
+def _with_step_limits(params: Params) -> Params:
+    """Give each `max_steps` of auto its number, unless that follows from the data."""
+    max_words = params.vocabulary.max_words
+    if max_words == "auto":
+        return params
+    steps = {"max_steps": step_limit(max_words, subwords=is_hugging_face(params.base))}
+    sections = {name: getattr(params, name) for name in ("ce", "rl", "decode")}
+    settled = {
+        name: section.model_copy(update=steps)
+        for name, section in sections.items()
+        if section.max_steps == "auto"
+    }
+    return params.model_copy(update=settled)
+
+
 def default_values() -> dict[str, Any]:
     return params_class({})().model_dump()
+
+
+def values_when_absent() -> dict[str, Any]:
+    """Return, by dotted key, what held in a stored result that does not name the key."""
+    return flatten(default_values()) | former_defaults()
 
 
 def _conflicts(params: Params) -> Iterator[str]:

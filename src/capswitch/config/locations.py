@@ -7,6 +7,7 @@ from pathlib import Path
 
 from capswitch.core.digests import Digests, digest_of
 from capswitch.data.readers.source import Source
+from capswitch.data.training_pictures import TRAINING_PICTURES
 
 
 def home() -> Path:
@@ -32,6 +33,12 @@ def is_hub_name(text: str) -> bool:
 
 def is_hugging_face(base: str | None) -> bool:
     return bool(base and (is_hub_name(base) or Path(str(user_path(base)), "config.json").is_file()))
+
+
+def base_pictures(base: str | None) -> str | None:
+    """Return the path of the list of pictures that `base` was trained on, if it has one."""
+    listed = f"{base}/{TRAINING_PICTURES}"
+    return listed if base and Path(str(user_path(listed))).is_file() else None
 
 
 def find_source(path: str, image_root: str | None) -> Source:

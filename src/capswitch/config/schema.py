@@ -1,4 +1,4 @@
-"""Every key of params.yaml, with its type and range. A key left out has the first paper's value."""
+"""Every key of params.yaml, with its type, range and default. history.py has former defaults."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -24,6 +24,7 @@ AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [va
 Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
 OneOrMore = Annotated[list[Item], Field(min_length=1), AsList, Distinct]
 AnyNumberOf = Annotated[list[Item], AsList, Distinct]
+CountOrAuto = Count | Literal["auto"]
 
 
 def _one_of(known: Callable[[], Collection[str]]) -> AfterValidator:
@@ -108,7 +109,7 @@ class Vocabulary(Section):
     min_count: Count = 5
     rule: Literal["train", "toolkit"] = "train"
     tokenizer: Literal["words", "characters"] = "words"
-    max_words: Count = 16
+    max_words: CountOrAuto = 16
 
 
 class Features(Section):
@@ -140,6 +141,7 @@ class Loop(Section):
 
 
 class Retriever(Loop):
+    batch_size: Count = 128
     seed: Natural = 0
     hidden_size: Count = 256
     dropout: Fraction = 0.1
@@ -148,7 +150,7 @@ class Retriever(Loop):
 
 
 class Training(Loop):
-    max_steps: Count = 20
+    max_steps: CountOrAuto = "auto"
     per_model: dict[Architecture, dict[str, Any]] = Field(default_factory=dict)
 
     def for_model(self, model: str) -> Self:
@@ -184,7 +186,7 @@ class Finetune(OpenSection):
 
 class Decode(OpenSection):
     decoder: Annotated[str, _one_of(lambda: DECODERS)] = "beam"
-    max_steps: Count = 20
+    max_steps: CountOrAuto = "auto"
     batch_size: Count = 50
 
     @property
@@ -203,7 +205,7 @@ class Rerank(Section):
     detail: OneOrMore[Share] = [0.5, 0.75]
     length_weight: OneOrMore[float] = [0.5]
     listener_weight: OneOrMore[Weight] = [1.0, 2.0, 3.0]
-    prefer_ended: bool = False
+    prefer_ended: bool = True
     guidance: Weight = 0.0
 
 
@@ -220,14 +222,15 @@ class Listener(Retriever):
 
 class Distil(Loop):
     enabled: bool = False
-    epochs: Natural = 3
+    epochs: Natural = 6
     batch_size: Count = 32
-    lr: Positive = 1e-3
-    decay: Annotated[float, Field(gt=0, le=1)] = 0.5
+    captions_per_image: Count = 2
+    lr: Positive = 2e-3
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.65
     decay_every: Count = 1
     share: OneOrMore[Share] = [0.5, 0.7, 0.8, 0.9, 1.0]
-    length_weight: float | None = None
-    guidance: Weight = 0.0
+    length_weight: float | None = 3.0
+    guidance: Weight = 0.3
 
 
 class Select(Section):
@@ -299,7 +302,7 @@ class Chat(Section):
 
 
 class Params(Section):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     seed: OneOrMore[Natural] = [0]
     models: OneOrMore[Architecture] = ["att2in"]
     base: Name | None = None
@@ -308,7 +311,7 @@ class Params(Section):
     pin: Annotated[list[str], AsList] = []
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
-    threads: Count | Literal["auto"] = "auto"
+    threads: CountOrAuto = "auto"
     processes: Count = 1
     save_every_seconds: Weight = 300
     classifier_gigabytes: Positive = 4

@@ -9,7 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError, some
+from capswitch.data.copies import Fingerprints, copy_groups, fingerprints
 from capswitch.data.corpus import Corpus, Example
 from capswitch.data.images import image_fault
 from capswitch.data.leaks import leaks
@@ -18,8 +20,9 @@ from capswitch.data.names import Names, is_image_name, parent, stem, without_suf
 from capswitch.data.readers.reading import Entry, Reading, split_in, split_named
 from capswitch.data.readers.source import Source, files_below
 from capswitch.data.readers.tables import is_address
-from capswitch.data.splitting import Shares, complete_splits, subset
+from capswitch.data.splitting import Shares, Ties, complete_splits, subset
 from capswitch.data.tokens import TOKENIZERS
+from capswitch.data.training_pictures import TrainingPictures
 
 _NAMED = 20
 
@@ -27,6 +30,7 @@ _NAMED = 20
 class Assembled(NamedTuple):
     corpus: Corpus
     files: dict[str, str]  # by id: the image's path below the root, for those that are there
+    pictures: TrainingPictures
 
 
 def assemble(
@@ -39,9 +43,10 @@ def assemble(
     known_faulty: Iterable[str] = (),
     sizes: Mapping[str, int | None] | None = None,
     subset_seed: int = 0,
-    digest: Callable[[Path], str] | None = None,
+    digest: Callable[[Path], str] = file_digest,
+    base: TrainingPictures | None = None,
 ) -> Assembled:
-    """Faults and warnings go into `reading`. With `digest`, copies of a picture are looked for."""
+    """Read, check and split a data set. Faults and warnings go into `reading`."""
     names, root = Names(source.image_files()), source.image_root
     reading.is_image = lambda cell: bool(names.find(cell))
     entries = source.entries(reading)
@@ -55,7 +60,13 @@ def assemble(
         paths = [located.get(entry.file, "") for entry in entries]
         for entry, split in zip(entries, _splits_by_folder(paths), strict=True):
             entry.split = split
-    complete_splits(entries, shares, reading)
+    readable = {name: file for name, file in located.items() if file not in broken}
+    pictures = [root / readable[n.file] if n.file in readable else None for n in entries]
+    prints = _fingerprints(entries, pictures, digest)
+    ids = [entry.id for entry in entries]
+    groups = dict(zip(ids, copy_groups(prints, pictures), strict=True))
+    trained = {ids[row] for row in base.find(prints)} if base else set()
+    complete_splits(entries, shares, reading, Ties(groups, trained))
     corpus = Corpus(examples_of(subset(entries, sizes, subset_seed) if sizes else entries))
     try:
         corpus.check(source.annotations[0])
@@ -63,10 +74,30 @@ def assemble(
         reading.faults += str(error).splitlines()
     if unused := sorted(names.exact - set(located.values())):
         reading.warnings.append(f"Among the image files, but not used: {some(unused, 3)}.")
-    whole = {name: file for name, file in located.items() if file not in broken}
-    files = {each.id: whole[each.file] for each in corpus.examples if each.file in whole}
-    reading.warnings += leaks(corpus, files, lambda file: digest(root / file) if digest else file)
-    return Assembled(corpus, files)
+    files = {each.id: readable[each.file] for each in corpus.examples if each.file in readable}
+    reading.warnings += leaks(corpus, groups)
+    listed = _training_pictures(corpus, ids, prints)
+    return Assembled(corpus, files, listed.after(base) if base else listed)
+
+
+def _fingerprints(
+    entries: list[Entry], pictures: list[Path | None], digest: Callable[[Path], str]
+) -> Fingerprints:
+    """An image of which there are only features is known by its name and its captions."""
+    digests = [
+        digest(path) if path else digest_of([entry.id, stem(entry.file), sorted(entry.captions)])
+        for entry, path in zip(entries, pictures, strict=True)
+    ]
+    return fingerprints(pictures, digests)
+
+
+def _training_pictures(
+    corpus: Corpus, ids: list[str | None], prints: Fingerprints
+) -> TrainingPictures:
+    row_of = {image: row for row, image in enumerate(ids)}
+    trained = [row_of[each.id] for each in corpus.examples if each.split == "train"]
+    held_out = [row_of[each.id] for each in corpus.examples if each.split != "train"]
+    return TrainingPictures(prints.take(trained), prints.take(held_out).digests)
 
 
 def _locate(

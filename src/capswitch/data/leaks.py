@@ -1,23 +1,37 @@
 """What a corpus repeats, and so flatters or caps its scores."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 from capswitch.core.errors import some
-from capswitch.data.corpus import SPLITS, Corpus
+from capswitch.data.corpus import SPLITS, Corpus, Example
 
 
-def leaks(corpus: Corpus, files: Mapping[str, str], content: Callable[[str], str]) -> Iterator[str]:
-    """Warnings. `files` are the pictures by id, and `content` gives a digest of one."""
-    copies: defaultdict[str, dict[str, str]] = defaultdict(dict)
+def leaks(corpus: Corpus, groups: Mapping[str | None, int]) -> Iterator[str]:
+    """Yield a warning for each kind of repeat. Copies share a number in `groups`, by their ids."""
+    members: defaultdict[int, list[Example]] = defaultdict(list)
     for example in corpus.examples:
-        if example.id in files:
-            copies[content(files[example.id])][example.split] = files[example.id]
-    if shared := [group for group in copies.values() if len(group) > 1]:
-        pairs = (
-            " = ".join(f"{g[split]} ({split})" for split in SPLITS if split in g) for g in shared
+        members[groups[example.id]].append(example)
+    together, across = [], []
+    for copies in members.values():
+        files = {example.split: example.file for example in copies}
+        if len(files) > 1:
+            across.append(" = ".join(f"{files[n]} ({n})" for n in SPLITS if n in files))
+        elif len(copies) > 1:
+            together.append(copies)
+    if across:
+        yield (
+            f"Your split has {len(across):,} pictures in two splits, which flatters the scores: "
+            f"{some(across, 3)}."
         )
-        yield f"The same picture is in two splits, which flatters the scores: {some(pairs)}."
+    if together:
+        extra = Counter(example.split for copies in together for example in copies[1:])
+        example_pair = " = ".join(example.file for example in together[0][:2])
+        capped = f" The {extra['test']:,} in test cap its R@1." if extra["test"] else ""
+        yield (
+            f"{extra.total():,} pictures are copies of another, and share its split, such as "
+            f"{example_pair}.{capped}"
+        )
 
     learnt = {caption for example in corpus.split("train") for caption in example.tokenized}
     tested = [(n.file, caption) for n in corpus.split("test") for caption in n.tokenized]

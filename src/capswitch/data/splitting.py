@@ -2,10 +2,13 @@
 
 import hashlib
 import unicodedata
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
+from capswitch.core.errors import some
 from capswitch.data.names import stem
 from capswitch.data.readers.reading import Entry, Reading
 
@@ -18,47 +21,112 @@ class Shares(NamedTuple):
     seed: int = 0
 
 
-def complete_splits(entries: Sequence[Entry], shares: Shares, reading: Reading) -> None:
-    given = Counter(entry.split for entry in entries)
-    named = given.keys() - {""}
-    if len(given) < 2:
-        if named:
-            reading.warnings.append(f"Every image is in {named.pop()}, so a split is made.")
-        _carve(entries, {"test": shares.test, "val": shares.val}, "train", shares.seed)
+@dataclass(frozen=True)
+class Ties:
+    """What a split that we make must respect. Both go by the entries' ids."""
+
+    groups: Mapping[str | None, int] = field(default_factory=dict)  # copies share a number
+    trained: Set[str | None] = frozenset()  # `base` was trained on these
+
+    def group_of(self, entry: Entry) -> Hashable:
+        return self.groups.get(entry.id, entry.file)
+
+
+def complete_splits(
+    entries: Sequence[Entry], shares: Shares, reading: Reading, ties: Ties | None = None
+) -> None:
+    """Keep the splits that the entries have, and make those that are missing."""
+    ties = ties or Ties()
+    named = {entry.split for entry in entries}
+    if len(named) < 2:
+        if only := "".join(named):
+            reading.warnings.append(f"Every image is in {only}, so a split is made.")
+        for entry in entries:
+            entry.split = "train"
+        wanted = {"test": shares.test, "val": shares.val}
+        _carve(entries, "train", wanted, shares.seed, reading, ties)
         return
-    if given[""]:
-        reading.warnings.append(f"{given['']} images have no split, and count as training images.")
-    for entry in entries:
-        entry.split = entry.split or "train"
-    training = [entry for entry in entries if entry.split == "train"]
-    if "val" not in named:
-        wanted = (
-            {"val": shares.val} if "test" in named else {"test": shares.test, "val": shares.val}
+    _place_the_unassigned(entries, reading, ties)
+    if seen := [each.file for each in entries if each.split != "train" and each.id in ties.trained]:
+        reading.faults.append(
+            f"base was trained on {len(seen):,} pictures that your split has in validation or "
+            f"test: {some(seen)}. Move them to training, or give another base."
         )
-        _carve(training, wanted, "train", shares.seed)
+    if "val" not in named:
+        wanted = {"val": shares.val}
+        if "test" not in named:
+            wanted = {"test": shares.test, **wanted}
+        _carve(entries, "train", wanted, shares.seed, reading, ties)
         reading.warnings.append(
             f"Cut from the training images, as none is given: {', '.join(wanted)}."
         )
     elif "test" not in named:
-        _carve([n for n in entries if n.split == "val"], {"test": 0.5}, "val", shares.seed)
+        _carve(entries, "val", {"test": 0.5}, shares.seed, reading, ties)
         reading.warnings.append("There is no test split, so half of validation becomes one.")
 
 
-def _carve(entries: Sequence[Entry], shares: dict[str, float], rest: str, seed: int) -> None:
-    stems = Counter(stem(entry.file) for entry in entries)
-    names = (stem(n.file) if stems[stem(n.file)] == 1 else n.file for n in entries)
-    lots = sorted((_lot(name, seed), n) for n, name in enumerate(names))
-    for entry in entries:
-        entry.split = rest
-    taken, bound = 0, 0.0
-    for left, (split, share) in zip(range(len(shares), 0, -1), shares.items(), strict=True):
-        bound += share
+def _place_the_unassigned(entries: Sequence[Entry], reading: Reading, ties: Ties) -> None:
+    """Put an image without a split where a copy of it is, or else into training."""
+    split_of_group = {ties.group_of(entry): entry.split for entry in entries if entry.split}
+    unassigned = [entry for entry in entries if not entry.split]
+    for entry in unassigned:
+        entry.split = split_of_group.get(ties.group_of(entry), "train")
+    if count := sum(entry.split == "train" for entry in unassigned):
+        reading.warnings.append(f"{count} images have no split, and count as training images.")
+
+
+def _carve(
+    entries: Sequence[Entry],
+    source: str,
+    shares: Mapping[str, float],
+    seed: int,
+    reading: Reading,
+    ties: Ties,
+) -> None:
+    """Move shares of the split `source` to other splits. A picture and its copies move together."""
+    pool = [entry for entry in entries if entry.split == source]
+    drawn = _groups_by_lot(pool, seed, ties)
+    if "test" in shares:
+        elsewhere = {ties.group_of(entry) for entry in entries if entry.split != source}
+        drawn = [(lot, group) for lot, group in drawn if ties.group_of(group[0]) not in elsewhere]
+    # What `base` has seen stays, and the next in line take its place.
+    free = [group for _, group in drawn if ties.trained.isdisjoint(entry.id for entry in group)]
+    reserved = _FEWEST * len(shares)
+    if sum(map(len, free)) == len(pool):
+        reserved += _FEWEST  # for the source itself
+    if len(free) < reserved <= len(pool):
+        cause = "base was trained on the others" if ties.trained else "the others are copies"
+        reading.faults.append(
+            f"Only {len(free):,} of {len(pool):,} pictures could go into {' and '.join(shares)}, "
+            f"as {cause}. Add other pictures."
+        )
+    ends = [sum(lot < bound for lot, _ in drawn) for bound in accumulate(shares.values())]
+    if ends[-1] > len(free):
+        ends = [end * len(free) // ends[-1] for end in ends]
+    start = 0
+    for split, end in zip(shares, ends, strict=True):
         # Only where chance would leave a split under two images does an image's rank count.
-        end = min(sum(lot < bound for lot, _ in lots), len(lots) - _FEWEST * left)
-        end = max(end, taken + _FEWEST)
-        for _, place in lots[taken:end]:
-            entries[place].split = split
-        taken = end
+        reserved -= _FEWEST
+        end = max(min(end, len(free) - reserved), start + _FEWEST)
+        for group in free[start:end]:
+            for entry in group:
+                entry.split = split
+        start = end
+
+
+def _groups_by_lot(pool: Sequence[Entry], seed: int, ties: Ties) -> list[tuple[float, list[Entry]]]:
+    """Return each group of copies with its lot from 0 to 1, lowest first.
+
+    The lot is that of the shortest name, which is usually the original's.
+    """
+    stems = Counter(stem(entry.file) for entry in pool)
+    groups, names = defaultdict(list), defaultdict(list)
+    for entry in pool:
+        short = stem(entry.file)
+        groups[ties.group_of(entry)].append(entry)
+        names[ties.group_of(entry)].append(short if stems[short] == 1 else entry.file)
+    lots = {key: _lot(min(sorted(names[key]), key=len), seed) for key in groups}
+    return [(lots[key], groups[key]) for key in sorted(groups, key=lots.__getitem__)]
 
 
 def _lot(name: str, seed: int) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from capswitch.config.base_model import is_chat_model
 from capswitch.config.locations import (
+    base_pictures,
     content_digest,
     find_source,
     is_hugging_face,
@@ -48,7 +49,7 @@ def survey(params: Params) -> tuple[Sources, Context]:
     if is_hugging_face(params.base) and (features.path or params.vocabulary.tokenizer != "words"):
         raise CapswitchError(
             f"base: '{params.base}' makes its own features and tokens. Set features.path to null, "
-            "and vocabulary.tokenizer to words."
+            "and vocabulary.tokenizer to words. Its captions need spaces between their words."
         )
     models, paths = _models(params), _own_paths(params)
     is_chat = models == ["pretrained"] and is_chat_model(base_place(params))
@@ -98,7 +99,8 @@ def _own_paths(params: Params) -> dict[str, Path]:
     for key, text in required.items():
         if text and not Path(str(user_path(text))).exists():
             raise CapswitchError(f"{user_path(text)} does not exist. Correct {key}.")
-    others = {params.base, features.backbone, params.comparisons.nli_model}
+    others = {params.base, base_pictures(params.base)}
+    others |= {features.backbone, params.comparisons.nli_model}
     others |= {params.comparisons.reward_model, evaluate.corenlp}
     others |= {evaluate.judge_model, evaluate.clip_model, evaluate.bert_model}
     others |= {evaluate.detector_model, params.retriever.text_encoder, params.listener.text_encoder}

@@ -7,7 +7,7 @@ from typing import Any
 
 from capswitch.config.component_keys import cells_of
 from capswitch.config.job_params import Retrain
-from capswitch.config.locations import data_name
+from capswitch.config.locations import base_pictures, data_name
 from capswitch.config.remarks import remarks
 from capswitch.config.schema import Params, Training
 from capswitch.core.registry import (
@@ -70,6 +70,10 @@ class Study:
     @property
     def data_name(self) -> str:
         return data_name(self.params.data.name, self.params.data.path)
+
+    @property
+    def base_pictures(self) -> str | None:
+        return self.by_content(base_pictures(self.params.base))
 
     @property
     def features(self) -> Values:

@@ -4,7 +4,7 @@
 # then: a rise makes every study run that stage again. tests/test_golden.py guards it.
 VERSIONS = {
     "data": 1,
-    "corpus": 1,
+    "corpus": 2,
     "features": 1,
     "image_tokens": 1,
     "retriever": 1,
@@ -22,12 +22,12 @@ VERSIONS = {
     "retrain": 1,
     "compare": 1,
     "decode_test": 1,
-    "export": 2,
+    "export": 3,
     "score_test": 1,
     "diagnosis": 1,
 }
 # Likewise, of how a user's own files are read. Generated and downloaded data are not touched by it.
-READERS_VERSION = 2
+READERS_VERSION = 3
 # These are cheap, and follow any change to capswitch.
 CONCLUSIONS = ("summary", "report")
 # Their work is too dear to discard without a word.

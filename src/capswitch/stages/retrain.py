@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from capswitch.config.schema import Training
+from capswitch.config.job_params import CrossEntropy, Reinforcement
 from capswitch.core.registry import OBJECTIVES
 from capswitch.data.batches import Batches
 from capswitch.models.captioner import Captioner
@@ -29,7 +29,7 @@ def run(task: Task) -> None:
     if task.has("start"):
         model, loop = inputs.model(Captioner, "start"), params.rl.model_copy(update=own.loop)
         setup, stream = Setup(rl=rl_options(loop), aids=aids), "rl"
-        schedule: Training = loop
+        schedule: CrossEntropy | Reinforcement = loop
     else:
         model, schedule = new_captioner(inputs), params.ce.model_copy(update=own.loop)
         setup, stream = Setup(ce=ce_options(params.ce), aids=aids), "ce"

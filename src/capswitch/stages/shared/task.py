@@ -10,6 +10,8 @@ from capswitch.config.job_params import JobParams
 from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import read_document
+from capswitch.data.corpus import Corpus
+from capswitch.data.lengths import has_auto_limit, with_limits
 from capswitch.metrics.availability import obstacle
 
 RESULTS = Path("results")
@@ -114,7 +116,10 @@ class Task:
 
     @cached_property
     def params(self) -> JobParams:
-        return JobParams.declared(self.job.params)
+        values = self.job.params
+        if has_auto_limit(values):
+            values = with_limits(values, Corpus.load(self.file("corpus")))
+        return JobParams.declared(values)
 
     def has(self, role: str) -> bool:
         return role in self.job.inputs

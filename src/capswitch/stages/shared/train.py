@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from capswitch.config import schema
+from capswitch.config import job_params, schema
 from capswitch.core.progress import say
 from capswitch.core.registry import ARCHITECTURES
 from capswitch.models.captioner import Captioner
@@ -74,7 +74,7 @@ def train_captioner(
     inputs: Inputs,
     model: Captioner,
     objective: Objective[Captioner],
-    loop: schema.Training,
+    loop: job_params.CrossEntropy | job_params.Reinforcement,
     stream: str,
     first: Validate[Captioner] = lambda _: {},
     *,
@@ -114,5 +114,5 @@ def ce_options(ce: schema.CrossEntropy) -> CeOptions:
     )
 
 
-def rl_options(rl: schema.Reinforcement) -> RlOptions:
+def rl_options(rl: job_params.Reinforcement) -> RlOptions:
     return RlOptions(baseline=rl.baseline, samples=rl.samples, max_steps=rl.max_steps)
