@@ -1,6 +1,7 @@
 """Run chosen metrics over several systems."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def score_systems(
             scored.unavailable[metric] = str(error)
         else:
             for name, columns in zip(single, results, strict=True):
-                scored.columns[name] |= columns
+                scored.columns[name] |= {key: _versioned(columns[key], metric) for key in columns}
     if sets := {name: system.sets for name, system in systems.items() if system.sets}:
         from capswitch.metrics.sets import score_sets  # brings PyTorch
 
@@ -51,10 +52,21 @@ def score_systems(
         accuracy = [name for name in SET_ACCURACY.values() if name in wanted and can_run(name)]
         found = score_sets(evaluation, accuracy, sets)
         for name, columns in found.systems.items():
-            scored.columns[name] |= columns
+            scored.columns[name] |= _versioned_sets(columns)
+        for point, columns in found.human.items():
+            scored.human[point] = _versioned_sets(columns)
         scored.unavailable.update(found.unavailable)
-        scored.human.update(found.human)
     return scored
+
+
+def _versioned(column: Column, metric: str) -> Column:
+    """Return the column with its metric's declared version at the end of its signature."""
+    return replace(column, signature=f"{column.signature}|version:{METRICS[metric].version}")
+
+
+def _versioned_sets(columns: Columns) -> Columns:
+    """Return set columns with versions. Diversity takes CIDEr's, as it is computed with it."""
+    return {key: _versioned(columns[key], SET_ACCURACY.get(key, "cider")) for key in columns}
 
 
 def from_function(function: Callable[..., Any], component: Component) -> Callable[..., Any]:
@@ -62,8 +74,7 @@ def from_function(function: Callable[..., Any], component: Component) -> Callabl
 
     def score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
         own = {key: evaluation.settings.get(key, n.default) for key, n in component.keys.items()}
-        plugin = METRICS[component.name].version
-        signature = evaluation.signature(tok=evaluation.tokenizer, **own, plugin=plugin)
+        signature = evaluation.signature(tok=evaluation.tokenizer, **own)
         for system in systems:
             references = [list(example.tokenized) for example in evaluation.examples]
             given = function(list(system.words), references, **own)
