@@ -1,5 +1,7 @@
 # What a study hands to people.
 
+# It stands for the whole folder, and so for what was found about the data.
+CORPUS_FOLDER = "results/corpus/record.json"
 COMPARED = [(run, method) for run in study.runs for method in study.compared(run)]
 EXPORTS = [*study.runs, *(f"{run}-{method}" for run, method in COMPARED if study.retrained(method))]
 SINGLE_JOBS = "data|corpus|features|image_tokens|retriever|matcher|listener|summary|report"
@@ -25,12 +27,14 @@ rule export:
     """Write the folder that `capswitch caption` takes: the RL model's, or an objective's."""
     input:
         corpus=CORPUS,
+        findings=CORPUS_FOLDER,
         vocabulary=VOCABULARY,
         features=FEATURES,
         tokens=TOKENS,
         ce=when(is_rl, when(TRAINS, "results/ce/{run}/weights.safetensors")),
         rl=when(is_rl, "results/rl/{run}/weights.safetensors"),
         classifiers=when(is_rl, "results/finetune/{run}/grid.json"),
+        val_captions=when(is_rl, "results/decode_val/{run}/rl.json"),
         selection=when(is_rl, "results/decode_test/{run}/selection.json"),
         listener=when(is_rl, when(P.rerank.enabled, LISTENER)),
         dial=when(is_rl, when(P.rerank.enabled, "results/dial/{run}/scores.json")),
@@ -97,6 +101,8 @@ rule diagnosis:
 rule summary:
     """Write results/summary.csv, and what DVC shows and plots."""
     input:
+        corpus=CORPUS_FOLDER,
+        val_captions=for_runs("results/decode_val/{run}/rl.json"),
         ce=when(TRAINS, for_runs("results/ce/{run}/weights.safetensors")),
         rl=for_runs("results/rl/{run}/weights.safetensors"),
         retrained=[

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ from capswitch.data.tokens import TOKENIZERS, lacks_spaces
 from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, SET_ACCURACY, SETTINGS
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, System
+from capswitch.metrics.length_penalty import columns_decided_by_length
 from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.uncertainty import comparable, compare, interval
-from capswitch.report.formats import Cell, Table
+from capswitch.report.formats import LENGTH_PENALTY, Cell, Table
 from capswitch.report.names import number, score_labels
 
 DEFAULT_METRICS = (
@@ -135,12 +136,27 @@ def score_all(
     of_sets: Scores = {n: None for n in SET_ACCURACY if {n, SET_ACCURACY[n]} & unavailable.keys()}
     of_sets |= dict.fromkeys(("set_cider", "self_cider") if "sets" in unavailable else ())
     of_sets |= {f"{n}_{key}": people[n][key].value for n in people for key in _HUMAN_CURVE}
+    cautions = {name: _length_cautions(evaluation, built[name], columns[name]) for name in built}
     first, *_ = columns
-    return {
-        name: {"images": len(examples), **(of_sets if built[name].sets else empty)}
-        | _flat(columns[name], {} if name == first else columns[first])
-        for name in columns
-    }
+    scored = {}
+    for name in columns:
+        for caution in dict.fromkeys(cautions[name].values()):
+            warn(f"{name}: {caution}")
+        base_columns = {} if name == first else columns[first]
+        untested = cautions[name].keys() | cautions[first].keys()
+        scores: Scores = {"images": len(examples), **(of_sets if built[name].sets else empty)}
+        scores |= _flat(columns[name], base_columns, untested)
+        scores |= {f"{key}_caution": caution for key, caution in cautions[name].items()}
+        scored[name] = scores
+    return scored
+
+
+def _length_cautions(evaluation: Evaluation, system: System, columns: Columns) -> dict[str, str]:
+    """Return the cause for each of the computed columns that CIDEr's length penalty decides."""
+    if "cider" not in columns and "set_cider" not in columns:
+        return {}
+    causes = columns_decided_by_length(evaluation, system)
+    return {key: cause for key, cause in causes.items() if key in columns}
 
 
 def _by_content(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -163,12 +179,13 @@ def _image_files(folder: Path, examples: Sequence[Example]) -> list[Path | None]
     return [folder / found[example.file][0] for example in examples]
 
 
-def _flat(columns: Columns, base: Columns) -> Scores:
+def _flat(columns: Columns, base: Columns, untested: Collection[str]) -> Scores:
+    """Return each column's value, interval, signature and paired test against `base`."""
     flat: Scores = {name: column.value for name, column in columns.items()}
     for name, column in columns.items():
         if column.formula:
             flat[f"{name}_low"], flat[f"{name}_high"] = interval([column])
-            if name in base and comparable(column, base[name]):
+            if name in base and name not in untested and comparable(column, base[name]):
                 difference, _, p = compare([column], [base[name]])
                 flat |= {f"{name}_difference": difference, f"{name}_p": p}
         flat[f"{name}_signature"] = column.signature
@@ -185,6 +202,9 @@ def scores_table(scored: Mapping[str, Scores]) -> Table:
     note = ["In brackets, the 95% bootstrap interval over images."]
     if len(scored) > 1:
         note[0] += f" p is from the paired test against {next(iter(scored))}."
+    for system, scores in scored.items():
+        cautions = (scores[key] for key in ("cider_caution", "set_cider_caution") if key in scores)
+        note += (f"{system}: {caution}" for caution in cautions)
     note += (f"{', '.join(names)}\n  {signature}" for signature, names in signatures.items())
     return Table("scores", "\n".join(note), ["", *scored], rows)
 
@@ -196,4 +216,6 @@ def _cell(name: str, scores: Scores) -> Cell:
     detail = " to ".join(ends)
     if (p := scores.get(f"{name}_p")) is not None:
         detail += ", p < 0.001" if p < 0.001 else f", p = {p:.3f}"
+    if f"{name}_caution" in scores:
+        detail += f", {LENGTH_PENALTY}"
     return Cell(number(name, scores[name]), detail)

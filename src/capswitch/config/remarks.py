@@ -19,9 +19,10 @@ def remarks(params: Params) -> Iterator[str]:
         and params.rerank.beam_size < params.diversity.captions
     ):
         yield "The sets of reranked are smaller than the others. Raise rerank.beam_size."
-    heard = [method for method in trained if _learns_from_listener(params, method)]
-    if heard and params.evaluate.retriever is None and not params.base:
-        yield f"The retriever's R@K columns flatter {', '.join(heard)}, trained with the listener."
+    with_listener = [method for method in trained if _learns_from_listener(params, method)]
+    if with_listener and params.evaluate.retriever is None and not params.base:
+        methods = ", ".join(with_listener)
+        yield f"The retriever's R@K columns flatter {methods}, trained with the listener."
     if params.rerank.enabled and params.evaluate.retriever is None:
         judged = "judge" in params.evaluate.metrics
         flattered = "reranked and distilled" if params.distil.enabled else "reranked"

@@ -14,7 +14,10 @@ from capswitch.metrics.uncertainty import compare, interval, middle, resampled
 from capswitch.report.curves import PARTIAL_OFF_POLICY, Curve, Point, curves_of, mean_score
 from capswitch.report.estimates import Row
 
-_CLAIM_COLUMNS = ("model", "rival", "measure", "split", "difference", "low", "high", "from", "to")
+_CLAIM_COLUMNS = (
+    *("model", "rival", "measure", "split"),
+    *("difference", "low", "high", "from", "to", "caution"),
+)
 _RHO_COLUMNS = ("model", "method", "human", "accuracy", "diversity", "rho", "low", "high")
 _NARROWEST = 1.0  # points of self-CIDEr that two curves must share
 _STEPS = 50
@@ -24,11 +27,22 @@ def claims(points: Sequence[Point], rows: Sequence[Row]) -> pd.DataFrame:
     """Partial off-policy learning minus each rival."""
     models = dict.fromkeys(row.model for row in rows if row.method == PARTIAL_OFF_POLICY)
     lines = (
-        {"model": model, **line}
+        _without_misleading_test({"model": model, **line}, rows)
         for model in models
         for line in (*_heights(curves_of(points, model)), *_on_test(rows, model))
     )
     return pd.DataFrame(lines).reindex(columns=_CLAIM_COLUMNS).round(4)
+
+
+def _without_misleading_test(claim: dict[str, Any], rows: Sequence[Row]) -> dict[str, Any]:
+    """Return the claim, with a caution in place of its figures if either side's score has one."""
+    score = "set_cider" if claim["measure"] == "curve_height" else claim["measure"]
+    for row in rows:
+        is_side = row.model == claim["model"] and row.method in (PARTIAL_OFF_POLICY, claim["rival"])
+        if is_side and score in row.cautions:
+            names = {key: claim[key] for key in ("model", "rival", "measure", "split")}
+            return names | {"caution": row.cautions[score]}
+    return claim
 
 
 def _heights(curves: Sequence[Curve]) -> Iterator[dict[str, Any]]:

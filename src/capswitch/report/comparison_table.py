@@ -22,7 +22,10 @@ def comparison_table(data: ReportData) -> Table:
         name = method_name(method.rpartition("+")[2] if method[:3] != "ce+" else method)
         seconds = data.costs.get((model, method))
         cost = "" if seconds is None else str(timedelta(seconds=round(seconds)))
-        scores = (Cell(number(score, seeds[score].mean())) for score in shown)
+        scores = [
+            Cell(number(score, seeds[score].mean()), data.remark_on(model, method, score))
+            for score in shown
+        ]
         rows.append(
             [Cell(model_name(model)), Cell(name, strong=method in bases), *scores, Cell(cost)]
         )

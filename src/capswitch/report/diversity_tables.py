@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from capswitch.report.curves import PARTIAL_OFF_POLICY
-from capswitch.report.formats import Cell, Table
+from capswitch.report.formats import LENGTH_PENALTY, Cell, Table
 from capswitch.report.names import SET_SCORES, method_name, model_name, plain_method_name
 from capswitch.report.published import PUBLISHED_RHO
 from capswitch.report.report_data import ReportData
@@ -38,6 +38,8 @@ _CLAIMS = {
 
 def claims_table(data: ReportData) -> Table:
     def cell(line: Any) -> Cell:
+        if pd.notna(line["caution"]):
+            return Cell("no test", LENGTH_PENALTY)
         if pd.isna(line["difference"]):
             return Cell("no overlap")
         detail = f"{line['low']:+.1f} to {line['high']:+.1f}"
@@ -87,5 +89,5 @@ def example_sets(data: ReportData) -> Iterator[tuple[str, dict[str, list[str]]]]
     wanted = ("ce", "rl", featured, PARTIAL_OFF_POLICY, f"{PARTIAL_OFF_POLICY}+{featured}")
     sets = max(data.sets.values(), key=len)
     for image in random.Random(1).sample(range(count), min(count, _EXAMPLES)) if sets else ():
-        said = {plain_method_name(n): list(sets[n][image]) for n in wanted if n in sets}
-        yield data.test[image].id, said | {"References": data.test[image].captions}
+        captions = {plain_method_name(n): list(sets[n][image]) for n in wanted if n in sets}
+        yield data.test[image].id, captions | {"References": data.test[image].captions}

@@ -14,7 +14,7 @@ from capswitch.switch.selection import DISTILLED, PROMPTED, RERANKED
 
 COLUMNS = (
     *("model", "method", "base", "score", "seeds", "mean", "sd", "low", "high"),
-    *("difference", "difference_low", "difference_high", "p", "signature"),
+    *("difference", "difference_low", "difference_high", "p", "signature", "caution"),
 )
 
 
@@ -24,21 +24,29 @@ class Row(NamedTuple):
     method: str
     base: str | None
     columns: Columns
+    cautions: Mapping[str, str] = {}  # by column: why it gets no paired test
 
 
 def estimates(rows: Iterable[Row]) -> pd.DataFrame:
     by_seed: defaultdict[tuple[str, str | None, str], dict[int, Column]] = defaultdict(dict)
     bases = {}
+    cautions: dict[tuple[str, str | None, str], str] = {}  # that of the first seed with one
     for row in rows:
         bases[row.method] = row.base
         for score, column in row.columns.items():
             by_seed[row.model, row.method, score][row.seed] = column
+        for score, caution in row.cautions.items():
+            cautions.setdefault((row.model, row.method, score), caution)
 
     def lines() -> Iterator[dict[str, Any]]:
         for (model, method, score), seeds in by_seed.items():
             base = bases[str(method)]
+            caution = cautions.get((model, method, score))
+            base_seeds = by_seed.get((model, base, score), {})
+            if caution or (model, base, score) in cautions:
+                base_seeds = {}
             named = {"model": model, "method": method, "base": base, "score": score}
-            yield named | _estimate(seeds, by_seed.get((model, base, score), {}))
+            yield named | _estimate(seeds, base_seeds) | {"caution": caution}
 
     return pd.DataFrame(lines()).reindex(columns=COLUMNS).round(4)
 

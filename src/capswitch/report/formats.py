@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+LENGTH_PENALTY = "length penalty"  # stands beside a score that this decides
+
 
 class Cell(NamedTuple):
     text: str
@@ -57,16 +59,30 @@ _LATEX = str.maketrans(
 _FORMULA = re.compile(r"\s*[=+@]|\s*-(?![\d.]+\Z)|[\t\r]")
 
 
-def markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", text).replace("&", "&amp;").replace("<", "&lt;")
+def markdown_text(text: str) -> str:
+    """Return the text on one line, with Markdown and HTML escaped."""
+    text = " ".join(text.split())
+    text = re.sub(r"[\\`*\[\]|$~]", r"\\\g<0>", text)
+    # An underscore between two letters or digits, as in max_words, is never emphasis.
+    text = re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;")
 
+
+def markdown_list(items: Iterable[str]) -> str:
+    """Return a list with bullets, in which no item can start a heading, a quote or a list."""
+    escaped = (re.sub(r"^(\d*)([#>+.)-])", r"\1\\\2", markdown_text(item)) for item in items)
+    return "\n".join(f"- {item}" for item in escaped)
+
+
+def markdown(table: Table) -> str:
     def written(cell: Cell) -> str:
-        return f"**{escaped(cell.flat())}**" if cell.strong else escaped(cell.flat())
+        text = markdown_text(cell.flat())
+        return f"**{text}**" if cell.strong else text
 
     rule = ["---" if n < table.labels else "---:" for n in range(len(table.headings))]
-    lines = [map(escaped, table.headings), rule, *(map(written, row) for row in table.rows)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(table.note)}\n"
+    lines = [map(markdown_text, table.headings), rule, *(map(written, row) for row in table.rows)]
+    body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{body}\n{markdown_text(table.note)}\n"
 
 
 def latex_text(text: str) -> str:

@@ -14,7 +14,7 @@ from capswitch.report.diversity_figures import diagrams, scatter
 from capswitch.report.diversity_tables import claims_table, example_sets, rho_table
 from capswitch.report.formats import latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
-from capswitch.report.headline import cautions, headline, own_headlines, too_little_data
+from capswitch.report.headline import headline, own_headlines, too_little_data
 from capswitch.report.markup import data_address, render, thumbnail
 from capswitch.report.names import model_name
 from capswitch.report.paper import custom_table, table_as_csv, write_examples
@@ -63,7 +63,7 @@ def write_report(data: ReportData, folder: Path) -> None:
     page = render(
         "report.html",
         findings=[too_little_data(data), headline(data), *own_headlines(data)],
-        cautions=list(cautions(data)),
+        cautions=data.cautions,
         has_dial=bool(len(data.dial)),
         data_name=data.data_name,
         methods=data.methods,
@@ -96,5 +96,5 @@ def _all_captions(data: ReportData) -> Iterator[list[str]]:
     systems = {f"{run} {method}": runs[run][method] for run in runs for method in runs[run]}
     yield ["image", "reference", *systems, "file"]
     for image, example in enumerate(data.test):
-        said = (each[image] for each in systems.values())
-        yield [example.id, example.captions[0], *said, example.file]
+        captions = (each[image] for each in systems.values())
+        yield [example.id, example.captions[0], *captions, example.file]

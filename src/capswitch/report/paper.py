@@ -55,10 +55,10 @@ def _column(data: ReportData, rows: list[tuple[str, str]], score: str) -> list[C
     choose = min if score in LOWER_IS_BETTER else max
     best = choose(rivals, key=lambda text: float(text.replace(",", "")), default=None)
     cells = []
-    for line, text, (model, _) in zip(lines, texts, rows, strict=True):
+    for line, text, (model, method) in zip(lines, texts, rows, strict=True):
         spread = "" if line is None or pd.isna(line["sd"]) else f" ± {number(score, line['sd'])}"
         is_best = text == best and model != "human" and score not in NO_BEST
-        cells.append(Cell(text + spread, strong=is_best))
+        cells.append(Cell(text + spread, data.remark_on(model, method, score), strong=is_best))
     return cells
 
 
@@ -115,9 +115,12 @@ def write_examples(data: ReportData, folder: Path) -> None:
         if example.id in data.pictures:
             picture = f"examples/example-{place}.jpg"
             write_bytes(folder / picture, small_jpeg(data.pictures[example.id], _PIXELS))
-        said = {run: {n: own[n][image] for n in own} for run, own in data.captions.items()}
+        captions = {
+            run: {method: texts[image] for method, texts in by_method.items()}
+            for run, by_method in data.captions.items()
+        }
         described = {"file": example.file, "picture": picture, "references": example.captions}
-        examples.append(described | {"captions": said})
+        examples.append(described | {"captions": captions})
     write_document(folder / "examples.json", "examples", {"examples": examples})
     shown = examples[: len(data.wishes.examples) or _IN_THE_FIGURE]
     write_text(folder / "examples" / "figure.tex", "\n".join(_figure(data, shown)) + "\n")

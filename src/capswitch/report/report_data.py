@@ -10,6 +10,7 @@ import pandas as pd
 from capswitch.data.corpus import Example
 from capswitch.report.curves import Point
 from capswitch.report.estimates import Row
+from capswitch.report.formats import LENGTH_PENALTY
 from capswitch.report.names import method_order
 from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
 
@@ -53,8 +54,7 @@ class ReportData:
     captions: Mapping[str, Mapping[str, Sequence[str]]]  # of the test images, by run and method
     sets: Mapping[str, Mapping[str, Sequence[Sequence[str]]]]  # likewise
     word_counts: Mapping[str, Mapping[str, Any]]  # by run
-    unavailable: Mapping[str, str]
-    warnings: Sequence[str]
+    cautions: Sequence[str]
     work: Sequence[Work]
     params: Mapping[str, Any]
 
@@ -102,3 +102,8 @@ class ReportData:
         table = self.estimates
         found = table[(table.model == model) & (table.method == method) & (table.score == score)]
         return found.iloc[0] if len(found) else None
+
+    def remark_on(self, model: str, method: str, score: str) -> str:
+        """Return the few words that stand beside this score in a table, if any."""
+        line = self.estimate(model, method, score)
+        return LENGTH_PENALTY if line is not None and pd.notna(line["caution"]) else ""

@@ -4,12 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from capswitch.metrics.uncertainty import RESAMPLES
-from capswitch.report.formats import Cell, Table, note
+from capswitch.report.formats import LENGTH_PENALTY, Cell, Table, note
 from capswitch.report.names import (
     SET_SCORES,
     decimals,
@@ -28,10 +29,16 @@ def _with_interval(line: Any) -> Cell:
     score = line["score"]
     spread = "" if pd.isna(line["sd"]) else f" ± {number(score, line['sd'])}"
     ends = [] if pd.isna(line["low"]) else [number(score, line[end]) for end in ("low", "high")]
-    return Cell(number(score, line["mean"]) + spread, " to ".join(ends))
+    detail = " to ".join(ends)
+    if pd.notna(line["caution"]):
+        detail += f", {LENGTH_PENALTY}"
+    return Cell(number(score, line["mean"]) + spread, detail)
 
 
-def _against_base(line: Any) -> Cell:
+def _against_base(data: ReportData, line: Any) -> Cell:
+    base_line = data.estimate(line["model"], line["base"], line["score"])
+    if base_line is not None and (pd.notna(line["caution"]) or pd.notna(base_line["caution"])):
+        return Cell("no test", LENGTH_PENALTY)
     if pd.isna(line["p"]):
         return Cell("")
     p = "p < 0.001" if line["p"] < 0.001 else f"p = {line['p']:.3f}"
@@ -115,7 +122,7 @@ def score_tables(data: ReportData) -> list[Table]:
     own, tested = ["chair_i", *score_labels("main")], ["bleu_4", "meteor", "spice", "object_recall"]
     return [
         _table(data, "main", [*leading, *counts, *own], main, timed=bool(data.decoding)),
-        _table(data, "paired", [*leading, *tested, *own], paired, _against_base),
+        _table(data, "paired", [*leading, *tested, *own], paired, partial(_against_base, data)),
         _table(data, "retrieval", sorted(score_labels("retrieval"), key=lambda n: n[0]), recalls),
         _table(data, "quality", list(score_labels("quality")), quality),
         _table(data, "words", [n for n in score_labels("words") if n not in counts], words),

@@ -1,11 +1,12 @@
 """The summary as a data frame, and its main table as text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from capswitch.report.estimates import Row
 from capswitch.report.names import SET_SCORES, number, score_labels
 
 LEADING_COLUMNS = (
@@ -46,8 +47,8 @@ def summary_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     return frame.reindex(columns=columns).round(dict.fromkeys(scores, 4)).astype(whole)
 
 
-def main_table(summary: pd.DataFrame) -> str:
-    """The test rows, one line each."""
+def main_table(summary: pd.DataFrame, rows: Sequence[Row]) -> str:
+    """Return the test rows, one line each. A star marks a score that has a caution in `rows`."""
     test = summary[summary["split"] == "test"]
     own = [name for name in score_labels("main") if name in test]
     table = test.filter([*_HEADINGS, *_PRINTED, *own]).dropna(axis="columns", how="all")
@@ -58,5 +59,14 @@ def main_table(summary: pd.DataFrame) -> str:
         table[count] = table[count].astype("string").fillna("")
     for name in table.columns.intersection(own):
         table[name] = table[name].map(partial(number, name))
+    cautions = {(row.model, row.seed, row.method): row.cautions for row in rows}
+    keys = list(zip(test["model"], test["seed"], test["method"], strict=True))
+    starred = table.columns.intersection([name for row in rows for name in row.cautions])
+    for name in starred:
+        stars = ["*" if name in cautions[key] else " " for key in keys]
+        table[name] = table[name].map(partial(number, name)) + stars
     table = table.rename(columns=_HEADINGS | score_labels())
-    return str(table.to_string(index=False, na_rep="", float_format="%.1f"))
+    text = str(table.to_string(index=False, na_rep="", float_format="%.1f"))
+    if len(starred):
+        text += "\n* Low from CIDEr's length penalty, whatever the captions say."
+    return text

@@ -1,7 +1,7 @@
 """Stage `export`: a folder that is enough to caption with, and can be copied anywhere."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from capswitch.config.locations import data_name
@@ -11,6 +11,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.matching.retriever import Listener
 from capswitch.report.model_card import model_card
 from capswitch.stages.compare import retrained
+from capswitch.stages.shared.cautions import data_cautions, empty_model_cautions, training_cautions
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import GRID, read_scores, read_selection
 from capswitch.stages.shared.systems import System, chosen_systems, switched
@@ -18,12 +19,25 @@ from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import BACKBONE, LISTENER, Manifest, classifier_file
 from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
 
+_TRAINING_PICTURES = "training_pictures.safetensors"
+
 
 def run(task: Task) -> None:
     if task.params.method:
         _export_comparison(Inputs(task), task.params.method)
     else:
         _export_run(Inputs(task))
+    _copy_training_pictures(task)
+
+
+def _copy_training_pictures(task: Task) -> None:
+    """Copy the pictures' digests, so that a study with this base never tests on those pictures."""
+    source = task.folder("corpus") / _TRAINING_PICTURES
+    if not source.exists():  # a pinned corpus may have stored none
+        return
+    for folder in (task.out, task.out / "transformers"):
+        if folder.is_dir():
+            shutil.copyfile(source, folder / _TRAINING_PICTURES)
 
 
 def _export_run(inputs: Inputs) -> None:
@@ -80,12 +94,26 @@ def _write_bundle(
         precision=lineage["precision"],
     )
     manifest.save(task.out, {name: each.classifier for name, each in switches.items()})
-    card = model_card(manifest, _facts(inputs, model), lineage, task.params.method)
+    cautions = list(_cautions(inputs))
+    card = model_card(manifest, _facts(inputs, model), lineage, task.params.method, cautions)
     for place in (task.out, *[task.out / "transformers"] * model.is_chat):
         write_text(place / "README.md", card)
     if folder := task.context.places.get(inputs.store.origin["backbone"]):
         hidden = shutil.ignore_patterns(".*")
         shutil.copytree(folder, task.out / BACKBONE, ignore=hidden, dirs_exist_ok=True)
+
+
+def _cautions(inputs: Inputs) -> Iterator[str]:
+    """Yield those of the study's cautions that concern this model."""
+    task = inputs.task
+    yield from data_cautions(task.folder("corpus"), inputs.corpus, task.job.lineage)
+    if task.params.method:
+        cell = read_selection(task.folder("compared"))["chosen"][task.params.method]
+        yield from training_cautions([retrained(task, cell)], task.folder("compared"))
+    else:
+        models = [task.folder(role) for role in ("ce", "rl", "distilled") if task.has(role)]
+        yield from training_cautions(models, task.folder("selection"))
+        yield from empty_model_cautions(task.folder("val_captions"))
 
 
 def _facts(inputs: Inputs, model: Captioner) -> dict[str, Any]:

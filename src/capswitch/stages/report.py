@@ -12,10 +12,10 @@ from capswitch.core.registry import trained_as
 from capswitch.data.corpus import Corpus
 from capswitch.report.page import write_report
 from capswitch.report.report_data import ReportData, Wishes, Work
+from capswitch.stages.shared.cautions import read_cautions
 from capswitch.stages.shared.outputs import (
     DECODE_SECONDS,
     GRID,
-    SCORES,
     read_captions,
     read_scores,
     read_selection,
@@ -33,7 +33,6 @@ def run(task: Task) -> None:
     test = corpus.split("test")
     ids = [example.id for example in test]
     decoded, chosen, compared = {}, {}, set()
-    unavailable: dict[str, str] = {}
     for run in runs:
         folder = task.folders("captions")[run]
         chosen[run] = read_selection(folder)["chosen"]
@@ -42,15 +41,10 @@ def run(task: Task) -> None:
         }
     for folder in task.folders("compared").values():
         compared |= {each["system"]["method"] for each in read_scores(folder).values()}
-    for run in (*runs, "human"):
-        scores = read_document(task.folders("test_scores")[run] / SCORES, "scores")
-        unavailable |= scores["unavailable"]
-    own = task.params.report
+    table, examples = task.params.report.table, task.params.report.examples
     data = ReportData(
         data_name=task.params.data_name,
-        wishes=Wishes(
-            own.table.columns, own.table.rows, own.table.labels, [*map(str, own.examples)]
-        ),
+        wishes=Wishes(table.columns, table.rows, table.labels, [*map(str, examples)]),
         summary=pd.read_csv(summary / "summary.csv"),
         estimates=pd.read_csv(summary / "estimates.csv"),
         curves={name: pd.read_csv(summary / f"{name}_validation.csv") for name in ("ce", "rl")},
@@ -71,8 +65,7 @@ def run(task: Task) -> None:
             run: read_document(folder / "word_counts.json", "word counts")
             for run, folder in task.folders("word_counts").items()
         },
-        unavailable=unavailable,
-        warnings=read_document(summary / "warnings.json", "warnings")["warnings"],
+        cautions=[caution.text for caution in read_cautions(summary)],
         work=[Work(r.job.stage, n, r.job.fingerprint, r.notes) for n, r in task.history.items()],
         params={
             key: value for key, value in lineage.items() if key.partition(".")[0] not in _OF_ONE_JOB

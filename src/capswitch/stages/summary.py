@@ -1,27 +1,40 @@
 """Stage `summary`: the table of every combination, and what DVC shows and plots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from capswitch.core.files import (
-    FORMAT_VERSION,
-    read_document,
-    write_document,
-    write_json,
-    write_text,
-)
+from capswitch.core.files import FORMAT_VERSION, read_document, write_json, write_text
+from capswitch.data.corpus import Corpus
+from capswitch.metrics.evaluation import Evaluation
+from capswitch.metrics.length_penalty import columns_decided_by_length
 from capswitch.report.claims import claims, correlations
-from capswitch.report.estimates import estimates
+from capswitch.report.estimates import Row, estimates
 from capswitch.report.names import decimals, score_labels
 from capswitch.report.summary import main_table, summary_frame
-from capswitch.stages.shared.outputs import TABLE, read_scores, read_selection, setting_columns
+from capswitch.stages.shared.cautions import (
+    Caution,
+    data_cautions,
+    empty_model_cautions,
+    score_cautions,
+    training_cautions,
+    write_cautions,
+)
+from capswitch.stages.shared.outputs import (
+    TABLE,
+    read_captions,
+    read_scores,
+    read_selection,
+    setting_columns,
+)
 from capswitch.stages.shared.task import Task
 from capswitch.stages.shared.test_results import of_run, tested_rows, validated, validation_points
 from capswitch.training.files import CURVE
 
 _HEADLINE = ["unique_1", "cider", "r_at_1"]
+_TRAINED = ("ce", "rl", "distilled", "retrained")  # the inputs that hold a model
+_MOST_PRINTED = 8  # of the cautions about single runs, which grow with the number of seeds
 _SETS = ["set_cider", "self_cider"]
 _CURVES = {
     "ce_loss": ("ce", "loss"),
@@ -53,11 +66,12 @@ def run(task: Task) -> None:
     dial = dial.reindex(columns=list(dict.fromkeys(["run", "detail", *_HEADLINE, *dial.columns])))
     write_text(task.out / "dial.csv", dial.to_csv(index=False))
 
-    warnings = [*task.params.remarks, *(each for run in runs for each in _warnings(task, run))]
-    write_document(task.out / "warnings.json", "warnings", {"warnings": warnings})
-    printed = [main_table(summary), *(f"Warning: {each}" for each in warnings), ""]
+    corpus = Corpus.load(task.folder("corpus") / "corpus.json")
+    tested = list(_tested_rows_with_cautions(task, corpus))
+    cautions = list(dict.fromkeys(_cautions(task, corpus, tested)))
+    write_cautions(task.out, cautions)
+    printed = [main_table(summary, tested), *_printed_cautions(cautions), ""]
     write_text(task.out / TABLE, "\n".join(printed))
-    tested = list(tested_rows(task))
     for name, frame in {
         "estimates": estimates(tested),
         "claims": claims(list(validation_points(task)), tested),
@@ -115,11 +129,43 @@ def _curves(task: Task, role: str, run: str) -> list[dict[str, Any]]:
     return [read_document(folder / CURVE, "curve") for folder in of_run(task, role, run)]
 
 
-def _warnings(task: Task, run: str) -> Iterator[str]:
-    curves = (
-        each for role in ("ce", "rl", "distilled", "retrained") for each in _curves(task, role, run)
-    )
-    for document in (*curves, read_selection(task.folders("captions")[run])):
-        yield from document["warnings"]
-    if read_scores(task.folders("val_scores")[run])["rl"]["scores"]["length"] < 1:
-        yield f"{run} has learnt nothing: its captions are empty. Raise ce.epochs, or add data."
+def _tested_rows_with_cautions(task: Task, corpus: Corpus) -> Iterator[Row]:
+    """Yield the test rows, each with the columns that CIDEr's length penalty decides."""
+    tokenizer = task.job.lineage.get("vocabulary.tokenizer", "words")
+    evaluation = Evaluation(corpus.split("test"), tokenizer)
+    for row in tested_rows(task):
+        if row.model == "human":
+            yield row
+            continue
+        folder = task.folders("captions")[f"{row.model}-seed{row.seed}"]
+        cell = read_selection(folder)["chosen"][row.method]
+        system = read_captions(folder, cell, evaluation.ids)
+        yield row._replace(cautions=columns_decided_by_length(evaluation, system))
+
+
+def _cautions(task: Task, corpus: Corpus, tested: Sequence[Row]) -> Iterator[Caution]:
+    """Yield the study's list: first about the data, then all scores, then single runs."""
+    yield from map(Caution, data_cautions(task.folder("corpus"), corpus, task.job.lineage))
+    yield from map(Caution, score_cautions(task, corpus))
+    for row in tested:
+        run = f"{row.model}-seed{row.seed}"
+        for cause in row.cautions.values():
+            yield Caution(f"{run}, {row.method}: {cause}", run)
+    for run in task.params.runs:
+        models = [folder for role in _TRAINED for folder in of_run(task, role, run)]
+        for text in training_cautions(models, task.folders("captions")[run]):
+            yield Caution(text, run)
+        for text in empty_model_cautions(task.folders("val_captions")[run]):
+            yield Caution(text, run)
+
+
+def _printed_cautions(cautions: Sequence[Caution]) -> list[str]:
+    """Return the lines that stand under the closing table."""
+    if not cautions:
+        return []
+    of_study = [caution.text for caution in cautions if caution.run is None]
+    of_runs = [caution.text for caution in cautions if caution.run is not None]
+    texts = of_study + of_runs[:_MOST_PRINTED]
+    if hidden := of_runs[_MOST_PRINTED:]:
+        texts.append(f"And {len(hidden)} more about single runs, in results/summary/warnings.json.")
+    return ["", "Cautions:", *(f"- {text}" for text in texts)]

@@ -17,6 +17,7 @@ from capswitch.core.registry import trained_as
 from capswitch.provenance.execution import FAILED
 from capswitch.provenance.records import Record, input_digests
 from capswitch.provenance.staleness import attempt_at, changes
+from capswitch.stages.shared.cautions import read_cautions, read_findings
 from capswitch.stages.shared.outputs import read_scores
 from capswitch.stages.shared.task import Job
 from capswitch.switch.selection import RERANKED
@@ -41,6 +42,10 @@ _GRID_KEYS = (
     "rerank.length_weight",
     "rerank.listener_weight",
 )
+_DESCRIPTION = "mlflow.note.content"
+_LONGEST_TAG = 5000  # in characters; every store takes that many
+# A run is found again by the digest of these, so other files of the corpus must not count.
+_DATA_FILES = ("corpus.json", "images.json", "names.json", "vocabulary.json")
 _SYMBOLS = {"beta_prime": "β′", "detail": "d", "length_weight": "a", "listener_weight": "w"}
 
 
@@ -130,6 +135,11 @@ def _model_view(
     params = _as_text(_settings(rl, ()))
     tags = _provenance(finished[-1] if finished else None, rl, done, pinned)
     points += [(f"seconds/{each.job.stage}", 0, each.notes["seconds"]) for each in finished]
+    scored = done.get(f"score_val/{rl.name}")
+    samples = _samples(read_scores(scored.job.folder)["rl"]["samples"], done) if scored else ""
+    cautions = _cautions(rl.name, done)
+    tags["cautions"] = str(len(cautions))
+    tags[_DESCRIPTION] = _description(cautions, samples)
     name = f"{rl.params['model']} seed {rl.params['seed']}"
     if rl.id not in done:
         status = _status([job for job in trainings if job.id not in done], attempts, live)
@@ -137,11 +147,6 @@ def _model_view(
     tags[WEIGHTS] = weights = done[rl.id].made["weights.safetensors"]
     origin = (done[rl.id].read["results/corpus/corpus.json"], weights)
     seconds = sum(each.notes["seconds"] for each in finished)
-    scored = done.get(f"score_val/{rl.name}")
-    if scored:
-        tags["mlflow.note.content"] = _samples(
-            read_scores(scored.job.folder)["rl"]["samples"], done
-        )
     parent = RunView(
         digest_of([params, *origin]), name, "FINISHED", params, tags, points, seconds, origin
     )
@@ -182,7 +187,7 @@ def _provenance(
     notes = record.notes if record else {}
     tags = {
         "fingerprint": job.fingerprint,
-        "data_digest": done["corpus"].digest if "corpus" in done else None,
+        "data_digest": _data_digest(done["corpus"]) if "corpus" in done else None,
         "device": notes.get("device"),
         "mlflow.source.git.commit": notes.get("commit"),
         "mlflow.source.name": "capswitch",
@@ -191,6 +196,10 @@ def _provenance(
         "capswitch.format_version": FORMAT_VERSION,
     }
     return _as_text(tags)
+
+
+def _data_digest(corpus: Record) -> str:
+    return digest_of({name: corpus.made[name] for name in _DATA_FILES if name in corpus.made})
 
 
 def _children(
@@ -226,7 +235,7 @@ def _children(
         if name in tested:
             points += [(f"test/{k}", 0, float(v)) for k, v in tested[name]["scores"].items()]
         tags = _provenance(record, record.job, done, pinned) | _as_text({"current": True})
-        tags["mlflow.note.content"] = _samples(each["samples"], done)
+        tags[_DESCRIPTION] = _samples(each["samples"], done)
         if test:
             tags |= _as_text({"selected": name in tested})
         inherited = ("lr", "beta_prime") if record.job.stage in ("dial", "distil") else ()
@@ -243,6 +252,31 @@ def _short(setting: tuple[str, float | str]) -> str:
     if key == "lr":
         return np.format_float_scientific(value, trim="-", exp_digits=1)
     return f"{_SYMBOLS.get(key, key)}={value:g}"
+
+
+def _cautions(run: str, done: Mapping[str, Record]) -> list[str]:
+    """Return the study's cautions that concern this run, or until the summary those of the data."""
+    summary = done.get("summary")
+    if summary and run in summary.job.params["runs"]:
+        return [each.text for each in read_cautions(summary.job.folder) if each.run in (None, run)]
+    return read_findings(done["corpus"].job.folder) if "corpus" in done else []
+
+
+def _description(cautions: list[str], samples: str) -> str:
+    """Return Markdown with as many cautions as fit in a tag, and then the sample captions."""
+    if not cautions:
+        return samples
+    ending = "\n\nThere are more in the report."
+    room = _LONGEST_TAG - len(samples) - len(ending) - len("\n\n")
+    text = "Cautions:\n"
+    for caution in cautions:
+        # Indented, so that Markdown shows it as it is.
+        line = f"\n    {' '.join(caution.split())[:1000]}"
+        if len(text) + len(line) > room:
+            text += ending
+            break
+        text += line
+    return f"{text}\n\n{samples}".rstrip()
 
 
 def _samples(samples: list[dict[str, Any]], done: Mapping[str, Record]) -> str:

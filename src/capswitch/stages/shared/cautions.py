@@ -1,0 +1,101 @@
+"""The one list of what a reader must know before trusting a study's results.
+
+The summary stores it, and the closing table, the report and MLflow show what was stored. An export
+can be made before any test score, so its model card takes the data's and the model's parts alone.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from capswitch.core.files import read_document, write_document
+from capswitch.data.corpus import Corpus
+from capswitch.data.lengths import length_cautions
+from capswitch.stages.shared.outputs import SCORES, read_scores, read_selection
+from capswitch.stages.shared.task import Task
+from capswitch.training.files import CURVE
+
+_FILE = "warnings.json"
+_FEW_TEST_IMAGES = 200  # our rule of thumb; Flickr8k has 1,000
+
+
+class Caution(NamedTuple):
+    text: str
+    run: str | None = None  # such as 'att2in-seed0'; None if it concerns the whole study
+
+
+def write_cautions(summary_folder: Path, cautions: Sequence[Caution]) -> None:
+    texts = [caution.text for caution in cautions]
+    runs = {caution.text: caution.run for caution in cautions if caution.run}
+    write_document(summary_folder / _FILE, "warnings", {"warnings": texts, "runs": runs})
+
+
+def read_cautions(summary_folder: Path) -> list[Caution]:
+    document = read_document(summary_folder / _FILE, "warnings")
+    runs = document.get("runs", {})
+    return [Caution(text, runs.get(text)) for text in document["warnings"]]
+
+
+def read_findings(corpus_folder: Path) -> list[str]:
+    """Return what `capswitch check` says of the data. A pinned corpus may have stored nothing."""
+    path = corpus_folder / "findings.json"
+    if not path.exists():
+        return []
+    return [" ".join(text.split()) for text in read_document(path, "findings")["findings"]]
+
+
+def data_cautions(corpus_folder: Path, corpus: Corpus, lineage: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the cautions about the data, which concern every model and every score."""
+    yield from read_findings(corpus_folder)
+    yield from length_cautions(corpus, lineage)
+    if "data.scenes.train" in lineage:
+        yield (
+            "The pictures and captions are generated, and were built so that RL collapses and the "
+            "switch helps. They are no evidence for the method, and the model is of no use on "
+            "photographs."
+        )
+
+
+def training_cautions(model_folders: Iterable[Path], selection_folder: Path) -> Iterator[str]:
+    """Yield the warnings that were given as these models trained, and as cells were chosen."""
+    for folder in model_folders:
+        yield from read_document(folder / CURVE, "curve")["warnings"]
+    yield from read_selection(selection_folder)["warnings"]
+
+
+def empty_model_cautions(decode_val_folder: Path) -> Iterator[str]:
+    """Yield a caution if the RL model says less than one word for a validation image."""
+    results = json.loads((decode_val_folder / "rl.json").read_bytes())
+    words = sum(len(result["caption"].split()) for result in results)
+    if words < len(results):
+        run = decode_val_folder.name
+        yield f"{run} has learnt nothing: its captions are empty. Raise ce.epochs, or add data."
+
+
+def score_cautions(task: Task, corpus: Corpus) -> Iterator[str]:
+    """Yield the cautions about the test scores of the whole study. `task` is the summary's."""
+    lineage = task.job.lineage
+    yield from task.params.remarks
+    if (test_images := len(corpus.split("test"))) < _FEW_TEST_IMAGES:
+        yield f"With {test_images:,} test images the intervals are rough, and R@K is easy."
+    if "base" in lineage:
+        row = "CE" if "rl.lr" in lineage else "RL"
+        yield f"The row {row} is the model as it came, however that was trained."
+    if "prompt" in lineage:
+        yield (
+            "Part of any gain over the model as it came is only the references' style. sFT learns "
+            "that too, so it is the control. Read Length beside R@1."
+        )
+    if task.params.pinned:
+        yield f"Pinned, so perhaps trained by other code: {', '.join(task.params.pinned)}."
+    columns: set[str] = set()
+    unavailable: dict[str, str] = {}
+    for folder in task.folders("test_scores").values():
+        for system in read_scores(folder).values():
+            columns.update(system["scores"])
+        unavailable |= read_document(folder / SCORES, "scores")["unavailable"]
+    if "set_cider" in columns and "human_distance" not in columns:
+        yield "There is no human curve, so sets were chosen by their accuracy times diversity."
+    for metric, reason in unavailable.items():
+        yield f"Not computed: {metric}, as {reason}"
