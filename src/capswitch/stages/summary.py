@@ -147,16 +147,28 @@ def _cautions(task: Task, corpus: Corpus, tested: Sequence[Row]) -> Iterator[Cau
     """Yield the study's list: first about the data, then all scores, then single runs."""
     yield from map(Caution, data_cautions(task.folder("corpus"), corpus, task.job.lineage))
     yield from map(Caution, score_cautions(task, corpus))
-    for row in tested:
-        run = f"{row.model}-seed{row.seed}"
-        for cause in row.cautions.values():
-            yield Caution(f"{run}, {row.method}: {cause}", run)
+    for run in task.params.runs:
+        yield from _length_cautions(run, tested)
     for run in task.params.runs:
         models = [folder for role in _TRAINED for folder in of_run(task, role, run)]
         for text in training_cautions(models, task.folders("captions")[run]):
             yield Caution(text, run)
         for text in empty_model_cautions(task.folders("val_captions")[run]):
             yield Caution(text, run)
+
+
+def _length_cautions(run: str, tested: Sequence[Row]) -> Iterator[Caution]:
+    """Yield one caution for all the run's methods whose CIDEr is decided by their length."""
+    rows = [row for row in tested if f"{row.model}-seed{row.seed}" == run]
+    for score in ("cider", "set_cider"):
+        causes = {row.method: row.cautions[score] for row in rows if score in row.cautions}
+        if not causes:
+            continue
+        first, *others = causes
+        text = f"{run}, {first}: {causes[first]}"
+        if others:
+            text += f" Length also decides that of {', '.join(others)}."
+        yield Caution(text, run)
 
 
 def _printed_cautions(cautions: Sequence[Caution]) -> list[str]:
