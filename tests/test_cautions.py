@@ -3,13 +3,16 @@
 import html
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 
+from capswitch.core.files import write_document
 from capswitch.provenance.records import all_records
 from capswitch.report.formats import markdown_list
 from capswitch.stages.shared.cautions import (
     Caution,
+    base_cautions,
     empty_model_cautions,
     read_cautions,
     read_findings,
@@ -107,6 +110,15 @@ def test_a_model_that_says_nothing_gets_a_caution(tmp_path):
         results = [{"image_id": image, "caption": text} for image, text in enumerate(captions)]
         (tmp_path / "rl.json").write_text(json.dumps(results))
         assert len(list(empty_model_cautions(tmp_path))) == count
+
+
+def test_a_doubtful_import_as_base_gets_a_caution_without_its_path(tmp_path):
+    write_document(tmp_path / "model.json", "captioner", {"settings": {"unit_regions": None}})
+    job = SimpleNamespace(lineage={"base": "folder:1234"})
+    context = SimpleNamespace(place={"folder:1234": str(tmp_path)}.get)
+    (caution,) = base_cautions(SimpleNamespace(job=job, context=context))
+    assert "norm_att_feat" in caution
+    assert str(tmp_path) not in caution
 
 
 def test_a_users_text_stays_text_in_markdown():

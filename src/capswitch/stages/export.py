@@ -7,19 +7,23 @@ from typing import Any, cast
 from capswitch.config.locations import data_name
 from capswitch.core.files import write_text
 from capswitch.data.corpus import SPLITS
+from capswitch.data.training_pictures import TRAINING_PICTURES
 from capswitch.models.captioner import Captioner
 from capswitch.models.matching.retriever import Listener
 from capswitch.report.model_card import model_card
 from capswitch.stages.compare import retrained
-from capswitch.stages.shared.cautions import data_cautions, empty_model_cautions, training_cautions
+from capswitch.stages.shared.cautions import (
+    base_cautions,
+    data_cautions,
+    empty_model_cautions,
+    training_cautions,
+)
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import GRID, read_scores, read_selection
 from capswitch.stages.shared.systems import System, chosen_systems, switched
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import BACKBONE, LISTENER, Manifest, classifier_file
 from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
-
-_TRAINING_PICTURES = "training_pictures.safetensors"
 
 
 def run(task: Task) -> None:
@@ -32,12 +36,12 @@ def run(task: Task) -> None:
 
 def _copy_training_pictures(task: Task) -> None:
     """Copy the pictures' digests, so that a study with this base never tests on those pictures."""
-    source = task.folder("corpus") / _TRAINING_PICTURES
+    source = task.folder("corpus") / TRAINING_PICTURES
     if not source.exists():  # a pinned corpus may have stored none
         return
     for folder in (task.out, task.out / "transformers"):
         if folder.is_dir():
-            shutil.copyfile(source, folder / _TRAINING_PICTURES)
+            shutil.copyfile(source, folder / TRAINING_PICTURES)
 
 
 def _export_run(inputs: Inputs) -> None:
@@ -100,13 +104,21 @@ def _write_bundle(
         write_text(place / "README.md", card)
     if folder := task.context.places.get(inputs.store.origin["backbone"]):
         hidden = shutil.ignore_patterns(".*")
-        shutil.copytree(folder, task.out / BACKBONE, ignore=hidden, dirs_exist_ok=True)
+        # copyfile leaves out the source's modes, which may let only its owner read.
+        shutil.copytree(
+            folder,
+            task.out / BACKBONE,
+            ignore=hidden,
+            copy_function=shutil.copyfile,
+            dirs_exist_ok=True,
+        )
 
 
 def _cautions(inputs: Inputs) -> Iterator[str]:
     """Yield those of the study's cautions that concern this model."""
     task = inputs.task
     yield from data_cautions(task.folder("corpus"), inputs.corpus, task.job.lineage)
+    yield from base_cautions(task)
     if task.params.method:
         cell = read_selection(task.folder("compared"))["chosen"][task.params.method]
         yield from training_cautions([retrained(task, cell)], task.folder("compared"))

@@ -15,6 +15,7 @@ from capswitch.report.names import decimals, score_labels
 from capswitch.report.summary import main_table, summary_frame
 from capswitch.stages.shared.cautions import (
     Caution,
+    base_cautions,
     data_cautions,
     empty_model_cautions,
     score_cautions,
@@ -146,6 +147,7 @@ def _tested_rows_with_cautions(task: Task, corpus: Corpus) -> Iterator[Row]:
 def _cautions(task: Task, corpus: Corpus, tested: Sequence[Row]) -> Iterator[Caution]:
     """Yield the study's list: first about the data, then all scores, then single runs."""
     yield from map(Caution, data_cautions(task.folder("corpus"), corpus, task.job.lineage))
+    yield from map(Caution, base_cautions(task))
     yield from map(Caution, score_cautions(task, corpus))
     for run in task.params.runs:
         yield from _length_cautions(run, tested)

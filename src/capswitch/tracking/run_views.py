@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from capswitch.config.loading import default_values, flatten
+from capswitch.config.loading import values_when_absent
 from capswitch.core import locks
 from capswitch.core.digests import digest_of
 from capswitch.core.errors import CapswitchError
@@ -111,7 +111,8 @@ def _digest_of_settings(job: Job) -> str:
 
 @cache
 def _defaults() -> dict[str, Any]:
-    return flatten(default_values())
+    """Return those of the first release, so that a better default changes no stored digest."""
+    return values_when_absent()
 
 
 @lru_cache(maxsize=1)

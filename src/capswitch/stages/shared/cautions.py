@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from capswitch.core.files import read_document, write_document
 from capswitch.data.corpus import Corpus
 from capswitch.data.lengths import length_cautions
+from capswitch.models.foreign.import_caution import import_caution
 from capswitch.stages.shared.outputs import SCORES, read_scores, read_selection
 from capswitch.stages.shared.task import Task
 from capswitch.training.files import CURVE
@@ -55,6 +56,15 @@ def data_cautions(corpus_folder: Path, corpus: Corpus, lineage: Mapping[str, Any
             "switch helps. They are no evidence for the method, and the model is of no use on "
             "photographs."
         )
+
+
+def base_cautions(task: Task) -> Iterator[str]:
+    """Yield what is in doubt about the imported model that the study starts from, if any."""
+    if "base" not in task.job.lineage:
+        return
+    folder = Path(task.context.place(task.job.lineage["base"]))
+    if caution := import_caution(folder):
+        yield caution.replace(f" in {folder} ", " in base ")  # a card must not show users' paths
 
 
 def training_cautions(model_folders: Iterable[Path], selection_folder: Path) -> Iterator[str]:
