@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from mock_hub import serving
 from PIL import Image
 
 import capswitch
@@ -28,6 +27,7 @@ from capswitch.models.foreign.chat import ChatCaptioner, verify
 
 from chat_models import FAMILIES, REFUSED, save_chat_model
 from helpers import CPU, command_json
+from mock_hub import serving
 
 STEPS, PROMPT = 8, "Say it"
 NOISE = np.random.default_rng(0).integers(256, size=(5, 3, 4, 3), dtype=np.uint8)

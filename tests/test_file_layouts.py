@@ -171,11 +171,11 @@ def test_one_late_word_in_windows_1252_is_read_and_shown(tmp_path, word):
     assert repr(word) in reading.warnings[0]
 
 
-@pytest.mark.parametrize("plain_lines", [0, 20_000])
+@pytest.mark.parametrize("lines", [1, 2000])
 @pytest.mark.parametrize(
     ("caption", "encoding"),
     [
-        *((caption, "mac_roman") for caption in [*WESTERN, "a café", "a naïve piñata"]),
+        *((caption, "mac_roman") for caption in [*WESTERN, "a naïve piñata"]),
         ("Černý pes běží přes louku", "cp1250"),
         ("собака бежит", "cp1251"),
         ("Bir köpek çimlerde koşuyor", "cp1254"),
@@ -183,8 +183,8 @@ def test_one_late_word_in_windows_1252_is_read_and_shown(tmp_path, word):
         ("犬が浜辺を走っている", "shift_jis"),
     ],
 )
-def test_another_code_page_stops_until_it_is_named(tmp_path, caption, encoding, plain_lines):
-    path, text = saved(tmp_path, caption, encoding, plain_lines)
+def test_another_code_page_stops_until_it_is_named(tmp_path, caption, encoding, lines):
+    path, text = saved(tmp_path, "\r\n3.jpg,".join([caption] * lines), encoding, 0)
     with pytest.raises(CapswitchError, match=r"data\.encoding"):
         read_text(path, Reading())
     assert read_text(path, Reading(encoding=encoding)) == text

@@ -14,7 +14,6 @@ from typing import get_type_hints
 import numpy as np
 import pytest
 import torch
-from golden_values import check_golden, moments, moments_of_change, numbers_in, step_of, values_of
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -43,6 +42,7 @@ from capswitch.training.objectives.self_critical import SelfCritical
 from capswitch.training.rewards.cider import CiderReward
 
 from chat_models import save_chat_model
+from golden_values import check_golden, moments, moments_of_change, numbers_in, step_of, values_of
 from helpers import (
     CPU,
     FEATURE_SIZE,

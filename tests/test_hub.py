@@ -9,7 +9,6 @@ import pytest
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
-from mock_hub import go_offline, serving
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -38,6 +37,7 @@ from capswitch.training.objectives.cross_entropy import CrossEntropy
 
 from chat_models import save_chat_model
 from helpers import CPU, FEATURE_SIZE, example, split_of, tiny_model, trainer
+from mock_hub import go_offline, serving
 from pretrained_models import save_random
 
 NAME = "someone/model"

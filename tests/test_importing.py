@@ -10,7 +10,6 @@ from argparse import Namespace
 import numpy as np
 import pytest
 import torch
-from test_vinvl import save_released
 
 import capswitch
 from capswitch.data.features.files import Stored
@@ -20,6 +19,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.foreign.import_caution import import_caution
 
 from helpers import CPU, command, command_json
+from test_vinvl import save_released
 
 WORDS = {"1": "a", "2": "bird", "3": "swims", "4": "UNK"}
 OPTIONS = {

@@ -8,7 +8,6 @@ import shlex
 import numpy as np
 import pytest
 from PIL import Image
-from test_vinvl import VALUES, save_released
 
 from capswitch.api.settings import parse_settings
 from capswitch.config.loading import PARAMS, flatten, load_params, parse_yaml
@@ -19,6 +18,7 @@ from capswitch.provenance.execution import run_stage
 from capswitch.stages.shared.task import Task
 
 from helpers import CHECKOUT, command
+from test_vinvl import VALUES, save_released
 
 FILE_KEYS = [
     *("features.path", "features.boxes", "features.tags"),

@@ -117,6 +117,12 @@ def test_a_table_saved_in_any_way_gives_the_clean_corpus(folder, seed):
         text = table(rows, chance.choice(",;\t|"), ending, quoting=quoting)
         encoding = chance.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
         (folder / "captions.csv").write_bytes(text.encode(encoding))
+        try:
+            captions_in(folder)
+        except CapswitchError as error:  # one accent may not tell Windows-1252 from Mac Roman
+            assert encoding == "cp1252" and "data.encoding" in str(error)
+            assert captions_in(folder, encoding=encoding) == CLEAN
+            return
     assert captions_in(folder) == CLEAN
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 import capswitch
-from capswitch.api.workspace import parse_settings
+from capswitch.api.settings import parse_settings
 from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import Regions
 from capswitch.data.features.captioner_backbone import CaptionerBackbone, captioner_hub, load_whole

@@ -11,6 +11,8 @@ import pytest
 import torch
 
 from capswitch.core.errors import CapswitchError
+from capswitch.data.training_pictures import TRAINING_PICTURES
+from capswitch.pipeline.launcher import read_plan
 from capswitch.provenance.records import Record
 
 from studies import ARCHIVES, Study, client_of, runs_of, unpack_study
@@ -25,7 +27,8 @@ def run_ids(study):
 
 
 def files(study, *patterns):
-    return {path: path.read_bytes() for each in patterns for path in study.folder.glob(each)}
+    paths = (path for each in patterns for path in study.folder.glob(each))
+    return {path: path.read_bytes() for path in paths if path.name != TRAINING_PICTURES}
 
 
 @pytest.mark.parametrize(
@@ -112,6 +115,22 @@ def test_a_wider_grid_after_the_upgrade_adds_only_its_own_runs(warm_starts, tmp_
     now = run_ids(study)
     assert now[0] == parents
     assert len(set(now[1]) - set(children)) == 2  # wft and wft_bp
+
+
+@pytest.mark.parametrize("release", ARCHIVES)
+@pytest.mark.parametrize("word", ["caf\u00e9", "cafe\u0301"], ids=["joined", "apart"])
+def test_scores_are_made_again_only_if_accents_were_miscounted(
+    tmp_path, monkeypatch, release, word
+):
+    study = Study(tmp_path)
+    unpack_study(release, "finished", study.folder)
+    corpus = study.results / "corpus" / "corpus.json"
+    corpus.write_text(corpus.read_text().replace("grass", word))
+    monkeypatch.chdir(study.folder)
+    reasons = read_plan().reasons
+    is_touched = release == "5c69070" and word != "caf\u00e9"
+    for job in ("score_val/att2in-seed0", "score_test/att2in-seed0", "score_test/human"):
+        assert ("the version of metric cider" in reasons.get(job, "")) == is_touched
 
 
 def test_a_record_of_a_later_format_or_a_damaged_one_is_named(tmp_path):

@@ -47,7 +47,7 @@ def _add_settings(add: Add, preset: str | None, presets: str) -> None:
 def _add_choices(add: Add, files: str) -> None:
     meaning = (
         f"how to read a file. FILE is {files}, or one system's name. KEY is columns.image, "
-        "columns.caption, encoding, separator or sheet"
+        "columns.caption, encoding, separator, sheet or match"
     )
     shown = "FILE.KEY=VALUE"
     add("--set", dest="settings", action="append", default=[], metavar=shown, help=meaning)

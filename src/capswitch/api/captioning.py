@@ -12,6 +12,7 @@ import torch
 
 from capswitch.api.input_files import expanded
 from capswitch.api.inputs import FeatureMaker, chat_tokens
+from capswitch.config.history import former_defaults
 from capswitch.core.devices import choose_device
 from capswitch.core.errors import CapswitchError, some, suggest
 from capswitch.core.files import read_document
@@ -188,7 +189,8 @@ class Model:
         detail = settings["detail"] if detail is None else detail
         model, classifier = self._captioner, self._classifier(settings["switch"], detail)
         listener = Listener.load(self._folder / LISTENER, self._device)
-        options = settings["decode"] | width
+        absent = {"prefer_ended": former_defaults()["rerank.prefer_ended"]}
+        options = absent | settings["decode"] | width
 
         origin = read_document(self._folder / LISTENER / "model.json", Listener.kind)["features"]
         size, precision = listener.settings["feature_size"], self._manifest.precision

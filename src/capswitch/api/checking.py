@@ -4,11 +4,12 @@ import json
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from capswitch.api.workspace import parse_settings, preset_params
+from capswitch.api.settings import parse_settings
+from capswitch.api.workspace import preset_params
 from capswitch.config.job_params import Data
 from capswitch.config.loading import PARAMS, flatten, load_params, parse_yaml, validate
 from capswitch.config.locations import base_pictures, find_source, user_path
@@ -19,9 +20,11 @@ from capswitch.core.gpus import probe_device
 from capswitch.data.corpus import SPLITS
 from capswitch.data.features.disk import readable_size
 from capswitch.data.features.importing import matched, store_bytes
+from capswitch.data.hub_files import refuse_adapter
 from capswitch.data.lengths import captions_cut, length_cautions, word_limit
 from capswitch.data.readers.reading import Used
 from capswitch.data.training_pictures import TrainingPictures
+from capswitch.pipeline.pretrained_models import model_faults
 from capswitch.stages.corpus import Inspection, inspect
 
 _BACKBONE_VALUES = {"facebook/dinov2-small": 384}
@@ -42,7 +45,8 @@ def params_for(data: str | None, preset: str | None, settings: Sequence[str]) ->
     return params
 
 
-def check(params: Params) -> dict[str, Any]:
+def check(params: Params, chosen: Collection[str] | None = None) -> dict[str, Any]:
+    """Return what the data holds, and its faults. Outside a study, --set gave `chosen`."""
     report: dict[str, Any] = {"images": 0, "captions": 0, "faults": [], "warnings": []}
     report["device"], unusable = probe_device(params.device)
     try:
@@ -70,7 +74,20 @@ def check(params: Params) -> dict[str, Any]:
     if 2 * report.get("feature_bytes", 0) > (free := shutil.disk_usage(".").free):
         report["warnings"].append(f"This disk has {readable_size(free)} free, which is too little.")
     report["warnings"] += filter(None, [unusable])
+    _check_models(params, chosen, report)
     return report
+
+
+def _check_models(params: Params, chosen: Collection[str] | None, report: dict[str, Any]) -> None:
+    """A preset's model that cannot be had is no fault of a data set that is checked alone."""
+    try:
+        if params.base:
+            refuse_adapter(str(user_path(params.base)), "base")
+        for fault in model_faults(params):
+            is_users = chosen is None or fault.key in chosen
+            report["faults" if is_users else "warnings"].append(fault.message)
+    except CapswitchError as error:
+        report["faults"].append(str(error))
 
 
 def _counts(found: Inspection) -> dict[str, Any]:

@@ -63,10 +63,11 @@ def track(_: Namespace) -> None:
 
 def check(arguments: Namespace) -> int:
     from capswitch.api import checking
+    from capswitch.api.settings import parse_settings
 
-    report = checking.check(
-        checking.params_for(arguments.data, arguments.preset, arguments.settings)
-    )
+    params = checking.params_for(arguments.data, arguments.preset, arguments.settings)
+    chosen = None if arguments.data is None else parse_settings(arguments.settings)
+    report = checking.check(params, chosen)
     if arguments.json:
         _print_json(report)
         for fault in report["faults"]:

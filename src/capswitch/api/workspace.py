@@ -21,11 +21,10 @@ from capswitch.core.digests import file_digest
 from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.files import write_text
 from capswitch.core.machine import output_of
+from capswitch.data.hub_files import refuse_adapter
 from capswitch.data.readers.source import Source
 from capswitch.pipeline.template import TEMPLATE
 from capswitch.stages.corpus import inspect
-
-__all__ = ["init_study", "parse_settings", "preset_params"]
 
 _FEWEST_STEPS = 150
 _MOST_PICTURES_TO_READ = 20_000  # reading opens each one, and more would take minutes
@@ -51,6 +50,9 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     """Return what the user has still to do. Nothing is written unless the parameters are valid."""
     params = preset_params(preset, settings)
     study = validate(parse_yaml(params, PARAMS), "--set")
+    for key, name in (("base", study.base), ("features.backbone", study.features.backbone)):
+        if name:
+            refuse_adapter(name, key)
     source = find_source(study.data.path, study.data.images) if study.data.path else None
     if preset == "photos" and source is None:
         raise CapswitchError("The preset photos needs your data. Add --set data.path=FOLDER.")

@@ -51,6 +51,7 @@ def content_digest(source: Source, digests: Digests, images: Iterable[str]) -> s
     if len(source.captions) > 1:  # their names carry meaning
         root = os.path.commonpath(source.captions)
         annotations += (path.relative_to(root).as_posix() for path in source.captions)
+    annotations += (path.name for path in source.split_lists)
     # A dangling link is the corpus's to report, with all other faults.
     present = (name for name in images if os.path.exists(f"{source.image_root}/{name}"))
     return digest_of([annotations, digests.files(source.image_root, present)])

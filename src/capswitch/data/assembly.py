@@ -56,10 +56,7 @@ def assemble(
         entries = [n for n in entries if n.file in located or not reading.skip_faulty]
     broken = _broken(located, root)
     entries = _without(broken, entries, located, reading, needs_images, known_faulty, root)
-    if not any(entry.split for entry in entries):
-        paths = [located.get(entry.file, "") for entry in entries]
-        for entry, split in zip(entries, _splits_by_folder(paths), strict=True):
-            entry.split = split
+    _take_splits_from_folders(entries, located)
     readable = {name: file for name, file in located.items() if file not in broken}
     pictures = [root / readable[n.file] if n.file in readable else None for n in entries]
     prints = _fingerprints(entries, pictures, digest)
@@ -253,6 +250,15 @@ def _without(
         reading.faulty(fault(others), "Replace them")
     gone = broken if reading.skip_faulty else excused
     return [entry for entry in entries if located.get(entry.file) not in gone]
+
+
+def _take_splits_from_folders(entries: list[Entry], located: dict[str, str]) -> None:
+    """Give an image without a split its folder's, unless that split was listed apart."""
+    listed = {entry.split for entry in entries}
+    by_folder = _splits_by_folder([located.get(entry.file, "") for entry in entries])
+    for entry, split in zip(entries, by_folder, strict=True):
+        if not entry.split and split not in listed:
+            entry.split = split
 
 
 def _splits_by_folder(files: list[str]) -> list[str]:

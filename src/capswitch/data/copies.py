@@ -69,7 +69,8 @@ def copy_groups(pictures: Fingerprints, paths: Sequence[Path | None]) -> list[in
     """Return a number for each picture, which it shares with its copies and with theirs."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
-    thumbnail = cache(lambda row: _thumbnail(paths[row]))
+    present = {row: path for row, path in enumerate(paths) if path}
+    thumbnail = cache(lambda row: _thumbnail(present[row]))
     groups = DisjointSet(range(len(pictures)))
     for first, second in near_pairs(pictures, pictures, _SKETCH_TOLERANCE):
         if groups.connected(first, second):

@@ -45,9 +45,9 @@ def leaks(corpus: Corpus, groups: Mapping[str | None, int]) -> Iterator[str]:
         alike, examples = defaultdict(list), corpus.split(split)
         for example in examples:
             alike[frozenset(example.tokenized)].append(example.file)
-        if groups := [group for group in alike.values() if len(group) > 1]:
+        if twins := [files for files in alike.values() if len(files) > 1]:
             yield (
-                f"{sum(map(len, groups)):,} {split} images have the same references as another, "
+                f"{sum(map(len, twins)):,} {split} images have the same references as another, "
                 f"which caps their R@1: the split's references reach at most "
-                f"{100 * len(alike) / len(examples):.1f}%. Such are {some(groups[0], 3)}."
+                f"{100 * len(alike) / len(examples):.1f}%. Such are {some(twins[0], 3)}."
             )

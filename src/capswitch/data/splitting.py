@@ -72,7 +72,7 @@ def _place_the_unassigned(entries: Sequence[Entry], reading: Reading, ties: Ties
     for entry in unassigned:
         entry.split = split_of_group.get(ties.group_of(entry), "train")
     if count := sum(entry.split == "train" for entry in unassigned):
-        reading.warnings.append(f"{count} images have no split, and count as training images.")
+        reading.warnings.append(f"{count:,} images are in no split, and count as training images.")
 
 
 def _carve(

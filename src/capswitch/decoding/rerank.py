@@ -47,7 +47,7 @@ def propose(
     regions: Regions,
     classifier: Classifier,
     heard: Regions | None = None,
-    prefer_ended: bool = False,
+    prefer_ended: bool = True,
     guidance: float = 0.0,
     **beam: Any,
 ) -> Candidates:

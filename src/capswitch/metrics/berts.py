@@ -100,7 +100,7 @@ class _Encoder(Pretrained):
 
 @metric(
     "berts_plus",
-    version=1,
+    version=2,
     slow=True,
     reads=("bert_model",),
     table="quality",

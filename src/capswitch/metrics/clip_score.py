@@ -37,7 +37,7 @@ class _Scorer:
 
 @metric(
     "clip_score",
-    version=1,
+    version=2,
     slow=True,
     reads=("clip_model", "clip_prefix"),
     table="quality",
@@ -52,7 +52,7 @@ def clip_score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Co
 
 @metric(
     "ref_clip_score",
-    version=1,
+    version=2,
     slow=True,
     reads=("clip_model", "clip_prefix"),
     table="quality",
@@ -73,7 +73,7 @@ def ref_clip_score(evaluation: Evaluation, systems: Sequence[System]) -> Iterato
 
 @metric(
     "judge",
-    version=1,
+    version=2,
     slow=True,
     reads=("judge_model",),
     table="retrieval",

@@ -20,7 +20,7 @@ def coco_signature(evaluation: Evaluation, **parts: str) -> str:
     )
 
 
-@metric("cider", label="CIDEr", version=1, table="quality")
+@metric("cider", label="CIDEr", version=2, table="quality")
 def cider(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     if len(evaluation.examples) < 2:
         raise Unavailable(
@@ -55,27 +55,27 @@ def _bleu(order: int, evaluation: Evaluation, systems: Sequence[System]) -> Iter
         yield {f"bleu_{order}": replace(Column.of(formula, rows, signature), value=value)}
 
 
-@metric("bleu_1", label="BLEU-1", version=1, table="quality")
+@metric("bleu_1", label="BLEU-1", version=2, table="quality")
 def bleu_1(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     return _bleu(1, evaluation, systems)
 
 
-@metric("bleu_2", label="BLEU-2", version=1, table="quality")
+@metric("bleu_2", label="BLEU-2", version=2, table="quality")
 def bleu_2(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     return _bleu(2, evaluation, systems)
 
 
-@metric("bleu_3", label="BLEU-3", version=1, table="quality")
+@metric("bleu_3", label="BLEU-3", version=2, table="quality")
 def bleu_3(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     return _bleu(3, evaluation, systems)
 
 
-@metric("bleu_4", label="BLEU-4", version=1, table="quality")
+@metric("bleu_4", label="BLEU-4", version=2, table="quality")
 def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     return _bleu(4, evaluation, systems)
 
 
-@metric("rouge_l", label="ROUGE-L", version=1, table="quality")
+@metric("rouge_l", label="ROUGE-L", version=2, table="quality")
 def rouge(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature, scorer = coco_signature(evaluation), Rouge()
     for system in systems:

@@ -47,7 +47,7 @@ def _score(
     return replace(Column.of("meteor", rows, signature), value=100 * value)
 
 
-@metric("meteor", label="METEOR", version=1, slow=True, table="quality")
+@metric("meteor", label="METEOR", version=2, slow=True, table="quality")
 def meteor(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = coco_signature(evaluation, meteor="1.5")
     options = ("-", "-", "-stdio", "-l", "en", "-norm")

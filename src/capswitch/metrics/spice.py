@@ -17,7 +17,7 @@ from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 from capswitch.metrics.meteor import JAVA
 
 
-@metric("spice", label="SPICE", version=1, slow=True, reads=("corenlp",), table="quality")
+@metric("spice", label="SPICE", version=2, slow=True, reads=("corenlp",), table="quality")
 def spice(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
     signature = coco_signature(evaluation, spice="1.0", corenlp="3.6.0")
     given = {"corenlp": evaluation.place("corenlp")} if evaluation.settings.get("corenlp") else {}

@@ -18,6 +18,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.core.machine import cpu_count
 from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES
+from capswitch.data.hub_files import refuse_adapter
 from capswitch.stages.shared.task import Context
 
 COCO_IMAGES = 123_287
@@ -114,6 +115,7 @@ def _own_paths(params: Params) -> dict[str, Path]:
 def _models(params: Params) -> list[str]:
     if params.base is None:
         return params.models
+    refuse_adapter(str(user_path(params.base)), "base")
     if is_hugging_face(params.base):
         return list(FOREIGN_ARCHITECTURES)
     described = Path(str(user_path(params.base)), "model.json")

@@ -1,10 +1,12 @@
-"""Read what format 1 stored, where a hash of the code stood in place of versions.
+"""Read the records of earlier releases.
 
-Records are translated whenever they are read, since `dvc checkout` can bring them back at any
-time. They name no versions, and a version that a record does not name is 1.
+They are translated whenever they are read, since `dvc checkout` can bring them back at any time.
+Format 1 had a hash of the code in place of versions, and a version that is not named is 1.
 """
 
+import unicodedata
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,10 @@ _RL_CODE = {
     "capswitch.training.rewards": "c2e34fcffc54ec48",
     "capswitch.training.self_critical": "63a31fcf0ea520db",
 }
+_JOIN_ACCENTS = [
+    f"metric {name}"
+    for name in ("cider", "bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "meteor", "spice")
+]
 
 
 def record(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,6 +35,32 @@ def record(values: Mapping[str, Any]) -> dict[str, Any]:
     job |= {"inputs": inputs, "versions": {}, "fingerprint": _fingerprint(old)}
     read = {_path(need): values["read"][role] for role, need in old["needs"].items()}
     return {**values, "job": job, "read": read}
+
+
+def with_equal_versions(record: dict[str, Any]) -> dict[str, Any]:
+    """Count a metric's version 1 as 2, where both give this record's scores.
+
+    Version 2 joins accents that are stored apart from their letters. The second release did so
+    without saying it, and other references never had any. Scoring again would train `distilled`.
+    """
+    job, notes = record["job"], record["notes"]
+    if "evaluate" not in job["params"]:
+        return record
+    outdated = [key for key in _JOIN_ACCENTS if job["versions"].get(key, 1) == 1]
+    by_first_release = "seconds" in notes and "code" not in notes
+    if by_first_release and _has_loose_accents(RESULTS / "corpus" / "corpus.json"):
+        return record
+    versions = job["versions"] | dict.fromkeys(outdated, 2)
+    return {**record, "job": {**job, "versions": versions}}
+
+
+def _has_loose_accents(corpus: Path) -> bool:
+    return not corpus.is_file() or not _is_composed(corpus.absolute(), corpus.stat().st_ctime_ns)
+
+
+@lru_cache(maxsize=1)
+def _is_composed(corpus: Path, _changed_at: int) -> bool:
+    return unicodedata.is_normalized("NFC", corpus.read_text(encoding="utf-8"))
 
 
 def attempt(folder: Path, job: Job, read: Mapping[str, str | None]) -> dict[str, Any] | None:

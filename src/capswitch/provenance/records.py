@@ -38,7 +38,9 @@ class Record:
             return None
         values = read_document(folder / name, "record")
         try:
-            record = cls.of(migration.record(values) if "code" in values["job"] else values)
+            if "code" in values["job"]:
+                values = migration.record(values)
+            record = cls.of(migration.with_equal_versions(values))
             _ = record.job.needs, record.job.folder
             _SHAPE.validate_python({**vars(record), "job": vars(record.job)})
             if name == RECORD:

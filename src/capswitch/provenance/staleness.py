@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from capswitch.config.loading import default_values, flatten
+from capswitch.config.loading import flatten, values_when_absent
 from capswitch.core.digests import Digests, digest_of, file_digest
 from capswitch.core.errors import some
 from capswitch.core.plugins import plugged
@@ -108,10 +108,10 @@ def changed_versions(before: Job, now: Job) -> list[str]:
 
 
 def changed_values(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Of dotted keys. One that an earlier capswitch lacked had its default then."""
+    """Return what differs, by dotted key. One that an earlier capswitch lacked had its default."""
     old, sections = dict(before), {key.partition(".")[0] for key in before}
     if added := [key for key in now if key not in old and key.partition(".")[0] in sections]:
-        defaults = flatten(default_values())
+        defaults = values_when_absent()
         old |= {key: defaults[key] for key in added if key in defaults}
     return [
         f"{key} from {old.get(key, 'nothing')} to {now.get(key, 'nothing')}"

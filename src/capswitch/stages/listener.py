@@ -8,6 +8,7 @@ from capswitch.metrics.trained import TrainedRetriever
 from capswitch.models.matching.aligned import WordListener
 from capswitch.models.matching.retriever import Listener
 from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.task import Task
 from capswitch.stages.shared.train import train
 from capswitch.training.objectives.contrastive import Contrastive, pooled_recall
@@ -35,7 +36,9 @@ def _new_listener(inputs: Inputs, rivals: int) -> Listener:
         return Listener(inputs.vocabulary(), **sizes)
     from capswitch.models.matching.text_encoder import TextEncoder  # brings transformers
 
-    encoder = TextEncoder(inputs.task.context.place(settings.text_encoder), "listener.text_encoder")
+    name, key = settings.text_encoder, "listener.text_encoder"
+    revision = job_revision(inputs.task, name, key)
+    encoder = TextEncoder(inputs.task.context.place(name), key, revision)
     model = WordListener(inputs.vocabulary(), **sizes, text_size=encoder.size).to(inputs.device)
     model.learn_words(encoder, inputs.device)
     model.align(inputs.single_captions("train", model, settings.batch_size), inputs.task.job.id)

@@ -7,6 +7,7 @@ from capswitch.metrics.trained import TrainedRetriever
 from capswitch.models.matching.aligned import SentenceRetriever
 from capswitch.models.matching.retriever import Retriever
 from capswitch.stages.shared.inputs import Inputs
+from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.task import Task
 from capswitch.stages.shared.train import train
 from capswitch.training.objectives.contrastive import Contrastive
@@ -36,9 +37,9 @@ def _new_retriever(inputs: Inputs) -> Retriever:
         return Retriever(inputs.vocabulary(), **sizes)
     from capswitch.models.matching.text_encoder import TextEncoder  # brings transformers
 
-    encoder = TextEncoder(
-        inputs.task.context.place(settings.text_encoder), "retriever.text_encoder"
-    )
+    name, key = settings.text_encoder, "retriever.text_encoder"
+    revision = job_revision(inputs.task, name, key)
+    encoder = TextEncoder(inputs.task.context.place(name), key, revision)
     model = SentenceRetriever(encoder.vocabulary(), encoder, **sizes, text_size=encoder.size)
     batches = inputs.single_captions("train", model, settings.batch_size)
     model.to(inputs.device).align(batches, inputs.task.job.id)

@@ -34,8 +34,9 @@ class ProcessGroup:
         return step
 
     def gradients(self, outcome: Outcome, batch: Batch, weights: list[Tensor]) -> list[Tensor]:
-        """Those of the whole batch, the same for every member."""
-        return [each.contiguous() for each in torch.autograd.grad(outcome.loss, weights)]
+        """Return the whole batch's gradients. A weight that the loss does not use gets zeros."""
+        gradients = torch.autograd.grad(outcome.loss, weights, materialize_grads=True)
+        return [each.contiguous() for each in gradients]
 
     def any(self, flag: bool) -> bool:
         return flag
@@ -53,7 +54,7 @@ class Distributed(ProcessGroup):
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
 
     def wrap(self, step: Step) -> Callable[[Batch], Outcome]:
-        return DistributedDataParallel(step)
+        return DistributedDataParallel(step, find_unused_parameters=True)
 
     def gradients(self, outcome: Outcome, batch: Batch, weights: list[Tensor]) -> list[Tensor]:
         # DDP averages over processes, but the loss is a mean over all their targets.
@@ -61,7 +62,7 @@ class Distributed(ProcessGroup):
         for weight in weights:
             weight.grad = None
         (outcome.loss * (own * self.size / self._sum(own))).backward()
-        return [weight.grad for weight in weights if weight.grad is not None]
+        return [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
 
     def any(self, flag: bool) -> bool:
         return self._sum(flag) > 0

@@ -60,7 +60,7 @@ def with_splits(
     _check_names(listed, find, lists, reading, rest_is_trained_on=not has_training_list)
     reading.format += f", with splits from {some(Path(each).name for each in lists)}"
     if not has_training_list:
-        return found + [replace(entry, split="train") for entry in unlisted]
+        return found + unlisted
     if unlisted:
         reading.warnings.append(
             f"{len(unlisted):,} images have captions, but are in no split, and are left out: "

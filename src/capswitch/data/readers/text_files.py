@@ -16,11 +16,9 @@ LINE_END = re.compile(r"\r*\n|\r")
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     # What spreadsheets save, around the world.
-    *("cp1252", "mac_roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp1252", "mac_roman", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
     *("cp1257", "cp874", "cp932", "cp949", "gb18030", "big5"),
 )
-# Other encodings, read as Windows-1252: 'cafŽ', 'cafÃ©', 'dogÕs', 'na•ve' or 'ñîáàêà'.
-_GARBLED = re.compile(r"[a-zà-ÿ][À-ÖØ-ÞŒŸ‡‰§¿¹]|[a-z][•™³\u2013][a-z]|[ŠšŽžðþ]|â€|[^\0-\x7f]{4}")
 
 
 def read_text(path: Path, reading: Reading | None = None) -> str:
@@ -28,16 +26,26 @@ def read_text(path: Path, reading: Reading | None = None) -> str:
     content = path.read_bytes()
     reading = reading or Reading(how_to_choose="")
     encoding = reading.encoding or _detected_encoding(content)
-    if not reading.encoding and not encoding.startswith(("utf", "ascii")):
-        _confirm_windows_1252(path, content, encoding, reading)
+    advice = reading.advice("encoding", "the file's encoding, such as cp1252 or mac_roman")
     try:
         text = content.decode(encoding)
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        advice = reading.advice("encoding", "the file's encoding, such as cp1252")
         raise CapswitchError(
             f"{path}, line {line}: this is not {encoding} text. Save the file as UTF-8. {advice}"
         ) from None
+    if not reading.encoding and not encoding.startswith(("utf", "ascii")):
+        word = next((word[-40:] for word in text.split() if not word.isascii()), "")
+        holds_utf8 = not content.decode("utf-8", errors="ignore").isascii()
+        if holds_utf8 or text != content.decode("cp1252", errors="replace"):
+            raise CapswitchError(
+                f"{path} is not all UTF-8, and may be {encoding}, which gives {word!r}. Save the "
+                f"file as UTF-8. {advice}"
+            )
+        if not any("Windows-1252" in warning for warning in reading.warnings):
+            reading.warnings.append(
+                f"{path} is read as Windows-1252, which gives {word!r}. If that is wrong: {advice}"
+            )
     text = text.rstrip("\0\x1a").replace("\ufeff", "")
     if "\0" in text:
         raise CapswitchError(f"{path} is not plain text. Save the file as UTF-8.")
@@ -49,24 +57,6 @@ def _detected_encoding(content: bytes) -> str:
         content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False
     )
     return found["encoding"] or "utf-8"
-
-
-def _confirm_windows_1252(path: Path, content: bytes, detected: str, reading: Reading) -> None:
-    """Stop unless the file reads well as Windows-1252. A few accents can mislead chardet."""
-    words = [word for word in re.split(rb"[\s,;]", content) if not word.isascii()]
-    advice = reading.advice("encoding", "the right one, such as cp1252, cp1250 or mac_roman")
-    for word in dict.fromkeys(words):
-        western = word.decode("cp1252", errors="replace")
-        if western != word.decode(detected, errors="replace") or _GARBLED.search(western):
-            raise CapswitchError(
-                f"{path} is not UTF-8 throughout, and its encoding is in doubt. It looks most like "
-                f"{detected}, and cp1252 gives {western[:40]!r}. Save the file as UTF-8. {advice}"
-            )
-    if words and not any("Windows-1252" in warning for warning in reading.warnings):
-        example = words[0].decode("cp1252", errors="replace")[-40:]
-        reading.warnings.append(
-            f"{path} is read as Windows-1252, which gives {example!r}. If that is wrong: {advice}"
-        )
 
 
 def numbered_lines(path: Path, reading: Reading | None = None) -> Iterator[tuple[int, str]]:

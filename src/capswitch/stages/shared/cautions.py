@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from capswitch.core.files import read_document, write_document
 from capswitch.data.corpus import Corpus
 from capswitch.data.lengths import length_cautions
+from capswitch.data.training_pictures import TRAINING_PICTURES
 from capswitch.models.foreign.import_caution import import_caution
 from capswitch.stages.shared.outputs import SCORES, read_scores, read_selection
 from capswitch.stages.shared.task import Task
@@ -59,12 +60,18 @@ def data_cautions(corpus_folder: Path, corpus: Corpus, lineage: Mapping[str, Any
 
 
 def base_cautions(task: Task) -> Iterator[str]:
-    """Yield what is in doubt about the imported model that the study starts from, if any."""
+    """Yield what is in doubt about the model that the study starts from, if any."""
     if "base" not in task.job.lineage:
         return
     folder = Path(task.context.place(task.job.lineage["base"]))
     if caution := import_caution(folder):
         yield caution.replace(f" in {folder} ", " in base ")  # a card must not show users' paths
+    is_export = (folder / "record.json").is_file()
+    if is_export and not (folder / TRAINING_PICTURES).is_file():
+        yield (
+            "base does not list its training pictures, so the test split may hold some. Run its "
+            "study again with this capswitch, which trains nothing, and give the new export."
+        )
 
 
 def training_cautions(model_folders: Iterable[Path], selection_folder: Path) -> Iterator[str]:
