@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from capswitch.config import job_params, schema
-from capswitch.core.progress import say
+from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import ARCHITECTURES
 from capswitch.models.captioner import Captioner
 from capswitch.stages.shared.inputs import Inputs, Model
@@ -99,7 +99,10 @@ def new_captioner(inputs: Inputs) -> Captioner:
     model = Captioner.new(inputs.vocabulary(), name, inputs.store.size, sizes | places)
     boxes = inputs.store.read_boxes(inputs.corpus.examples[0].id)
     if model.body.needs_boxes and (boxes == boxes[0]).all():
-        say(f"Warning: the regions have no boxes for {name} to relate. Set features.boxes.")
+        raise CapswitchError(
+            f"{name} reads each region's box, but these features have none. Set features.boxes, or "
+            "choose another model. For vinvl, set architectures.vinvl.append_boxes to false."
+        )
     if params.ce.frequency_bias:
         set_frequency_bias(model, inputs.split("train", model))
     return model
