@@ -20,6 +20,7 @@ os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a spinning thread takes another tes
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="all trials, and the tests marked full")
     parser.addoption("--renew-golden", action="store_true", help="after raising a version")
+    parser.addoption("--renew-plans", action="store_true", help="if studies are meant to rerun")
 
 
 def pytest_generate_tests(metafunc):
