@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from capswitch.core.errors import CapswitchError, some
@@ -15,11 +15,10 @@ from capswitch.data.readers.markup import Unclear
 from capswitch.data.readers.prompts import after_prompt, is_instruction, shared_opening
 from capswitch.data.readers.reading import Entry, Reading
 
-_ECHO, _THINKING = "a prompt's echo", "a <think> block"
-_TOKENS, _MARKS = "special tokens", "Flickr30k Entities' marks"
-_COLOURS = "a terminal's colour codes"
+_ECHO = "a prompt's echo"
 _FAILURE = "an error's text"
-_MAY_HAVE_MARKUP = re.compile(r"[<\[:\n\u25c1]|seq\b|assistant")  # spares plain captions the steps
+_INSTRUCTION = "an instruction whose end is not clear, unless a column 'prompt' has it"
+_MAY_HAVE_MARKUP = re.compile(r"[<\[:\n\x1b\u25c1]|seq\b")  # spares plain captions the steps
 _UNKNOWN_TOKEN = re.compile(r"\A<(?!unk>)[^\s<>]+>|<(?!unk>|/)[^\s<>]+>\Z", re.IGNORECASE)
 _FEWEST_ALIKE = 4  # captions, to call what they all start with a pattern
 
@@ -41,14 +40,20 @@ def keep_answers(
     """
     captions = [_Caption(entry, text, text) for entry in entries for text in _rejoined(entry)]
     # One that is too long is refused later, and would make the patterns slow.
-    cutter = _Cutter([n for n in captions if 0 < len(n.text.strip()) <= MAX_CAPTION_CHARACTERS])
-    cutter.cut(prompts, reading.of_system)
-    if reading.columns.get("caption") is None:
-        _refuse_unknown_opening(cutter.sound(), file, reading)
+    filled = [each for each in captions if 0 < len(each.text.strip()) <= MAX_CAPTION_CHARACTERS]
+    removed: Counter[str] = Counter()
+    for caption in filled:
+        _cut_markup(caption, removed, reading.of_system)
+    if reading.of_system:
+        _cut_prompts(filled, prompts, removed)
+    _find_unfinished_reasoning(filled)
+    _find_instructions(filled, reading.of_system)
     _report_faults(captions, file, reading)
-    changed = [n for n in captions if n.text != n.written and not n.fault]
-    if changed:
-        counts = (f"{what} from {count:,}" for what, count in cutter.removed.items())
+    sound = [caption for caption in filled if caption.text and not caption.fault]
+    if reading.columns.get("caption") is None:
+        _refuse_unknown_opening(sound, file, reading)
+    if changed := [caption for caption in sound if caption.text != caption.written]:
+        counts = (f"{what} from {count:,}" for what, count in removed.items())
         reading.warnings.append(
             f"{file}: removed {' and '.join(counts)} of its {len(captions):,} captions. That of "
             f"{changed[0].entry.file} is read as {_quoted(changed[0].text)}."
@@ -66,17 +71,21 @@ def keep_answers(
 def _rejoined(entry: Entry) -> list[str]:
     """Return an entry's captions, as one if they are the lines of one decoded answer."""
     lines = entry.captions
-    if len(lines) < 2 or not _MAY_HAVE_MARKUP.search(" ".join(lines)):
-        return lines
-    if any("\n" in line for line in lines) or sum(map(len, lines)) > MAX_CAPTION_CHARACTERS:
+    if len(lines) < 2 or any("\n" in line for line in lines):
         return lines
     joined = "\n".join(lines)
-    closing = [line for line in lines if markup.has_thinking(line)]
-    if len(closing) == 1 and markup.lacks_think_start(closing[0]) and closing[0].endswith(">"):
-        return [joined]
-    if markup.is_open_dialogue(lines[0] + "\n") and not markup.is_open_dialogue(joined):
-        return [joined]
-    return lines
+    if len(joined) > MAX_CAPTION_CHARACTERS or not _MAY_HAVE_MARKUP.search(" ".join(lines)):
+        return lines
+    first_needs_more = _is_unclear(lines[0]) or _is_unclear(lines[-2])
+    return [joined] if first_needs_more and not _is_unclear(joined) else lines
+
+
+def _is_unclear(text: str) -> bool:
+    try:
+        markup.without_thinking(markup.without_dialogue(text))
+    except Unclear:
+        return True
+    return False
 
 
 def _bare(words: str) -> str:
@@ -84,119 +93,71 @@ def _bare(words: str) -> str:
     if "<" not in words and "[" not in words:
         return words
     try:
-        return markup.without_tokens(words, is_usual=False).strip()
+        return markup.without_tokens(words).strip()
     except Unclear:
         return words
 
 
-class _Cutter:
-    """Runs each step over all captions of a file, and counts what it removes."""
+def _cut_markup(caption: _Caption, removed: Counter[str], of_system: bool) -> None:
+    """Leave the caption's answer as its text, or give it a fault. Count what was removed."""
+    try:
+        if _MAY_HAVE_MARKUP.search(caption.text) and not is_failure(caption.text):
+            for what, step in markup.STEPS.items():
+                answer = step(caption.text)
+                if answer != caption.text:
+                    caption.text = answer.strip()
+                    removed[what] += 1
+        if caption.text != caption.written:
+            caption.text = _single_text(caption.text, of_system)
+    except Unclear as unclear:
+        caption.fault = str(unclear)
+    if not caption.fault and is_failure(caption.text):
+        caption.fault = _FAILURE
 
-    def __init__(self, captions: list[_Caption]) -> None:
-        self.captions = captions
-        self.removed: Counter[str] = Counter()
 
-    def sound(self) -> list[_Caption]:
-        return [caption for caption in self.captions if caption.text and not caption.fault]
+def _single_text(answer: str, of_system: bool) -> str:
+    """Return the one caption in an answer, which may itself be JSON."""
+    try:
+        texts = CaptionReader(of_system).read(answer)
+    except Unreadable as held:
+        raise Unclear(f"an answer that is {held}") from None
+    if len(texts) > 1:
+        raise Unclear("an answer that lists several captions")
+    return "".join(texts)
 
-    def cut(self, prompts: Mapping[str, Sequence[str]], of_system: bool) -> None:
-        for caption in self.captions:
-            self._keep(caption, markup.without_colour_codes(caption.text), _COLOURS)
-            if is_failure(caption.text):
-                caption.fault = _FAILURE
-            elif "/EN#" in caption.text:
-                self._keep(caption, markup.without_entity_marks(caption.text), _MARKS)
-        self._run(markup.has_dialogue, markup.without_dialogue, _ECHO)
-        self._cut_thinking()
-        self._cut_prompts(prompts, of_system)
-        self._cut_instruction(of_system)
-        self._run(markup.has_tokens, markup.without_tokens, _TOKENS)
-        for caption in self.sound():
-            if caption.text != caption.written:
-                self._read_again(caption, of_system)
 
-    def _keep(self, caption: _Caption, answer: str, removed: str) -> None:
-        if answer != caption.text:
-            caption.text = answer.strip()
-            self.removed[removed] += 1
-
-    def _is_usual(self, count: int) -> bool:
-        total = len(self.sound())
-        return 2 * count >= total and (count > 1 or total == 1)
-
-    def _run(
-        self, has_it: Callable[[str], bool], without: Callable[[str, bool], str], removed: str
-    ) -> None:
-        marked = [caption for caption in self.sound() if _MAY_HAVE_MARKUP.search(caption.text)]
-        is_usual = self._is_usual(sum(has_it(caption.text) for caption in marked))
-        for caption in marked:
-            try:
-                self._keep(caption, without(caption.text, is_usual), removed)
-            except Unclear as unclear:
-                caption.fault = str(unclear)
-
-    def _cut_thinking(self) -> None:
-        untagged = [caption for caption in self.sound() if not markup.has_thinking(caption.text)]
-        closed = [caption for caption in self.sound() if markup.lacks_think_start(caption.text)]
-        is_usual = self._is_usual(len(closed))
-        self._run(markup.has_thinking, markup.without_thinking, _THINKING)
-        if closed and is_usual:
-            # Where the prompt had the opening tag, reasoning that was cut short has no tag at all.
-            longest_answer = max(len(caption.text) for caption in closed)
-            for caption in untagged:
-                if len(caption.text) > 1.5 * longest_answer:
-                    caption.fault = markup.UNFINISHED
-
-    def _cut_prompts(self, prompts: Mapping[str, Sequence[str]], of_system: bool) -> None:
-        """Remove the prompt that a caption's own row gives."""
-        captions, echoes = self.sound(), []
-        for caption in captions:
-            for prompt in prompts.get(caption.written, ()):
-                answer = after_prompt(markup.without_leading_tokens(caption.text), prompt)
-                if answer is not None:
-                    echoes.append((caption, prompt, answer))
-                    break
-        # In a data set, a caption may well equal or extend the prompt that made its picture.
-        is_continued = of_system and len(echoes) == len(captions)
-        is_continued = is_continued and any(answer.strip() for _, _, answer in echoes)
-        for caption, prompt, answer in echoes:
-            request = prompt.replace("<image>", "").strip()
-            is_request = is_instruction(request) or (request.endswith("?") and answer.strip())
-            if is_request or is_continued or answer.startswith("\n"):
-                self._keep(caption, answer, _ECHO)
-
-    def _cut_instruction(self, of_system: bool) -> None:
-        """Remove an instruction that stands before the captions, though no column gives it."""
-        captions = [
-            n for n in self.sound() if is_instruction(markup.without_leading_tokens(n.text))
-        ]
-        # Among people's captions from the web, a few are bound to sound like one.
-        if not captions or not (of_system or self._is_usual(len(captions))):
+def _cut_prompts(
+    captions: Sequence[_Caption], prompts: Mapping[str, Sequence[str]], removed: Counter[str]
+) -> None:
+    """Remove the prompt that a row gives, if every caption goes on from its own."""
+    answers = []
+    for caption in captions:
+        rests = (after_prompt(caption.text, prompt) for prompt in prompts.get(caption.written, ()))
+        answer = next((rest for rest in rests if rest is not None), None)
+        if answer is None:
             return
-        texts = [markup.without_leading_tokens(caption.text).strip() for caption in captions]
-        opening = shared_opening(texts)
-        is_usual = self._is_usual(len(captions))
-        for caption, text in zip(captions, texts, strict=True):
-            if opening and (len(captions) > 1 or is_usual):
-                self._keep(caption, text.removeprefix(opening), _ECHO)
-            elif is_usual or shared_opening([text]):
-                caption.fault = (
-                    "an instruction whose end is not clear, unless a column 'prompt' has it"
-                )
+        answers.append(answer.strip())
+    if any(answers):
+        for caption, answer in zip(captions, answers, strict=True):
+            caption.text = answer
+        removed[_ECHO] += len(answers)
 
-    def _read_again(self, caption: _Caption, of_system: bool) -> None:
-        """An answer may itself be JSON, or an error's text."""
-        try:
-            texts = CaptionReader(of_system).read(caption.text)
-        except Unreadable as held:
-            caption.fault = f"an answer that is {held}"
-            return
-        if len(texts) > 1:
-            caption.fault = "an answer that lists several captions"
-            return
-        caption.text = "".join(texts)
-        if is_failure(caption.text):
-            caption.fault = _FAILURE
+
+def _find_unfinished_reasoning(captions: Sequence[_Caption]) -> None:
+    """Where the prompt had the opening tag, reasoning that was cut short has no tag at all."""
+    untagged = [caption for caption in captions if not markup.lacks_think_start(caption.written)]
+    if 2 * len(untagged) < len(captions):
+        for caption in untagged:
+            caption.fault = caption.fault or markup.UNFINISHED
+
+
+def _find_instructions(captions: Sequence[_Caption], of_system: bool) -> None:
+    """Give a fault to each caption that starts as a request to a captioner does."""
+    requests = [caption for caption in captions if is_instruction(caption.text)]
+    # Among people's captions from the web, a few are bound to sound like one.
+    if of_system or 2 * len(requests) >= len(captions):
+        for caption in requests:
+            caption.fault = caption.fault or _INSTRUCTION
 
 
 def _refuse_unknown_opening(captions: Sequence[_Caption], file: str, reading: Reading) -> None:
