@@ -1,4 +1,4 @@
-# The first paper's settings. For numbers comparable with its own, set features.path to its detector
+# Honda et al.'s settings. For numbers comparable with theirs, set features.path to their detector
 # features, and evaluate.retriever to VSE++. Otherwise a ResNet-101 grid and our retriever stand in.
 threads: auto
 data:

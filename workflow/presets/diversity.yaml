@@ -1,4 +1,4 @@
-# The second paper's claims on Flickr8k: twelve RL runs from one CE model, and every sampler.
+# Shi et al.'s claims on Flickr8k: twelve RL runs from one CE model, and every sampler.
 extends: photos
 vocabulary:
   max_words: 16  # as in the papers

@@ -1,4 +1,4 @@
-# The first paper's experiment on real photographs, sized for two CPU cores.
+# Honda et al.'s experiment on real photographs, sized for two CPU cores.
 extends: photos
 vocabulary:
   max_words: 16  # as in the papers

@@ -1,4 +1,4 @@
-# The first paper's comparisons on Flickr8k, with one setting for each method that trains a body.
+# Honda et al.'s comparisons on Flickr8k, with one setting for each method that trains a body.
 extends: photos
 vocabulary:
   max_words: 16  # as in the papers
