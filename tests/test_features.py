@@ -10,6 +10,7 @@ from PIL import Image
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.interrupts import Interrupted
+from capswitch.core.tensor_files import write_tensors
 from capswitch.data.features.backbone import PixelBackbone
 from capswitch.data.features.extraction import extract_features
 from capswitch.data.features.pretrained_backbone import PretrainedBackbone
@@ -97,6 +98,56 @@ def test_extraction_stopped_by_sigterm_resumes_to_the_same_file(pictures, tmp_pa
     assert not (tmp_path / "stopped.h5").exists()
     assert extract(Stopping, "stopped.h5") == extract(PixelBackbone, "whole.h5")
     assert batches == [2, 2, 2, 1]
+
+
+class TaggingBackbone(PixelBackbone):
+    """Has tags and boxes of each image's own, as a detector does. Counts the images it is given."""
+
+    def __init__(self):
+        super().__init__("pixels", 8, 2, CPU, "auto")
+        self.computed = 0
+
+    def regions(self, pixels):
+        self.computed += len(pixels)
+        return super().regions(pixels)
+
+    def unpack(self, image, regions):
+        tags = "" if image < "002" else f"thing {image}"
+        return ImageFeatures(image, regions[:, :-4], regions[:, :4], tags)
+
+
+def store_written_at_once(pictures, path):
+    """Return the bytes of a store that never was in parts, and the backbone's outputs."""
+    backbone = TaggingBackbone()
+    outputs = backbone([backbone.prepare(open_image(file)) for file in pictures.values()])
+    write_store(path, map(backbone.unpack, pictures, outputs.numpy()), backbone.description())
+    return path.read_bytes(), outputs
+
+
+@pytest.mark.parametrize("shards", [1, 2, 5])
+def test_parts_and_shards_change_no_byte_of_the_store(pictures, tmp_path, shards):
+    expected, _ = store_written_at_once(pictures, tmp_path / "expected.h5")
+    backbone, store = TaggingBackbone(), tmp_path / "f.h5"
+    options = {"batch_size": 2, "save_every_seconds": 0, "shards": shards}
+    extract_features(backbone, pictures, store, only=shards - 1, **options)
+    assert not store.exists()
+    extract_features(backbone, pictures, store, **options)
+    assert store.read_bytes() == expected
+    assert backbone.computed == len(pictures)
+    assert not (tmp_path / "f.parts").exists()
+
+
+@pytest.mark.parametrize(("shards", "folder", "first"), [(1, "", 0), (2, "1-of-2", 4)])
+def test_extraction_goes_on_from_the_parts_of_an_earlier_release(
+    pictures, tmp_path, shards, folder, first
+):
+    expected, outputs = store_written_at_once(pictures, tmp_path / "expected.h5")
+    part = tmp_path / "f.parts" / folder / "000000000.safetensors"
+    write_tensors(part, "feature part", {"features": outputs[first : first + 2]})
+    backbone, store = TaggingBackbone(), tmp_path / "f.h5"
+    extract_features(backbone, pictures, store, batch_size=2, save_every_seconds=9, shards=shards)
+    assert store.read_bytes() == expected
+    assert backbone.computed == len(pictures) - 2
 
 
 def test_a_truncated_image_is_named(pictures):

@@ -20,7 +20,7 @@ from studies import STAGES, differing, wait_for
 # Every stage, then more of those that save as they go.
 KILLED = [*STAGES, *["features", "ce", "rl"] * 2, "ce"]
 SAVED_STATE = {
-    "features": "*.parts/*.safetensors",
+    "features": "*.parts/*.h5",
     **dict.fromkeys(("retriever", "ce", "rl"), "checkpoint.safetensors"),
 }
 RL = "rl/att2in-seed0"

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -142,3 +142,10 @@ class FeatureStore:
     def read_boxes(self, image: str) -> NDArray[np.float32]:
         boxes: NDArray[np.float32] = self.boxes[self.rows[image]]
         return boxes
+
+    def images(self) -> Iterator[ImageFeatures]:
+        """Yield all that is stored of each image, in the order in which they were written."""
+        for image in self.rows:
+            yield ImageFeatures(
+                image, self.read(image), self.read_boxes(image), self.tags.get(image)
+            )
