@@ -4,7 +4,7 @@ CORES ?= 8
 BIN := $(CURDIR)/.venv/bin
 ACTIVE := PATH="$(BIN):$$PATH"
 
-.PHONY: run test test-full lint install
+.PHONY: run test test-full lint generate install
 
 run: install
 	$(ACTIVE) snakemake --cores $(CORES)
@@ -20,6 +20,10 @@ lint: install
 	$(ACTIVE) ruff format --check .
 	$(ACTIVE) mypy
 	$(ACTIVE) snakefmt --check Snakefile workflow
+
+# The files that are written from the code. Tests hold them current.
+generate: install
+	$(ACTIVE) python tools/write_catalogue.py
 
 install: .venv/installed
 

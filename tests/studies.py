@@ -168,13 +168,22 @@ class Study:
         path.write_text(path.read_text().replace(old, new))
 
     def raise_version(self, name):
-        """Of a stage, or of the component that is declared under this name."""
-        for path in (self.site / "capswitch").rglob("*.py"):
-            pattern = rf'(^    "{name}": |^@\w+\(\s*"{name}",[^@]*?version=)(\d+)'
+        """Raise the version of a stage, or of a component in its module and in the catalogue."""
+        package = self.site / "capswitch"
+        in_decorator = rf'^@\w+\(\s*"{name}",[^@]*?version='
+        in_catalogue = f'"name": "{name}", "version": '
+        places = [(path, in_decorator) for path in package.rglob("*.py")]
+        places.append((package / "core" / "catalogue.json", in_catalogue))
+        if (stage := package / "stages" / f"{name}.py").exists():
+            places = [(stage, "^VERSION = "), (stage.with_name("__init__.py"), f'^    "{name}": ')]
+        raised = 0
+        for path, before_number in places:
+            pattern = rf"({before_number})(\d+)"
             text, count = re.subn(pattern, r"\g<1>1\2", path.read_text(), flags=re.MULTILINE)
             if count:
-                return path.write_text(text)
-        raise AssertionError(f"{name} has no version")
+                path.write_text(text)
+            raised += count
+        assert raised, f"{name} has no version"
 
     def edit_caption(self, image, caption):
         path = self.data / "dataset_scenes.json"

@@ -31,7 +31,7 @@ def test_a_new_version_changes_that_metrics_signatures_alone(
     monkeypatch, captions, metric, expected
 ):
     before = signatures(captions, ["cider", "bleu_4"])
-    monkeypatch.setitem(METRICS._ours, metric, replace(METRICS[metric], version=99))
+    monkeypatch.setitem(METRICS.built_in, metric, replace(METRICS[metric], version=99))
     after = signatures(captions, ["cider", "bleu_4"])
     assert {column for column in before if before[column] != after[column]} == expected
     assert all(after[column].endswith("|version:99") for column in expected)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from capswitch.core import registry
 from capswitch.core.errors import CapswitchError
 from capswitch.core.param_types import Count, Fraction, Natural, Positive, Share, Weight
-from capswitch.core.plugins import declare
-from capswitch.core.registry import SET_BY_THE_STUDY, Component, Declared, load_entry
-from capswitch.core.signatures import check_call, check_method
+from capswitch.core.registry import Component, Declared, load_entry
+from capswitch.core.signatures import SET_BY_THE_STUDY, check_call, check_method
 
 if TYPE_CHECKING:
     from capswitch.decoding.decoder_state import DecoderState
@@ -66,7 +65,7 @@ def __getattr__(name: str) -> Any:
 
 
 def metric(name: str, *, label: str = "", slow: bool = False) -> Callable[[Declared], Declared]:
-    """A function (captions, references) that gives a number for each image.
+    """Register a function (captions, references) that gives a number for each image.
 
     Its mean is the column `name`. A study computes a `slow` one for test rows only.
     """
@@ -75,39 +74,43 @@ def metric(name: str, *, label: str = "", slow: bool = False) -> Callable[[Decla
         _check_function(function, component, ["captions", "references"])
         return load_entry("capswitch.metrics.scoring:from_function")(function, component)
 
-    return declare(registry.METRICS, name, adapt, label=label, slow=slow)
+    return registry.metric(name, adapt=adapt, label=label, slow=slow)
 
 
 def classifier_loss(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
-    """A function (logits, targets, frozen_logits) that gives the loss of a batch's words."""
+    """Register a function (logits, targets, frozen_logits) that gives a batch's loss."""
 
     def adapt(function: Any, component: Component) -> Any:
         _check_function(function, component, ["logits", "targets", "frozen_logits"])
         return load_entry("capswitch.switch.losses:from_function")(function, component)
 
-    return declare(registry.CLASSIFIER_LOSSES, name, adapt, label=label)
+    return registry.classifier_loss(name, adapt=adapt, label=label)
 
 
 def decoder(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
-    """A function (model, regions, *, classifier, max_steps) that gives what `roll_out` does."""
+    """Register a function (model, regions, *, classifier, max_steps) that decodes captions.
+
+    It returns what `roll_out` does.
+    """
 
     def check(function: Any, component: Component) -> Any:
         _check_function(function, component, ["model", "regions"], SET_BY_THE_STUDY)
         return function
 
-    return declare(registry.DECODERS, name, check, label=label)
+    return registry.decoder(name, adapt=check, label=label)
 
 
 def architecture(
     name: str, *, label: str = "", method_only: bool = False, model_keys: tuple[str, ...] = ()
 ) -> Callable[[Declared], Declared]:
-    """A subclass of `Body`, built from (vocabulary_size, feature_size).
+    """Register a subclass of `Body`, built from (vocabulary_size, feature_size).
 
     One that is `method_only` cannot be listed in `models`. A folder that one of its `model_keys`
     names counts by its content.
     """
-    traits = {"label": label, "method_only": method_only, "model_keys": model_keys}
-    return declare(registry.ARCHITECTURES, name, _check_body, **traits)
+    return registry.architecture(
+        name, adapt=_check_body, label=label, method_only=method_only, model_keys=model_keys
+    )
 
 
 def objective(
@@ -120,7 +123,7 @@ def objective(
     pretraining: tuple[str, ...] = (),
     sampling: tuple[str, ...] = (),
 ) -> Callable[[Declared], Declared]:
-    """A subclass of `Objective`, built from (setup). It trains the CE model in place of RL.
+    """Register a subclass of `Objective`, built from (setup), to train the CE model in RL's place.
 
     On validation, `select` chooses among its settings, and `keep_best` among its checkpoints. With
     an `architecture` it trains a new model of that kind. `pretraining` and `sampling` each name one
@@ -131,14 +134,22 @@ def objective(
         raise CapswitchError(
             "select is 'r_at_1' or 'human_curve'; keep_best 'cider', 'reward' or 'last'."
         )
-    traits = {"label": label, "select": select, "keep_best": keep_best}
-    stages = {"architecture": architecture, "pretraining": pretraining, "sampling": sampling}
-    return declare(registry.OBJECTIVES, name, _check_objective, **traits, **stages)
+    return registry.objective(
+        name,
+        adapt=_check_objective,
+        label=label,
+        select=select,
+        keep_best=keep_best,
+        architecture=architecture,
+        pretraining=pretraining,
+        sampling=sampling,
+    )
 
 
 def _check_function(
     function: Any, component: Component, positional: list[str], keywords: tuple[str, ...] = ()
 ) -> None:
+    """Check that a function takes these arguments, and the component's keys."""
     name = getattr(function, "__name__", component.name)
     check_call(function, name, positional, [*keywords, *component.keys])
 
@@ -147,16 +158,17 @@ def _check_class(declared: Any, component: Component, base: str, arguments: list
     """Check that it is a complete subclass of `base`, which can be built from these arguments."""
     if not (isinstance(declared, type) and issubclass(declared, __getattr__(base))):
         raise CapswitchError(f"Make '{component.name}' a subclass of capswitch.extend.{base}.")
-    if lacking := sorted(getattr(declared, "__abstractmethods__", ())):
-        raise CapswitchError(f"Give '{component.name}' the methods {', '.join(lacking)}.")
-    builder = next(each for each in declared.__mro__ if "__init__" in vars(each))
-    if builder.__module__.startswith("torch.") or builder is __getattr__("SelfCritical"):
+    if missing := sorted(getattr(declared, "__abstractmethods__", ())):
+        raise CapswitchError(f"Give '{component.name}' the methods {', '.join(missing)}.")
+    init_owner = next(parent for parent in declared.__mro__ if "__init__" in vars(parent))
+    if init_owner.__module__.startswith("torch.") or init_owner is __getattr__("SelfCritical"):
         expected = ", ".join(["self", *arguments])
         raise CapswitchError(f"Give '{component.name}' a method __init__({expected}).")
     check_method(declared, "__init__", arguments, component.keys)
 
 
 def _check_body(declared: Any, component: Component) -> Any:
+    """Return a plug-in's architecture, having checked its constructor and methods."""
     _check_class(declared, component, "Body", ["vocabulary_size", "feature_size"])
     check_method(declared, "encode", ["regions"])
     check_method(declared, "start", ["memory", "width"])
@@ -165,6 +177,7 @@ def _check_body(declared: Any, component: Component) -> Any:
 
 
 def _check_objective(declared: Any, component: Component) -> Any:
+    """Return a plug-in's objective, having checked its methods, and those its decorator names."""
     base = "SelfCritical" if component.keep_best == "reward" else "Objective"
     _check_class(declared, component, base, ["setup"])
     check_method(declared, "__call__", ["model", "batch"])

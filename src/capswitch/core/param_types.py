@@ -1,6 +1,6 @@
 """The ranges of parameters. A key in params.yaml is checked by its argument's annotation."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Le, Lt
 
@@ -11,4 +11,18 @@ Fraction = Annotated[float, Ge(0), Lt(1)]
 Positive = Annotated[float, Gt(0)]
 Weight = Annotated[float, Ge(0)]
 
-Value = bool | int | float | str  # of any component's own key
+Value = bool | int | float | str  # what a component's key can hold
+
+# The names by which catalogue.json gives a key's type.
+NAMED_TYPES: dict[str, Any] = {
+    "Count": Count,
+    "Natural": Natural,
+    "Share": Share,
+    "Fraction": Fraction,
+    "Positive": Positive,
+    "Weight": Weight,
+    "bool": bool,
+    "int": int,
+    "float": float,
+    "str": str,
+}

@@ -1,45 +1,50 @@
-"""The components that params.yaml can name. Ours and a plug-in's are declared by one decorator.
+"""The components that params.yaml can name: architectures, objectives, metrics and so on.
 
-Ours are read from their source and imported on first use, so that planning needs no PyTorch. Each
-declares a version, which rises only when its results change; tests/test_golden.py guards that.
+A decorator such as `@metric("cider")` registers one, for capswitch and for a plug-in alike.
+Planning must not import PyTorch, so it reads capswitch's components from catalogue.json, and a
+module is imported only when its component is loaded. After changing a decorator or a component's
+keyword-only arguments, run `make generate`.
 """
 
-import ast
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
-from capswitch.core import param_types
+from capswitch.core.catalogue import read_catalogue
 from capswitch.core.errors import CapswitchError, suggest
-from capswitch.core.param_types import Value
+from capswitch.core.signatures import Key, keys_of
 
 PACKAGE = Path(__file__).parents[1]
-SET_BY_THE_STUDY = ("classifier", "max_steps")  # a decoder's arguments that are no keys of its own
 Declared = TypeVar("Declared", bound=Callable[..., Any])
-
-
-class Key(NamedTuple):
-    annotation: Any
-    default: Value
 
 
 @dataclass(frozen=True)
 class Component:
+    """A class or function that params.yaml can name, with the arguments of its decorator."""
+
+    kind: str
     name: str
-    source: Any  # 'module:attribute' for ours, and the class or function for a plug-in's
-    keys: dict[str, Key]  # its keyword-only arguments
+    module: str  # that declares it
+    keys: dict[str, Key]  # what it adds to params.yaml
     label: str = ""
-    version: int | str = 1  # for a plug-in's, the digest of its file and the modules beside it
-    declared_at: str = ""  # a plug-in's file and line
-    plugin_file: str = ""  # the file that was listed, which may have it from a module beside it
-    former_version: str = ""  # a plug-in's version as older records have it; see `plugins._load`
-    # The label of each column or method that it gives, where that is not one of its own name.
+    # It rises only when the results change. A plug-in's is the digest of its code.
+    version: int | str = 1
+    # The label of each column or method that it gives, unless that is just one, of its own name.
     gives: Mapping[str, str] = field(default_factory=dict)
 
+    # Known once its module has run:
+    source: Any = field(default=None, compare=False)  # the class or function
+    line: int = field(default=0, compare=False)  # of the decorator
+
+    # Of a plug-in's component:
+    declared_at: str = ""  # its file and line, for messages
+    plugin_file: str = ""  # the file that was listed, which may import it from a module beside it
+    former_version: str = ""  # its version as older records have it; see `plugins._run_plugin`
     # Of a metric:
     slow: bool = False  # a study computes it for test rows only
     reads: tuple[str, ...] = ()  # keys of `evaluate` that it shares with others
@@ -52,50 +57,88 @@ class Component:
     keep_best: Literal["cider", "reward", "last"] = "cider"  # what chooses its weights
     architecture: str = ""  # it trains a new model of that kind, and not the study's
     needs: tuple[str, ...] = ()  # what to prepare before it starts, such as the listener
-    pretraining: tuple[str, ...] = ()  # a method that gives its own CE objective, then its keys
+    pretraining: tuple[str, ...] = ()  # a method that gives its CE objective, then that one's keys
     sampling: tuple[str, ...] = ()  # a method that draws its sets, then keys that only that reads
     single: bool = False  # it gives the RL model's one caption, and not sets
 
     @property
     def labels(self) -> Mapping[str, str]:
+        """Return the label of each column or method that it gives, by name."""
         return self.gives or {self.name: self.label or self.name}
 
     def load(self) -> Any:
-        return load_entry(self.source) if isinstance(self.source, str) else self.source
+        """Return the class or function, importing its module if need be."""
+        if self.source is not None:
+            return self.source
+        _import_and_check(self.module)
+        return _registered[self.kind, self.name].source
+
+
+# What the decorators have registered so far: capswitch's components by kind and name, and those of
+# the plug-in that is being loaded, which `plugins.load_plugins` then moves into their registries.
+_registered: dict[tuple[str, str], Component] = {}
+registered_by_plugin: list[Component] = []
 
 
 class Registry(Mapping[str, Component]):
-    """Called, it is the decorator that declares a component of its kind."""
+    """The components of one kind, by name. Calling it gives the decorator that registers one."""
 
     def __init__(self, kind: str, package: str, modules: str) -> None:
-        self.kind, self.modules = kind, [f"{package}.{name}" for name in modules.split()]
+        self.kind = kind
+        self.modules = [f"capswitch.{package}.{name}" for name in modules.split()]
         self.plugged: dict[str, Component] = {}
 
-    def __call__(self, name: str, **traits: Any) -> Callable[[Declared], Declared]:
-        return lambda declared: declared  # `_ours` reads these arguments from the source
+    def __call__(
+        self, name: str, *, adapt: Callable[[Any, Component], Any] | None = None, **traits: Any
+    ) -> Callable[[Declared], Declared]:
+        """Return the decorator that registers a class or function. `traits` go to `Component`.
+
+        `adapt` checks what a plug-in wrote, and returns it in the form of capswitch's components.
+        """
+        if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name):
+            raise CapswitchError(f'Name it in lower case, as in @{self.kind}("my_idea").')
+
+        def register(source: Declared) -> Declared:
+            if not callable(source):
+                raise CapswitchError(f"Put @{self.kind} above a function or a class.")
+            caller = sys._getframe(1)
+            module = caller.f_globals.get("__name__", "")
+            keys = keys_of(source, dataclass_fields=self is CLASSIFIER_LOSSES)
+            component = Component(
+                self.kind, name, module, keys, source=source, line=caller.f_lineno, **traits
+            )
+            if module.startswith("capswitch."):
+                _registered[self.kind, name] = component
+                return source
+            place = f"{caller.f_code.co_filename}, line {component.line}"
+            component = replace(component, declared_at=place)
+            if adapt:
+                component = replace(component, source=adapt(source, component))
+            registered_by_plugin.append(component)
+            return source
+
+        return register
 
     @cached_property
-    def _ours(self) -> dict[str, Component]:
-        return {each.name: each for module in self.modules for each in self._read(module)}
-
-    def _read(self, module: str) -> Iterator[Component]:
-        for node in ast.parse((PACKAGE / f"{module.replace('.', '/')}.py").read_bytes()).body:
-            for call in getattr(node, "decorator_list", ()):
-                if isinstance(call, ast.Call) and ast.unparse(call.func) == self.kind:
-                    traits = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
-                    source = f"capswitch.{module}:{vars(node)['name']}"
-                    yield Component(ast.literal_eval(call.args[0]), source, _keys(node), **traits)
+    def built_in(self) -> dict[str, Component]:
+        """Return capswitch's components of this kind, as the catalogue lists them."""
+        return {
+            component.name: component
+            for component in _catalogued()
+            if component.kind == self.kind and component.module in self.modules
+        }
 
     def __getitem__(self, name: str) -> Component:
-        return self.plugged.get(name) or self._ours[name]
+        return self.plugged.get(name) or self.built_in[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*self._ours, *self.plugged])
+        return iter([*self.built_in, *self.plugged])
 
     def __len__(self) -> int:
-        return len(self._ours) + len(self.plugged)
+        return len(self.built_in) + len(self.plugged)
 
     def load(self, name: str) -> Any:
+        """Return the class or function of this name, or say how to load its plug-in."""
         if name not in self:
             raise CapswitchError(
                 f"There is no {self.kind} '{name}'. If it is a plug-in's, give that file with "
@@ -104,24 +147,32 @@ class Registry(Mapping[str, Component]):
         return self[name].load()
 
 
-def _keys(node: Any) -> dict[str, Key]:
-    """A function's or a class's keyword-only arguments, or a dataclass's fields with a default."""
-    lines: list[Any] = node.body if isinstance(node, ast.ClassDef) else [node]
-    found = [(n.target.id, n.annotation, n.value) for n in lines if hasattr(n, "annotation")]
-    for line in lines:
-        if line is node or getattr(line, "name", None) == "__init__":
-            pairs = zip(line.args.kwonlyargs, line.args.kw_defaults, strict=True)
-            found = [(each.arg, each.annotation, default) for each, default in pairs]
-    types = {**vars(param_types), "Literal": Literal}
-    return {
-        name: Key(eval(ast.unparse(annotation), types), ast.literal_eval(default))
-        for name, annotation, default in found
-        if default and name not in SET_BY_THE_STUDY
-    }
+def import_components(module: str) -> list[Component]:
+    """Import one of capswitch's modules, and return what it registers, from top to bottom."""
+    import_module(module)
+    components = [component for component in _registered.values() if component.module == module]
+    return sorted(components, key=lambda component: component.line)
+
+
+@cache
+def _catalogued() -> list[Component]:
+    return [Component(**entry) for entry in read_catalogue()]
+
+
+@cache
+def _import_and_check(module: str) -> None:
+    """Import a module, and stop unless it registers just what the catalogue lists for it."""
+    registered = import_components(module)
+    listed = [component for component in _catalogued() if component.module == module]
+    if len(registered) != len(listed) or any(component not in listed for component in registered):
+        raise CapswitchError(
+            f"The components of {module} differ from core/catalogue.json. "
+            "Run `make generate` in capswitch's checkout."
+        )
 
 
 def load_entry(entry: str) -> Any:
-    """From 'module:attribute'."""
+    """Import and return the object that 'module:attribute' names."""
     module, _, attribute = entry.partition(":")
     return getattr(import_module(module), attribute)
 
@@ -147,19 +198,35 @@ METRICS = metric = Registry(
     "metrics",
     "surface coco retrieval new_words chair hypernyms meteor spice berts tiger clip_score",
 )
+REGISTRIES = (
+    ARCHITECTURES,
+    FOREIGN_ARCHITECTURES,
+    OBJECTIVES,
+    CLASSIFIER_LOSSES,
+    DECODERS,
+    SAMPLERS,
+    METRICS,
+)
 
 
 def bodies_of(name: str) -> Registry:
+    """Return the registry that has the architecture of this name."""
     return FOREIGN_ARCHITECTURES if name in FOREIGN_ARCHITECTURES else ARCHITECTURES
 
 
 def comparisons() -> dict[str, Component]:
+    """Return what `comparisons.methods` can name: the objectives and the samplers."""
     return {**OBJECTIVES, **SAMPLERS}
 
 
 def trained_as(cell: str) -> str:
-    """Cells that differ only in how they sample share one model, which has this name."""
-    declared = OBJECTIVES.get(cell.partition("-")[0])
-    for key in declared.sampling[1:] if declared else ():
+    """Return the name of the model that a cell uses: 'cvae' for 'cvae-spread2.0'.
+
+    Cells that differ only in how they sample share one model.
+    """
+    method = cell.partition("-")[0]
+    if method not in OBJECTIVES:
+        return cell
+    for key in OBJECTIVES[method].sampling[1:]:
         cell = re.sub(rf"-{key}-?[\d.]+(e[-+]\d+)?", "", cell)
     return cell

@@ -1,10 +1,40 @@
-"""Check that a user's function or method can be called as capswitch will call it."""
+"""Read a component's keys from its signature, and check that a user's function can be called."""
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
 
 from capswitch.core.errors import CapswitchError
+from capswitch.core.param_types import Value
+
+SET_BY_THE_STUDY = ("classifier", "max_steps")  # a decoder's arguments that are not its keys
+
+
+class Key(NamedTuple):
+    """The type and default of a key that a component adds to params.yaml."""
+
+    annotation: Any
+    default: Value
+
+
+def keys_of(source: Callable[..., Any], *, dataclass_fields: bool = False) -> dict[str, Key]:
+    """Return a function's or a constructor's keyword-only arguments, as keys.
+
+    With `dataclass_fields`, a dataclass's fields that have a default are keys too.
+    """
+    has_fields = dataclass_fields and is_dataclass(source)
+    keys = {}
+    for name, parameter in inspect.signature(source, eval_str=True).parameters.items():
+        default, annotation = parameter.default, parameter.annotation
+        is_keyword = parameter.kind is parameter.KEYWORD_ONLY and name not in SET_BY_THE_STUDY
+        is_field = has_fields and default is not parameter.empty
+        if not (is_keyword or is_field):
+            continue
+        if not isinstance(default, Value):
+            raise CapswitchError(f"Give '{name}' a number, a truth value or text as default.")
+        keys[name] = Key(type(default) if annotation is parameter.empty else annotation, default)
+    return keys
 
 
 def check_call(
@@ -40,4 +70,4 @@ def check_method(
 def _names_its_arguments(function: Callable[..., Any]) -> bool:
     """Return False for a decorator's `(*args, **kwargs)`, which hides what it passes them to."""
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    return all(each.kind is not each.VAR_POSITIONAL for each in parameters)
+    return all(parameter.kind is not parameter.VAR_POSITIONAL for parameter in parameters)
