@@ -1,9 +1,10 @@
 # Snakemake owns the graph, and DVC versions its folders. There are few stages here, as each one
 # starts Snakemake. Outputs persist: DVC would otherwise delete every finished model of a stage in
 # order to make one of them again.
+# No stage lists `params:`, since the fingerprints in results/plan cover every key.
 stages:
   plan:
-    desc: Fingerprint every job, so that DVC sees changes in your data, plug-ins and capswitch.
+    desc: Fingerprint every job, so that DVC sees changes in parameters, data, plug-ins and capswitch.
     cmd: capswitch plan --write
     always_changed: true
     outs:
@@ -11,7 +12,6 @@ stages:
   features:
     desc: The data set, its corpus and its features.
     cmd: snakemake --until features image_tokens
-    params: [data, features, chat.image_size, precision, vocabulary.min_count, vocabulary.rule, vocabulary.tokenizer]
     deps:
       - results/plan/data.json
       - results/plan/corpus.json
@@ -29,7 +29,6 @@ stages:
   rl:
     desc: Every model that is trained whole.
     cmd: snakemake --until retriever matcher listener rl retrain
-    params: [seed, models, base, prompt, chat.head_rl, pin, vocabulary.max_words, architectures, ce, rl, retriever, listener]
     deps:
       - results/plan/retriever.json
       - results/plan/matcher.json
@@ -59,7 +58,6 @@ stages:
   report:
     desc: The switch, captions, scores and the report.
     cmd: snakemake
-    params: [chat.rival_prompt, finetune, decode, dial, rerank, distil, comparisons, diversity, select, evaluate, report]
     deps:
       - results/plan/states.json
       - results/plan/finetune.json

@@ -110,14 +110,8 @@ def test_the_coco_preset_has_the_papers_settings(load):
     assert (coco.vocabulary.rule, coco.finetune.procedure) == ("toolkit", "noisy")
 
 
-def test_each_key_that_changes_results_is_in_dvc_yaml_and_every_key_in_the_docs():
-    stages = load_yaml(CHECKOUT / "dvc.yaml")["stages"].values()
-    listed = tuple(f"{key}." for stage in stages for key in stage.get("params", []))
+def test_every_key_is_in_the_docs():
     keys = flatten(default_values())
-    assert {key.partition(".")[0] for key in keys if not f"{key}.".startswith(listed)} == {
-        *("version", "device", "threads", "processes", "save_every_seconds", "tracking", "plugins"),
-        "classifier_gigabytes",
-    }
     names = ("parameters", "comparisons", "vinvl")
     pages = ((CHECKOUT / "docs" / f"{page}.md").read_text() for page in names)
     documented = set(re.findall(r"\w+", " ".join(pages)))

@@ -1,4 +1,4 @@
-"""Studies that capswitch made at commits 5c69070 and fe4f275 go on, with their files as they are.
+"""Studies that capswitch made at commits 5c69070 and fe4f275 go on, and retrain nothing.
 
 Those of 5c69070 use generated scenes, and those of fe4f275 a folder of the user's own.
 """
@@ -26,8 +26,17 @@ def run_ids(study):
     return [sorted(run.info.run_id for run in runs) for runs in (parents, children)]
 
 
+def released_study(root, release, name, tool):
+    """Return a release's study, upgraded only if this tool cannot go on without that."""
+    study = Study.of_release(root, release, name)
+    if (release, tool) == ("5c69070", DVC):
+        assert "Run `capswitch upgrade`" in study.run(*DVC, fails=True)
+        study.run("capswitch", "upgrade")
+    return study
+
+
 def files(study, *patterns):
-    paths = (path for each in patterns for path in study.folder.glob(each))
+    paths = (path for pattern in patterns for path in study.folder.glob(pattern))
     return {path: path.read_bytes() for path in paths if path.name != TRAINING_PICTURES}
 
 
@@ -38,7 +47,7 @@ def files(study, *patterns):
 def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
     warm_starts, tmp_path, release, tool
 ):
-    study = Study.of_release(tmp_path, release, "finished")
+    study = released_study(tmp_path, release, "finished", tool)
     assert study.rl_changed_the_weights()
     kept = ("Snakefile", "*.yaml", "results/[!.]*/**/*.safetensors", "results/features/*.h5")
     before, summary, runs = files(study, *kept), study.summary(), run_ids(study)
@@ -55,7 +64,7 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
     ("release", "steps", "tool"),
     [
         pytest.param("5c69070", 6, SNAKEMAKE, id="5c69070-snakemake"),
-        pytest.param("5c69070", 6, DVC, id="5c69070-dvc"),
+        pytest.param("5c69070", 6, DVC, id="5c69070-dvc", marks=pytest.mark.full),
         pytest.param("fe4f275", 9, SNAKEMAKE, id="fe4f275-snakemake"),
         pytest.param("fe4f275", 9, DVC, id="fe4f275-dvc", marks=pytest.mark.full),
     ],
@@ -63,7 +72,7 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
 def test_a_study_killed_in_rl_goes_on_to_the_same_weights_and_scores(
     warm_starts, tmp_path, release, steps, tool
 ):
-    study = Study.of_release(tmp_path, release, "halfway")
+    study = released_study(tmp_path, release, "halfway", tool)
     if tool == SNAKEMAKE:  # the manual has always allowed this
         shutil.rmtree(study.folder / ".capswitch")
     before = files(study, "results/[!.]*/**/*.safetensors", "results/features/*.h5")
@@ -86,12 +95,31 @@ def test_a_study_killed_in_rl_goes_on_to_the_same_weights_and_scores(
     for point, expected in points:
         assert point == pytest.approx(expected, rel=1e-3, abs=1e-4)
 
-    ours, theirs = (pd.read_csv(each.results / "summary.csv") for each in (study, unbroken))
-    theirs = theirs[theirs["method"].isin(ours["method"])].reset_index(drop=True)
+    resumed = pd.read_csv(study.results / "summary.csv")
+    reference = pd.read_csv(unbroken.results / "summary.csv")
+    reference = reference[reference["method"].isin(resumed["method"])].reset_index(drop=True)
     scores = ["method", "split", "unique_1", "cider", "bleu_4", "r_at_1"]
-    pd.testing.assert_frame_equal(ours[scores], theirs[scores], check_dtype=False)
+    pd.testing.assert_frame_equal(resumed[scores], reference[scores], check_dtype=False)
     parents, children = run_ids(study)
-    assert (parents, len(children)) == ([killed], (ours["split"] == "val").sum())
+    assert (parents, len(children)) == ([killed], (resumed["split"] == "val").sum())
+
+
+@pytest.mark.parametrize("release", ["5c69070", pytest.param("fe4f275", marks=pytest.mark.full)])
+def test_an_experiment_straight_after_the_upgrade_keeps_the_finished_work(
+    warm_starts, tmp_path, release
+):
+    """`dvc exp run` first checks out dvc.lock, and deletes every output that has no hash there."""
+    study = Study.of_release(tmp_path, release, "finished")
+    study.set({"tracking.enabled": False})
+    study.run("dvc", "commit", "--force")  # the archive has no cache
+    study.commit()
+    kept = ("results/[!.]*/**/*.safetensors", "results/features/*.h5")
+    before = files(study, *kept)
+    study.run("capswitch", "upgrade")
+    with study.watching() as worked:
+        study.run("dvc", "exp", "run", "-S", "report.enabled=false")
+    assert {"summary"} <= worked <= {"corpus", "export", "summary"}
+    assert files(study, *kept) == before
 
 
 def test_a_changed_parameter_is_seen_through_an_old_record_and_an_old_checkpoint(

@@ -71,6 +71,7 @@ def _study_commands(among: Any) -> None:
     add("--write", action="store_true", help="write results/plan, which DVC watches")
 
     _command(among, "track", commands.track, "rebuild or catch up MLflow from results/")
+    _command(among, "upgrade", commands.upgrade, "bring the files that init wrote up to date")
 
 
 def _model_commands(among: Any) -> None:

@@ -43,9 +43,19 @@ def init(arguments: Namespace) -> None:
         print(remark)
 
 
+def upgrade(_: Namespace) -> None:
+    from capswitch.api.upgrading import upgrade_study
+
+    messages = upgrade_study()
+    print("\n".join(messages) or "This study's files are up to date.")
+
+
 def plan(arguments: Namespace) -> None:
+    from capswitch.api.upgrading import refuse_outdated_dvc_yaml
     from capswitch.pipeline.launcher import read_plan
 
+    if arguments.write:  # as the first stage of `dvc repro`
+        refuse_outdated_dvc_yaml()
     with redirect_stderr(sys.stdout):  # the notices are this command's answer
         planned = read_plan()
     if arguments.write:

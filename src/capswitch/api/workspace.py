@@ -23,26 +23,12 @@ from capswitch.core.files import write_text
 from capswitch.core.machine import output_of
 from capswitch.data.hub_files import refuse_adapter
 from capswitch.data.readers.source import Source
-from capswitch.pipeline.template import TEMPLATE
+from capswitch.pipeline.template import TEMPLATE, generated_files
 from capswitch.stages.corpus import inspect
 
 _FEWEST_STEPS = 150
 _MOST_PICTURES_TO_READ = 20_000  # reading opens each one, and more would take minutes
 _PRESETS = TEMPLATE / "workflow" / "presets"
-_SNAKEFILE = '''"""The rules come from the installed capswitch. Add your own below."""
-
-from capswitch.pipeline.template import TEMPLATE
-
-
-include: TEMPLATE / "Snakefile"
-
-
-rule default:
-    default_target: True
-    input:
-        rules.all.input,
-'''
-_IGNORED = "/results/\n/logs/\n/*mlflow.db*\n/mlruns/\n/dvc_plots/\n/.capswitch/\n/.snakemake/\n"
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
@@ -65,12 +51,8 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
             params = preset_params(preset, [*longer, *settings])
             remarks.append("There are few training images, so params.yaml gives CE more epochs.")
     write_text(folder / PARAMS, params)
-    write_text(folder / "Snakefile", _SNAKEFILE)
-    write_text(folder / ".gitignore", _IGNORED)
-    for path in (TEMPLATE / "dvc.yaml", *(TEMPLATE / "profiles").glob("*/*.yaml")):
-        write_text(folder / path.relative_to(TEMPLATE), path.read_text())
-    for path in (TEMPLATE / "workflow" / "plots").glob("*.json"):
-        write_text(folder / path.relative_to(TEMPLATE), path.read_text())
+    for path, text in generated_files().items():
+        write_text(folder / path, text)
     return remarks + _put_under_version_control(folder, preset)
 
 

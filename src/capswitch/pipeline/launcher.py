@@ -36,7 +36,7 @@ from capswitch.tracking.tracker import Tracker
 
 # With exec, a signal for the job reaches Python, which then saves its state.
 WORKER = f"exec {shlex.quote(sys.executable)} -m capswitch.provenance.worker"
-_LOCK = SCRATCH / "locks" / "workflow"
+WORKFLOW_LOCK = SCRATCH / "locks" / "workflow"
 _SNAPSHOT = SPECS / "study"  # for a cluster's nodes, each of which reads the Snakefile again
 _TRACKED_STAGES = {"ce", "rl", "score_val", "dial", "compare", "summary", "report"}
 
@@ -75,7 +75,7 @@ class Launcher:
     def read_rules(self, targets: Iterable[str]) -> None:
         """Find every fault that can be known before a job starts, and say what will be replaced."""
         if self.workflow.is_main_process:
-            if not locks.is_held(_LOCK):
+            if not locks.is_held(WORKFLOW_LOCK):
                 for folder in (SPECS, NOTES):
                     shutil.rmtree(folder, ignore_errors=True)
             self.plan = Plan(self.study, self.context, self.workflow.get_rule)
@@ -175,7 +175,7 @@ class Launcher:
         """Snakemake calls this only when there is work to do."""
         plan, dag = self.plan, self.workflow.dag
         assert plan
-        self.lock = locks.acquire(_LOCK, wait=False)
+        self.lock = locks.acquire(WORKFLOW_LOCK, wait=False)
         if self.lock is None:
             raise CapswitchError("another run is working in this folder. Wait for it, or stop it.")
         ours = (job for job in dag.needrun_jobs() if job.name in self.ours)
