@@ -1,6 +1,14 @@
-"""All that the Snakefile asks of capswitch, from reading params.yaml to the closing table."""
+"""All that the Snakefile asks of capswitch, from reading params.yaml to the closing table.
 
-import json
+Snakemake calls it in this order:
+
+1. `Launcher(...)`, before the rules: read and check the parameters.
+2. `read_rules`, after them: compare each job with its record, which gives the `Plan`.
+3. The input functions from `if_stale`, as it builds its graph: make it schedule the stale jobs.
+4. `start`, if there is work: write each job's spec, which its `WORKER` process reads.
+5. `finish`: print the closing table.
+"""
+
 import os
 import shlex
 import shutil
@@ -11,27 +19,25 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from capswitch.config.base_model import require_memory
 from capswitch.config.loading import PARAMS, load_params, validate
-from capswitch.config.locations import user_path
 from capswitch.core import locks
 from capswitch.core.errors import CapswitchError, explain_os_error
 from capswitch.core.files import read_document, write_document
-from capswitch.core.gpus import probe_device
 from capswitch.core.machine import output_of
-from capswitch.pipeline.plan import NOTES, Plan
-from capswitch.pipeline.pretrained_models import model_faults, revisions_of_base
+from capswitch.pipeline.conclusions import closing_message, withdraw_conclusions
+from capswitch.pipeline.early_checks import check_chair, check_gpu, check_models
+from capswitch.pipeline.file_times import STALE_NOTES, FileTimes
+from capswitch.pipeline.plan import Plan
+from capswitch.pipeline.pretrained_models import revisions_of_base
 from capswitch.pipeline.resources import Resources
-from capswitch.pipeline.sources import Sources, base_place, survey
+from capswitch.pipeline.sources import Sources, survey
 from capswitch.pipeline.study import Study
 from capswitch.pipeline.template import TEMPLATE
 from capswitch.provenance import backups
 from capswitch.provenance.job_spec import SPECS, JobSpec
-from capswitch.provenance.publishing import withdraw
 from capswitch.stages import CONCLUSIONS
 from capswitch.stages.shared import revisions
-from capswitch.stages.shared.outputs import REPORT, TABLE
-from capswitch.stages.shared.task import RESULTS, SCRATCH, Context, Job
+from capswitch.stages.shared.task import RESULTS, SCRATCH, Context
 from capswitch.tracking.tracker import Tracker
 
 # With exec, a signal for the job reaches Python, which then saves its state.
@@ -43,6 +49,7 @@ _TRACKED_STAGES = {"ce", "rl", "score_val", "dial", "compare", "summary", "repor
 
 @contextmanager
 def _without_traceback() -> Iterator[None]:
+    """Turn an error that the user can mend into an exit, for which Snakemake prints no trace."""
     try:
         yield
     except CapswitchError as error:
@@ -52,210 +59,186 @@ def _without_traceback() -> Iterator[None]:
 
 
 class Launcher:
-    """`workflow` is Snakemake's own object."""
+    """Connects one run of Snakemake to a study. `workflow` and `config` are Snakemake's objects."""
 
     @_without_traceback()
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        self.workflow, self.working = workflow, set[str]()
-        self.ours: set[str] = set()  # the names of our rules
-        self.tracker: Tracker | None = None
-        self.alarm = ""  # said before the first job, and again after the last
         if not workflow.is_main_process and _SNAPSHOT.exists():
-            stored = read_document(_SNAPSHOT, "study")
-            params = validate(stored["params"], PARAMS)
-            sources, self.context = Sources(**stored["sources"]), Context(**stored["context"])
+            snapshot = read_document(_SNAPSHOT, "study")
+            params = validate(snapshot["params"], PARAMS)
+            sources = Sources(**snapshot["sources"])
+            self.context = Context(**snapshot["context"])
         else:
             params = load_params(overrides=config)
             sources, self.context = survey(params)
+        self.workflow = workflow
         self.study = Study(params, sources)
         self.resources = Resources(workflow, self.study, self.context)
-        self.plan: Plan | None = None
+        self.plan: Plan | None = None  # only the main process makes one
+        self._file_times: FileTimes | None = None
+        self._stage_rules: set[str] = set()  # the names of all rules but the user's
+        self._working_stages: set[str] = set()
+        self._tracker: Tracker | None = None
+        self._gpu_warning = ""  # printed before the first job, and again after the last
 
     @_without_traceback()
     def read_rules(self, targets: Iterable[str]) -> None:
-        """Find every fault that can be known before a job starts, and say what will be replaced."""
-        if self.workflow.is_main_process:
-            if not locks.is_held(WORKFLOW_LOCK):
-                for folder in (SPECS, NOTES):
-                    shutil.rmtree(folder, ignore_errors=True)
-            self.plan = Plan(self.study, self.context, self.workflow.get_rule)
-            self.plan.add_makers(targets)
-            self.plan.digests.save()
-            for notice in self.plan.notices(all_reasons=self.workflow.output_settings.dryrun):
-                print(notice, file=sys.stderr)
-            self.check_models(self.plan.reasons, runs_here=False)
-            if self.plan.due and not self.workflow.non_local_exec:
-                self._check_gpu()
-            if any(job.startswith("score_val/") for job in self.plan.due):
-                self._check_chair(self.plan.jobs[f"score_val/{self.study.runs[0]}"])
-            backups.renew(self.plan.jobs.keys() - set(self.plan.due))
-
-    def check_models(self, jobs: Iterable[str], *, runs_here: bool) -> None:
-        """Refuse a pretrained model that these jobs load, and that cannot be had.
-
-        This machine's network and memory count only if the jobs are known to run here. While
-        it reads the rules, Snakemake does not yet say whether they go to a cluster.
-        """
-        assert self.plan
-        working = set(jobs) - self.plan.pinned
-        faults = model_faults(self.study.params, working)
-        if refusals := [fault.message for fault in faults if fault.is_certain or runs_here]:
-            raise CapswitchError("\n".join(refusals))
-        for fault in faults:
-            notice = f"The model of {fault.key} cannot be downloaded here now, and jobs need it."
+        """Plan the jobs behind the targets, say what they replace, and refuse known faults."""
+        if not self.workflow.is_main_process:
+            return
+        if not locks.is_held(WORKFLOW_LOCK):
+            shutil.rmtree(SPECS, ignore_errors=True)
+            shutil.rmtree(STALE_NOTES, ignore_errors=True)
+        plan = self.plan = Plan(self.study, self.context, self.workflow.get_rule)
+        self._file_times = FileTimes(plan)
+        plan.add_makers(targets)
+        plan.digests.save()
+        for notice in plan.notices(all_reasons=self.workflow.output_settings.dryrun):
             print(notice, file=sys.stderr)
-        if runs_here and "image_tokens" in working:
-            require_memory(base_place(self.study.params), self.context.device)
-
-    def _check_chair(self, scoring: Job) -> None:
-        """Its files and its bounds would otherwise stop the study only after the training."""
-        evaluate, select = self.study.params.evaluate, self.study.params.select
-        if "chair" in evaluate.metrics and evaluate.synonyms:
-            from capswitch.metrics.objects import Synonyms
-
-            Synonyms.read(Path(str(user_path(evaluate.synonyms))))
-        if select.max_chair_rise is not None or select.reranked_chair_rise is not None:
-            for reason in self.context.missing_metrics(scoring, ["chair"]).values():
-                raise CapswitchError(f"select bounds chair_i, but {reason}")
-
-    def _check_gpu(self) -> None:
-        if warning := probe_device(self.context.device)[1]:
-            if self.context.device != "auto":
-                raise CapswitchError(warning)
-            self.alarm = "\n".join(["", "!" * 79, f"Warning: {warning}", "!" * 79, ""])
-            print(self.alarm, file=sys.stderr)
+        # Snakemake does not yet say whether the jobs go to a cluster.
+        check_models(plan, plan.reasons, runs_here=False)
+        if plan.due and not self.workflow.non_local_exec:
+            self._gpu_warning = check_gpu(self.context.device)
+            if self._gpu_warning:
+                print(self._gpu_warning, file=sys.stderr)
+        check_chair(plan)
+        backups.renew(plan.jobs.keys() - set(plan.due))
 
     def if_stale(self, stage: str) -> Callable[[Any], list[str]]:
-        """An input function: nothing for a current folder, and a new note for any other."""
+        """Return the rule's input function that gives a new file if the job is stale, else none."""
+        self._stage_rules.add(stage)
 
-        self.ours.add(stage)
-
-        def note(wildcards: Any) -> list[str]:
-            if self.plan and self.plan.is_reading:
+        def stale_note(wildcards: Any) -> list[str]:
+            if self.plan and self.plan.is_reading_inputs:
                 return []
-            self._skip_backups()
+            self._disable_snakemake_backups()
+            if self.plan is None or self._file_times is None:
+                return []
             with _without_traceback():
-                return (
-                    self.plan.tell_snakemake(self.plan.job(stage, dict(wildcards)))
-                    if self.plan
-                    else []
-                )
+                job = self.plan.job(stage, dict(wildcards))
+                return self._file_times.extra_inputs(job)
 
-        return note
+        return stale_note
 
     def pinned_runs(self, _wildcards: Any) -> list[str]:
+        """Return the runs whose rows the summary marks as pinned."""
         return self.plan.pinned_runs() if self.plan else []
 
     def record_beside(self, wildcards: Any) -> str:
-        """For the rule `result_file`, which gives way to any rule that names the same file."""
+        """Return the input of the rule `result_file`: the record of the job that makes the file.
+
+        By now the user's rules are known, so this also gives every other rule precedence.
+        """
         for rule in self.workflow.rules:
             self.workflow.ruleorder(rule.name, "result_file")
         return f"{RESULTS}/{wildcards.job}/record.json"
 
-    def _skip_backups(self) -> None:
-        """Snakemake copies each update() output aside, and back after a failure.
+    def _disable_snakemake_backups(self) -> None:
+        """Stop Snakemake from copying our update() outputs aside, and back after a failure.
 
         Ours are replaced whole or not at all, and a copy of COCO's features would take 35 GB.
         """
-        store = self.workflow.persistence
-        if "backup_output" in vars(store):
+        persistence = self.workflow.persistence
+        if "backup_output" in vars(persistence):  # replaced already
             return
 
-        def is_ours(path: Path) -> bool:
+        def is_stage_output(path: Path) -> bool:
             jobs = self.workflow.dag.jobs
-            return any(job.name in self.ours and str(path) in job.output for job in jobs)
+            return any(job.name in self._stage_rules and str(path) in job.output for job in jobs)
 
-        with suppress(AttributeError):
-            back_up, restore = store.backup_output, store.restore_output
-            store.backup_output = lambda path: is_ours(path) or back_up(path)
-            store.restore_output = lambda path: path.exists() if is_ours(path) else restore(path)
+        def backup_output(path: Path) -> None:
+            if not is_stage_output(path):
+                snakemake_backup(path)
+
+        def restore_output(path: Path) -> Any:
+            return path.exists() if is_stage_output(path) else snakemake_restore(path)
+
+        with suppress(AttributeError):  # these methods are private to Snakemake
+            snakemake_backup = persistence.backup_output
+            snakemake_restore = persistence.restore_output
+            persistence.backup_output = backup_output
+            persistence.restore_output = restore_output
 
     @_without_traceback()
     def start(self) -> None:
-        """Snakemake calls this only when there is work to do."""
-        plan, dag = self.plan, self.workflow.dag
+        """Lock the study, write the jobs' specs and start MLflow's tracker.
+
+        Snakemake calls this only when there is work to do.
+        """
+        plan, params = self.plan, self.study.params
         assert plan
-        self.lock = locks.acquire(WORKFLOW_LOCK, wait=False)
-        if self.lock is None:
+        self._lock = locks.acquire(WORKFLOW_LOCK, wait=False)
+        if self._lock is None:
             raise CapswitchError("another run is working in this folder. Wait for it, or stop it.")
-        ours = (job for job in dag.needrun_jobs() if job.name in self.ours)
-        due = {plan.job(job.name, job.wildcards_dict).id: dag.reason(job).forced for job in ours}
-        # Other due jobs only follow these, and keep their outputs if their inputs stay the same.
-        stale = {job for job, is_forced in due.items() if is_forced or job in plan.reasons}
+        scheduled, forced = self._scheduled_jobs(plan)
+        # The other scheduled jobs only follow these, and keep their outputs if their inputs stay.
+        stale = forced | (scheduled & plan.reasons.keys())
         if not self.workflow.non_local_exec and not self.workflow.touch:
-            self.check_models(stale, runs_here=True)
-        revisions.start_run(_kept_revisions(plan, stale) | revisions_of_base(self.study.params))
+            check_models(plan, stale, runs_here=True)
+        revisions.start_run(_kept_revisions(plan, stale) | revisions_of_base(params))
+        self._write_specs(plan, forced)
+        working = scheduled - plan.pinned
+        self._working_stages = {plan.jobs[job_id].stage for job_id in working}
+        if not self.workflow.touch:
+            withdraw_conclusions(plan, working)
+        if params.tracking.enabled and self._working_stages & _TRACKED_STAGES:
+            self._tracker = Tracker(params)
+
+    def _scheduled_jobs(self, plan: Plan) -> tuple[set[str], set[str]]:
+        """Return the ids of the jobs that Snakemake will start, and of those under --forcerun."""
+        scheduled, forced = set(), set()
+        for snakemake_job in self.workflow.dag.needrun_jobs():
+            if snakemake_job.name in self._stage_rules:
+                job_id = plan.job(snakemake_job.name, snakemake_job.wildcards_dict).id
+                scheduled.add(job_id)
+                if self.workflow.dag.reason(snakemake_job).forced:
+                    forced.add(job_id)
+        return scheduled, forced
+
+    def _write_specs(self, plan: Plan, forced: set[str]) -> None:
+        """Write all that jobs and nodes read, so that an edit of params.yaml cannot reach them."""
         context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
         for job in plan.jobs.values():
-            own = replace(context, threads=context.threads_of(job.id))
-            JobSpec(job, own, job.id in plan.pinned, due.get(job.id, False)).write()
-        snapshot = {"sources": asdict(self.study.sources), "context": asdict(context)}
-        write_document(_SNAPSHOT, "study", snapshot | {"params": self.study.params.model_dump()})
-        working = due.keys() - plan.pinned
-        self.working = {plan.jobs[job].stage for job in working}
-        if not self.workflow.touch:
-            _withdraw_conclusions(plan, working)
-        if self.study.params.tracking.enabled and self.working & _TRACKED_STAGES:
-            self.tracker = Tracker(self.study.params)
+            job_context = replace(context, threads=context.threads_of(job.id))
+            JobSpec(job, job_context, pinned=job.id in plan.pinned, forced=job.id in forced).write()
+        snapshot = {
+            "sources": asdict(self.study.sources),
+            "context": asdict(context),
+            "params": self.study.params.model_dump(),
+        }
+        write_document(_SNAPSHOT, "study", snapshot)
 
     def finish(self) -> None:
-        if self.tracker:
-            self.tracker.stop()
-        if self.working.intersection(CONCLUSIONS) and (RESULTS / "summary.csv").exists():
-            print(closing_words(self.study.params.tracking.enabled))
-        print(self.alarm, end="", file=sys.stderr)
+        """Wait for MLflow's tracker, and print the table if this run has made it."""
+        if self._tracker:
+            self._tracker.stop()
+        if self._working_stages.intersection(CONCLUSIONS) and (RESULTS / "summary.csv").exists():
+            print(closing_message(self.study.params.tracking.enabled))
+        if self._gpu_warning:
+            print(self._gpu_warning, end="", file=sys.stderr)
 
 
 def _kept_revisions(plan: Plan, stale: set[str]) -> dict[str, str]:
     """Return the revisions behind the results that stay, so that new ones compare with them."""
     kept: dict[str, str] = {}
-    for job in sorted(plan.jobs.keys() - plan.reasons.keys() - stale):
-        kept |= plan.records[job].notes.get(revisions.NOTE, {})
+    for job_id in sorted(plan.jobs.keys() - plan.reasons.keys() - stale):
+        kept |= plan.records[job_id].notes.get(revisions.NOTE, {})
     return kept
 
 
-def _withdraw_conclusions(plan: Plan, working: set[str]) -> None:
-    """If this run fails, no old table or report may pass for its own."""
-    affected = set(working)
-    for job in plan.jobs.values():
-        affected |= {job.id} if affected.intersection(job.needs) else set()
-    for stage in CONCLUSIONS:
-        if (stage if stage in plan.jobs else "summary") in affected:
-            withdraw(RESULTS / stage)
-            (RESULTS / f"{stage}.csv").unlink(missing_ok=True)
-
-
 def read_plan(overrides: Mapping[str, Any] | None = None) -> Plan:
-    """Of the study in this folder, without running anything."""
+    """Return the plan of the study in this folder, without running anything."""
     from snakemake.api import SnakemakeApi
     from snakemake.settings.types import ConfigSettings, OutputSettings, ResourceSettings
 
     with SnakemakeApi(OutputSettings(dryrun=True)) as api:
-        settings = ResourceSettings(cores=1), ConfigSettings(config=dict(overrides or {}))
+        resources = ResourceSettings(cores=1)
+        config = ConfigSettings(config=dict(overrides or {}))
         try:
-            workflow = api.workflow(*settings, snakefile=TEMPLATE / "Snakefile")._workflow
-        except SystemExit as leaving:
-            raise leaving.__cause__ or leaving from None
-    launcher = workflow.globals["launcher"]
-    plan: Plan = launcher.plan
+            workflow = api.workflow(resources, config, snakefile=TEMPLATE / "Snakefile")._workflow
+        except SystemExit as error:  # undo `_without_traceback`
+            raise error.__cause__ or error from None
+    plan: Plan = workflow.globals["launcher"].plan
     if "SNAKEMAKE_PROFILE" not in os.environ:  # by which `dvc repro` sends its jobs to a cluster
-        launcher.check_models(plan.reasons, runs_here=True)
+        check_models(plan, plan.reasons, runs_here=True)
     return plan
-
-
-def closing_words(tracked: bool) -> str:
-    table = (RESULTS / "summary" / TABLE).read_text()
-    runs = json.loads((RESULTS / "summary" / "metrics.json").read_bytes())
-    exported = [folder for run in runs if (folder := RESULTS / "export" / run).is_dir()]
-    lines = [
-        f"\nTest split, each method's cell chosen on validation:\n\n{table}",
-        f"Every combination: {RESULTS / 'summary.csv'}",
-        f"Test captions:     {RESULTS / 'decode_test'}",
-        *(f"Caption a picture: capswitch caption {model} FILE" for model in exported[:1]),
-    ]
-    if REPORT.exists():
-        lines.insert(1, f"The report:        {REPORT}")
-    if tracked:
-        server = "MLFLOW_TRACKING_URI" in os.environ
-        lines.append(f"Compare runs:      {'on your MLflow server' if server else 'mlflow ui'}")
-    return "\n".join(lines)

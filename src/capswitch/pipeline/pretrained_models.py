@@ -13,14 +13,13 @@ from capswitch.config.schema import Params
 from capswitch.core.files import read_document
 from capswitch.core.registry import ARCHITECTURES, comparisons
 from capswitch.data.hub_files import find_obstacle
-
-_BUILT_IN = (None, "", "pixels", "listener", "word_overlap")
+from capswitch.pipeline.sources import BUILT_IN_MODELS, model_place
 
 
 class NeededModel(NamedTuple):
     key: str  # the parameter that names it
     name: str | None
-    jobs: tuple[str, ...]  # how the ids start of the jobs that load it
+    job_prefixes: tuple[str, ...]  # of the ids of the jobs that load it
 
 
 class ModelFault(NamedTuple):
@@ -33,36 +32,32 @@ def model_faults(params: Params, jobs: Collection[str] | None = None) -> list[Mo
     """Return why models that these jobs load cannot be had. By default, all the study's jobs."""
     faults = []
     for model in _needed_models(params):
-        is_loaded = jobs is None or any(job.startswith(model.jobs) for job in jobs)
-        if model.name in _BUILT_IN or not is_loaded:
+        is_loaded = jobs is None or any(job.startswith(model.job_prefixes) for job in jobs)
+        if not model.name or model.name in BUILT_IN_MODELS or not is_loaded:
             continue
-        if obstacle := find_obstacle(_place(str(model.name))):
-            message = obstacle.message(model.key, str(model.name))
+        if obstacle := find_obstacle(model_place(model.name)):
+            message = obstacle.message(model.key, model.name)
             faults.append(ModelFault(model.key, message, obstacle.is_certain))
     return faults
 
 
 def revisions_of_base(params: Params) -> dict[str, str]:
     """Return the revision of the backbone that an exported `base` was trained on, by its name."""
-    described = Path(str(user_path(params.base)), "model.json")
-    if params.base is None or not described.is_file():
+    description = Path(str(user_path(params.base)), "model.json")
+    if params.base is None or not description.is_file():
         return {}
-    origin = read_document(described, "captioner")["features"]
+    origin = read_document(description, "captioner")["features"]
     return {origin["backbone"]: origin["revision"]} if origin.get("revision") else {}
 
 
-def _place(name: str) -> str:
-    folder = str(user_path(name))
-    return folder if Path(folder).is_dir() else name
-
-
 def _needed_models(params: Params) -> Iterator[NeededModel]:
+    """Yield each parameter that may name a pretrained model, if the study uses it."""
     if _is_captioner(params.base):  # which makes the features itself
         yield NeededModel("base", params.base, ("features", "rl/", "export/"))
     else:
         if is_hugging_face(params.base):
-            copying = "ce/" if params.chat.head_rl else "rl/"
-            yield NeededModel("base", params.base, ("image_tokens", copying))
+            copying_job = "ce/" if params.chat.head_rl else "rl/"
+            yield NeededModel("base", params.base, ("image_tokens", copying_job))
         if params.features.path is None:
             yield NeededModel("features.backbone", params.features.backbone, ("features",))
     if not params.evaluate.retriever:
@@ -71,14 +66,16 @@ def _needed_models(params: Params) -> Iterator[NeededModel]:
         yield NeededModel("listener.text_encoder", params.listener.text_encoder, ("listener",))
     if params.base is None:
         yield from _starting_weights(params)
-        yield from _aids(params)
+        yield from _comparison_models(params)
 
 
 def _is_captioner(base: str | None) -> bool:
-    return is_hugging_face(base) and not is_chat_model(_place(str(base)))
+    """Return whether `base` is a Hugging Face captioner, and not a chat model."""
+    return is_hugging_face(base) and not is_chat_model(model_place(str(base)))
 
 
 def _starting_weights(params: Params) -> Iterator[NeededModel]:
+    """Yield the models that an architecture starts from, such as VinVL's BERT."""
     sizes = params.architectures.model_dump()
     for model in params.models:
         if ARCHITECTURES[model].declared_at:  # a plug-in may load its model in any way
@@ -88,7 +85,8 @@ def _starting_weights(params: Params) -> Iterator[NeededModel]:
             yield NeededModel(f"architectures.{model}.{key}", sizes[model][key], jobs)
 
 
-def _aids(params: Params) -> Iterator[NeededModel]:
+def _comparison_models(params: Params) -> Iterator[NeededModel]:
+    """Yield the models that the compared methods train with."""
     settings = params.comparisons
     needs = {need for method in settings.methods for need in comparisons()[method].needs}
     if "entailment" in needs:

@@ -10,19 +10,23 @@ from capswitch.stages.shared.task import Context
 
 _LEAST_MINUTES = 15
 _LEAST_GIGABYTES = 4
+_LEAST_SCALE_OF_LARGE_MODELS = 0.25
 
 
 class Resources:
+    """The rules' `sized`: scales estimates for COCO on one GPU to this study."""
+
     def __init__(self, workflow: Any, study: Study, context: Context) -> None:
-        self.workflow, self.study, self.context = workflow, study, context
+        self.workflow = workflow
+        self.context = context
         self.gpus = gpu_count(context.device)
+        self.share_of_coco = study.sources.images / COCO_IMAGES
+        # These need their memory and time however few the images are.
+        self.has_large_models = bool(study.params.base) or "spice" in study.params.evaluate.metrics
         # --cores may promise more than the machine has.
         for name, count in {"local_cpus": cpu_count(), "local_gpus": self.gpus}.items():
             if name not in workflow.global_resources:
                 workflow.register_resource(name, count)
-
-    def _is_local(self) -> bool:
-        return bool(self.workflow.is_main_process and not self.workflow.non_local_exec)
 
     def __call__(
         self,
@@ -33,33 +37,52 @@ class Resources:
         processes: int = 1,
         computes: bool = True,
     ) -> dict[str, Any]:
-        """From our estimates for the `coco` preset on one GPU, scaled by the number of images.
+        """Return a rule's `resources:`, from the memory and time that it takes for COCO.
 
         `times` scales the hours again, as for epochs. A job that `computes` takes the study's
-        device.
+        device. Snakemake calls the functions for each job, once it knows where jobs run.
         """
-        params, share = self.study.params, self.study.sources.images / COCO_IMAGES
-        # Large models need their memory and time however few the images are.
-        large = params.base or "spice" in params.evaluate.metrics
-        memory = _LEAST_GIGABYTES + (gigabytes - _LEAST_GIGABYTES) * (1 if large else share)
-        memory = max(memory, min(gigabytes, _LEAST_GIGABYTES))
 
-        def minutes(wildcards: Any, attempt: int) -> int:
-            scale = share * (times(wildcards) if callable(times) else times)
-            wanted = 60 * hours * (max(scale, 0.25) if large else scale)
-            # A job that ran out of time asks for more, up to the estimate for COCO.
-            return round(min(attempt * (wanted + _LEAST_MINUTES), max(wanted, 60 * hours)))
+        def runtime(wildcards: Any, attempt: int) -> int:
+            return self._minutes(hours, times(wildcards) if callable(times) else times, attempt)
 
-        def gpus(_: Any) -> int | None:
-            """A cluster's login node has no GPU to find, so there `auto` asks for one."""
-            wanted = self.gpus if self._is_local() else self.context.device != "cpu"
-            return processes if wanted and computes else None
+        def gpu(_wildcards: Any) -> int | None:
+            # A cluster's login node has no GPU to find, so there `auto` asks for one.
+            uses_gpu = self.gpus > 0 if self._is_local() else self.context.device != "cpu"
+            return processes if uses_gpu and computes else None
+
+        def local_gpus(_wildcards: Any) -> int:
+            return min(processes, self.gpus) if computes and self._is_local() else 0
+
+        def local_cpus(_wildcards: Any, threads: int) -> int:
+            return min(threads, cpu_count()) if self._is_local() else 0
 
         return {
-            "mem_mb": 1000 * round(min(memory, gigabytes * max(1, share))),
-            "runtime": minutes,
+            "mem_mb": 1000 * self._gigabytes(gigabytes),
+            "runtime": runtime,
             "nodes": 1,  # SLURM could otherwise spread a job's GPUs over several
-            "gpu": gpus,
-            "local_gpus": lambda _: min(processes, self.gpus) * computes * self._is_local(),
-            "local_cpus": lambda _, threads: min(threads, cpu_count()) * self._is_local(),
+            "gpu": gpu,
+            "local_gpus": local_gpus,
+            "local_cpus": local_cpus,
         }
+
+    def _is_local(self) -> bool:
+        """Return whether this process starts the jobs on its own machine."""
+        return bool(self.workflow.is_main_process and not self.workflow.non_local_exec)
+
+    def _gigabytes(self, for_coco: int) -> int:
+        """Return the memory to ask for: a fixed part, and one that grows with the images."""
+        scale = 1 if self.has_large_models else self.share_of_coco
+        scaled = _LEAST_GIGABYTES + (for_coco - _LEAST_GIGABYTES) * scale
+        least = min(for_coco, _LEAST_GIGABYTES)
+        most = for_coco * max(1, self.share_of_coco)
+        return round(min(max(scaled, least), most))
+
+    def _minutes(self, hours_for_coco: int, times: float, attempt: int) -> int:
+        """Return the time to ask for. Each new attempt gets more, up to the estimate for COCO."""
+        scale = self.share_of_coco * times
+        if self.has_large_models:
+            scale = max(scale, _LEAST_SCALE_OF_LARGE_MODELS)
+        estimate = 60 * hours_for_coco * scale
+        most = max(estimate, 60 * hours_for_coco)
+        return round(min(attempt * (estimate + _LEAST_MINUTES), most))

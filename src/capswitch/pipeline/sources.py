@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from capswitch.config.base_model import is_chat_model
 from capswitch.config.locations import (
@@ -22,70 +23,112 @@ from capswitch.data.hub_files import refuse_adapter
 from capswitch.stages.shared.task import Context
 
 COCO_IMAGES = 123_287
+BUILT_IN_MODELS = ("pixels", "listener", "word_overlap")  # never a folder or a name on the Hub
 _MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
 class Sources:
-    models: list[str]
-    images: int  # about so many
-    data_digest: str | None  # of a user's own
-    digests: dict[str, str]  # by the text that names a file or folder
+    """What the data and the files that params.yaml names turn out to be."""
+
+    models: list[str]  # the architectures that the study has
+    images: int  # an estimate of their number
+    data_digest: str | None  # of the user's data; None for generated or downloaded data
+    digests: dict[str, str]  # of each file or folder, by the text in params.yaml that names it
     is_chat: bool = False  # whether `base` is a chat model
 
 
+class _DataFacts(NamedTuple):
+    images: int  # an estimate of their number
+    digest: str | None = None
+    image_root: str | None = None
+    has_images: bool = True  # False if there are only imported features
+
+
 def survey(params: Params) -> tuple[Sources, Context]:
-    data, features, digests = params.data, params.features, Digests()
-    images = {"scenes": data.scenes.train + data.scenes.val + data.scenes.test, "flickr8k": 8000}
-    count, content = images.get(data.name, COCO_IMAGES), None
-    data_path, image_root, has_images = user_path(data.path), None, True
-    if data_path:
-        source = find_source(data_path, user_path(data.images))
-        image_root, files = str(source.image_root), source.image_files()
-        inside = source.pictures_inside()
-        count = inside or len(files) or COCO_IMAGES
-        has_images = not features.path or bool(files or inside)
-        image_root = None if inside else image_root
-        content = content_digest(source, digests, files)
-    if is_hugging_face(params.base) and (features.path or params.vocabulary.tokenizer != "words"):
+    """Return what the study's sources hold, and how its jobs are to run on this machine."""
+    digests = Digests()
+    data = _survey_data(params, digests)
+    has_other_inputs = params.features.path or params.vocabulary.tokenizer != "words"
+    if is_hugging_face(params.base) and has_other_inputs:
         raise CapswitchError(
             f"base: '{params.base}' makes its own features and tokens. Set features.path to null, "
             "and vocabulary.tokenizer to words. Its captions need spaces between their words."
         )
-    models, paths = _models(params), _own_paths(params)
+    models = _architectures(params)
+    paths = _user_paths(params)
     is_chat = models == ["pretrained"] and is_chat_model(base_place(params))
-    if all(sizes := data.subset.pick(["train", "val", "test"]).values()):
-        count = min(count, sum(sizes))
-    named = {
+    images = data.images
+    subset_sizes = params.data.subset.pick(["train", "val", "test"]).values()
+    if all(subset_sizes):
+        images = min(images, sum(subset_sizes))
+    path_digests = {
         text: f"{'folder' if path.is_dir() else 'file'}:{digests.of(path)}"
         for text, path in paths.items()
     }
     digests.save()
-    # Not from --cores: sums over another number of threads round differently.
-    each = max(1, cpu_count() // params.processes)
-    halves = params.threads == "auto" and params.processes == 1 and params.base is None
-    return Sources(models, count, content, named, is_chat), Context(
+    threads, side_threads = _thread_counts(params)
+    context = Context(
         device=params.device,
-        threads=min(each, _MOST_THREADS) if params.threads == "auto" else params.threads,
+        threads=threads,
         processes=params.processes,
         save_every_seconds=params.save_every_seconds,
-        data_path=data_path,
-        image_root=image_root,
-        has_images=has_images,
-        places={named[text]: str(path) for text, path in paths.items()},
+        data_path=user_path(params.data.path),
+        image_root=data.image_root,
+        has_images=data.has_images,
+        places={path_digests[text]: str(path) for text, path in paths.items()},
         plugins=plugin_files(params.plugins),
         classifier_gigabytes=params.classifier_gigabytes,
-        side_threads=min(max(1, each // 2), _MOST_THREADS) if halves else None,
+        side_threads=side_threads,
+    )
+    return Sources(models, images, data.digest, path_digests, is_chat), context
+
+
+def _survey_data(params: Params, digests: Digests) -> _DataFacts:
+    """Return the size of the data set, and for the user's data also its digest and place."""
+    data = params.data
+    path = user_path(data.path)
+    if not path:
+        scenes = data.scenes.train + data.scenes.val + data.scenes.test
+        return _DataFacts({"scenes": scenes, "flickr8k": 8000}.get(data.name, COCO_IMAGES))
+    source = find_source(path, user_path(data.images))
+    files = source.image_files()
+    embedded = source.pictures_inside()  # as in a Parquet file
+    return _DataFacts(
+        images=embedded or len(files) or COCO_IMAGES,
+        digest=content_digest(source, digests, files),
+        image_root=None if embedded else str(source.image_root),
+        has_images=not params.features.path or bool(files or embedded),
     )
 
 
+def _thread_counts(params: Params) -> tuple[int, int | None]:
+    """Return the threads of a job, and of one that runs beside another if those are fewer.
+
+    They never come from --cores: sums over another number of threads round differently.
+    """
+    if params.threads != "auto":
+        return params.threads, None
+    cpus_per_process = max(1, cpu_count() // params.processes)
+    threads = min(cpus_per_process, _MOST_THREADS)
+    if params.processes > 1 or params.base is not None:
+        return threads, None
+    return threads, min(max(1, cpus_per_process // 2), _MOST_THREADS)
+
+
 def base_place(params: Params) -> str:
-    folder = str(user_path(params.base))
-    return folder if Path(folder).is_dir() else str(params.base)
+    """Return the folder of `base` if it is one, or else its name on the Hub."""
+    return model_place(str(params.base))
 
 
-def _own_paths(params: Params) -> dict[str, Path]:
-    """A file or folder of the user's counts by its content. Any other name stays as it is."""
+def model_place(name: str) -> str:
+    """Return the path of the folder with this name if there is one, or else the name."""
+    folder = str(user_path(name))
+    return folder if Path(folder).is_dir() else name
+
+
+def _user_paths(params: Params) -> dict[str, Path]:
+    """Return each file or folder that a parameter names, by that text. Refuse a missing one."""
     features, evaluate = params.features, params.evaluate
     required = {
         "features.path": features.path,
@@ -100,33 +143,45 @@ def _own_paths(params: Params) -> dict[str, Path]:
     for key, text in required.items():
         if text and not Path(str(user_path(text))).exists():
             raise CapswitchError(f"{user_path(text)} does not exist. Correct {key}.")
-    others = {params.base, base_pictures(params.base)}
-    others |= {features.backbone, params.comparisons.nli_model}
-    others |= {params.comparisons.reward_model, evaluate.corenlp}
-    others |= {evaluate.judge_model, evaluate.clip_model, evaluate.bert_model}
-    others |= {evaluate.detector_model, params.retriever.text_encoder, params.listener.text_encoder}
+    # Each of these may be a path, or a name on the Hub.
+    optional = {
+        params.base,
+        base_pictures(params.base),
+        features.backbone,
+        params.retriever.text_encoder,
+        params.listener.text_encoder,
+        params.comparisons.nli_model,
+        params.comparisons.reward_model,
+        evaluate.corenlp,
+        evaluate.judge_model,
+        evaluate.clip_model,
+        evaluate.bert_model,
+        evaluate.detector_model,
+    }
     sizes = params.architectures.model_dump()
-    others |= {sizes[name][key] for name in ARCHITECTURES for key in ARCHITECTURES[name].model_keys}
-    texts = {*required.values(), *others} - {None, "", "pixels", "listener", "word_overlap"}
+    for name in ARCHITECTURES:
+        optional.update(sizes[name][key] for key in ARCHITECTURES[name].model_keys)
+    texts = {*required.values(), *optional} - {None, "", *BUILT_IN_MODELS}
     paths = {str(text): Path(str(user_path(text))) for text in texts}
     return {text: path for text, path in paths.items() if path.exists()}
 
 
-def _models(params: Params) -> list[str]:
+def _architectures(params: Params) -> list[str]:
+    """Return the names of the study's models: those in `models`, or that of `base`."""
     if params.base is None:
         return params.models
     refuse_adapter(str(user_path(params.base)), "base")
     if is_hugging_face(params.base):
         return list(FOREIGN_ARCHITECTURES)
-    described = Path(str(user_path(params.base)), "model.json")
-    if not described.is_file():
+    description = Path(str(user_path(params.base)), "model.json")
+    if not description.is_file():
         raise CapswitchError(
-            f"{described.parent} is no model's folder. Set base to one that `capswitch import` "
+            f"{description.parent} is no model's folder. Set base to one that `capswitch import` "
             "or a study's export has made, or to a Hugging Face captioner."
         )
-    architecture = read_document(described, "captioner")["settings"]["architecture"]
+    architecture = read_document(description, "captioner")["settings"]["architecture"]
     if architecture in FOREIGN_ARCHITECTURES:
-        raise CapswitchError(f"Set base to {described.parent / 'transformers'}, not its parent.")
+        raise CapswitchError(f"Set base to {description.parent / 'transformers'}, not its parent.")
     if architecture not in ARCHITECTURES:
-        raise CapswitchError(f"{described}: '{architecture}' is not known. List its plug-in.")
+        raise CapswitchError(f"{description}: '{architecture}' is not known. List its plug-in.")
     return [architecture]
