@@ -1,4 +1,4 @@
-"""Second names for costly outputs that DVC has not seen yet.
+"""Backups, as hard links, of costly outputs that DVC has not seen yet.
 
 `dvc exp run` begins with a forced checkout, which would wipe what a plain `snakemake` has trained
 since the last `dvc repro`. Hard links keep those files alive, and take no room until then.
@@ -25,50 +25,62 @@ def _under_dvc() -> bool:
     return "DVC_STAGE" in os.environ
 
 
-def _link(job_id: str) -> None:
+def _link_backup(job_id: str) -> None:
     shutil.rmtree(_BACKUPS / job_id, ignore_errors=True)
     with suppress(OSError):  # not every file system has hard links
         shutil.copytree(RESULTS / job_id, _BACKUPS / job_id, copy_function=os.link)
 
 
 def back_up(job: Job) -> None:
+    """Back up a costly job that has just finished, unless DVC is about to store it."""
     if job.stage in COSTLY_STAGES and not _under_dvc():
-        _link(job.id)
+        _link_backup(job.id)
 
 
-def renew(current: Iterable[str]) -> None:
-    """DVC replaces each linked file of a stage by a copy, so that its backup takes room.
+def renew(current_jobs: Iterable[str]) -> None:
+    """Under DVC, keep the backups of these jobs from taking room.
 
-    Such a backup goes, and is linked again in DVC's last stage, which holds no costly files.
+    DVC replaces each linked file of a stage by a copy. The backup is then deleted, and is linked
+    again in DVC's last stage, which holds no costly files.
     """
-    for job_id in current if _under_dvc() else ():
-        kept, folder = _BACKUPS / job_id, RESULTS / job_id
+    if not _under_dvc():
+        return
+    for job_id in current_jobs:
         with suppress(OSError, CapswitchError):
-            before, now = Record.find(kept), Record.find(folder)
-            if (
-                not now
-                or now.job.stage not in COSTLY_STAGES
-                or (before and before.made != now.made)
-            ):
-                continue
-            if os.environ["DVC_STAGE"] == "report":
-                _link(job_id)
-            elif before and not all((kept / name).samefile(folder / name) for name in now.made):
-                shutil.rmtree(kept)
+            _renew_backup(job_id)
+
+
+def _renew_backup(job_id: str) -> None:
+    backup, folder = _BACKUPS / job_id, RESULTS / job_id
+    backup_record = Record.find(backup)
+    record = Record.find(folder)
+    if record is None or record.job.stage not in COSTLY_STAGES:
+        return
+    if backup_record and backup_record.made != record.made:  # other work, which may be wanted again
+        return
+    if os.environ["DVC_STAGE"] == "report":
+        _link_backup(job_id)
+    elif backup_record and not all((backup / name).samefile(folder / name) for name in record.made):
+        shutil.rmtree(backup)
 
 
 def restore(job: Job, read: Read, context: Context, into: Path) -> dict[str, Any] | None:
-    """Under DVC, put back what this very job made from these very inputs, and give its notes."""
-    folder = _BACKUPS / job.id
-    kept = Record.find(folder) if _under_dvc() else None
-    if kept is None or changes(kept, job, read):
+    """Under DVC, link the job's backup into a folder and return its record's notes.
+
+    Return None unless the backup is intact, and was made by this very job from these very inputs.
+    """
+    if not _under_dvc():
         return None
-    if changed_user_files(kept, job, context, Digests()):
+    backup = _BACKUPS / job.id
+    record = Record.find(backup)
+    if record is None or changes(record, job, read):
         return None
-    files = {folder / name: digest for name, digest in kept.made.items()}
-    if not all(path.is_file() and file_digest(path) == files[path] for path in files):
+    if changed_user_files(record, job, context, Digests()):
         return None
-    for path in files:
-        (into / path.name).unlink(missing_ok=True)
-        os.link(path, into / path.name)
-    return kept.notes
+    for name, digest in record.made.items():
+        if not (backup / name).is_file() or file_digest(backup / name) != digest:
+            return None
+    for name in record.made:
+        (into / name).unlink(missing_ok=True)
+        os.link(backup / name, into / name)
+    return record.notes

@@ -12,22 +12,24 @@ SPECS = SCRATCH / "jobs"
 
 @dataclass(frozen=True)
 class JobSpec:
+    """All that a job's process is told. The launcher writes it into .capswitch/jobs/."""
+
     job: Job
     context: Context
     pinned: bool = False  # never made again
     forced: bool = False  # made again even if nothing has changed
 
     def write(self) -> None:
-        write_document(_path(self.job.id), "job", asdict(self))
+        write_document(_spec_path(self.job.id), "job", asdict(self))
 
     @classmethod
     def read(cls, job_id: str) -> "JobSpec":
-        if not _path(job_id).exists():
+        if not _spec_path(job_id).exists():
             raise CapswitchError(
                 "capswitch's onstart handler has not run. Leave out --no-hooks, and if your "
                 "Snakefile has an onstart of its own, call launcher.start() in it."
             )
-        values = read_document(_path(job_id), "job")
+        values = read_document(_spec_path(job_id), "job")
         return cls(Job(**values.pop("job")), Context(**values.pop("context")), **values)
 
     @classmethod
@@ -35,5 +37,5 @@ class JobSpec:
         return [cls.read(path.stem) for path in sorted(SPECS.glob("*.json"))]
 
 
-def _path(job_id: str) -> Path:
+def _spec_path(job_id: str) -> Path:
     return SPECS / f"{job_id.replace('/', '-')}.json"

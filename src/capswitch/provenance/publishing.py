@@ -13,75 +13,97 @@ from capswitch.provenance import user_files
 from capswitch.provenance.records import INSIDE, RECORD, Record
 from capswitch.stages.shared.task import RESULTS, Job
 
-_BOOKKEEPING = (
-    *(RECORD, ".stamp", ".snakemake_timestamp"),
-    *(".done", ".seconds", ".attempt.json", user_files.LOG),
-)
+# Files in a job's folder that are neither its outputs nor the user's.
+_MARKERS = (".stamp", ".snakemake_timestamp", ".done", ".seconds", ".attempt.json", user_files.LOG)
 
 
 def outputs(job: Job, work: Path) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """A digest of each file and folder that the job has made, and the files in those folders."""
-    paths = [n for n in sorted(work.iterdir()) if not n.name.startswith(".") and n.name != RECORD]
+    """Return a digest of each file and folder that the job made, and each such folder's files."""
     digests = Digests()
-    made = {path.name: digests.of(path) if path.is_dir() else file_digest(path) for path in paths}
-    # A data set's list would be long, and any file in it is data.
-    listed = [path for path in paths if path.is_dir() and job.stage != "data"]
-    return made, {path.name: sorted(visible_files(path)) for path in listed}
+    made, folder_contents = {}, {}
+    for path in sorted(work.iterdir()):
+        if path.name.startswith(".") or path.name == RECORD:
+            continue
+        made[path.name] = digests.of(path) if path.is_dir() else file_digest(path)
+        # A data set's list would be long, and any file in it is data.
+        if path.is_dir() and job.stage != "data":
+            folder_contents[path.name] = sorted(visible_files(path))
+    return made, folder_contents
 
 
 def publish(job: Job, work: Path) -> None:
-    """What was there stays until its successor is whole."""
+    """Make the finished `work` the job's folder. The old one stays until then."""
     for name in job.copies:
         write_bytes(RESULTS / name, (work / name).read_bytes())
-    for path in _foreign(job.folder):
-        if not os.path.lexists(copy := work / path.relative_to(job.folder)):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(path, copy, follow_symlinks=False)
-            except OSError:  # not every file system has hard links
-                shutil.copy2(path, copy, follow_symlinks=False)
+    _carry_over_user_files(job.folder, work)
     replaced = job.unfinished / "replaced"
     shutil.rmtree(replaced, ignore_errors=True)
     job.folder.parent.mkdir(parents=True, exist_ok=True)
     if job.folder.exists():
         job.folder.rename(replaced)
     work.rename(job.folder)
-    for name in _BOOKKEEPING[1:]:
+    for name in _MARKERS:
         (job.folder / name).unlink(missing_ok=True)
     shutil.rmtree(job.unfinished)
 
 
 def withdraw(folder: Path) -> None:
-    """Delete what its job has made. The folder stays, as DVC expects every output."""
+    """Delete what the folder's job has made. The folder stays, as DVC expects every output."""
     folder.mkdir(parents=True, exist_ok=True)
-    ours = set(_files(folder)) - set(_foreign(folder))
-    for path in sorted(ours, key=lambda path: path.name == RECORD):
+    generated = set(_files_and_links(folder)) - set(_files_of_user(folder))
+    # The record goes last: after a kill, it still tells the job's files from the user's.
+    for path in sorted(generated, key=lambda path: path.name == RECORD):
         path.unlink()
-    for inner in sorted({path.parent for path in ours} - {folder}, reverse=True):
-        with suppress(OSError):
-            inner.rmdir()
+    for subfolder in sorted({path.parent for path in generated} - {folder}, reverse=True):
+        with suppress(OSError):  # it still holds a user's file
+            subfolder.rmdir()
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    for place, folders, files in os.walk(folder):
-        links = (name for name in folders if Path(place, name).is_symlink())
-        yield from (Path(place, name) for name in (*files, *links))
+def _carry_over_user_files(folder: Path, work: Path) -> None:
+    """Link the user's files from a job's folder into its successor, where the name is free."""
+    for path in _files_of_user(folder):
+        copy = work / path.relative_to(folder)
+        if os.path.lexists(copy):
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(path, copy, follow_symlinks=False)
+        except OSError:  # not every file system has hard links
+            shutil.copy2(path, copy, follow_symlinks=False)
 
 
-def _foreign(folder: Path) -> list[Path]:
-    """The files that its record does not account for. In doubt, a file is the user's."""
-    record, ours = None, {"files"} if folder == RESULTS / "data" else set()
-    with suppress(CapswitchError):
+def _files_and_links(folder: Path) -> Iterator[Path]:
+    """Yield every file below the folder, and every link to a folder, which is not followed."""
+    for parent, subfolders, files in os.walk(folder):
+        links = [name for name in subfolders if Path(parent, name).is_symlink()]
+        for name in (*files, *links):
+            yield Path(parent, name)
+
+
+def _files_of_user(folder: Path) -> list[Path]:
+    """Return the files that the folder's record does not account for. In doubt, a file counts."""
+    generated = _recorded_names(folder)
+    found = []
+    for path in _files_and_links(folder):
+        relative = path.relative_to(folder)
+        is_output = relative.as_posix() in generated or relative.parts[0] in generated
+        if not is_output and relative.as_posix() not in (RECORD, *_MARKERS):
+            found.append(path)
+    return found
+
+
+def _recorded_names(folder: Path) -> set[str]:
+    """Return the relative paths of the files, and of the whole subfolders, that its job made."""
+    names = {"files"} if folder == RESULTS / "data" else set()
+    record = None
+    with suppress(CapswitchError):  # a damaged record accounts for nothing
         record = Record.find(folder)
-    for name, digest in record.made.items() if record else ():
-        inside = record.notes.get(INSIDE, {}).get(name) if record else None
-        if inside is not None:
-            ours |= {os.path.normpath(f"{name}/{file}") for file in inside}
+    if record is None:
+        return names
+    for name, digest in record.made.items():
+        contents = record.notes.get(INSIDE, {}).get(name)
+        if contents is not None:
+            names.update(os.path.normpath(f"{name}/{file}") for file in contents)
         elif not (folder / name).is_dir() or Digests().of(folder / name) == digest:
-            ours.add(name)
-    return [
-        path
-        for path in _files(folder)
-        if ours.isdisjoint([(own := path.relative_to(folder)).as_posix(), own.parts[0]])
-        and own.as_posix() not in _BOOKKEEPING
-    ]
+            names.add(name)
+    return names

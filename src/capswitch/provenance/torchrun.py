@@ -15,10 +15,13 @@ from capswitch.core.interrupts import STOP_SIGNALS, Interrupted
 from capswitch.core.machine import gpu_count
 from capswitch.stages.shared.task import SCRATCH, Task
 
-NOTES, FAULT = "notes.json", "fault.txt"  # what the processes leave for us
+# What the processes leave in the mailbox, a temporary folder.
+NOTES = "notes.json"
+FAULT = "fault.txt"
 
 
 def run_in_processes(task: Task, count: int) -> None:
+    """Run the stage in `count` processes, and pass on their messages, notes and fault."""
     with ExitStack() as stack:
         mailbox = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         environment = os.environ | _claim_gpus(task, count, stack)
@@ -26,36 +29,40 @@ def run_in_processes(task: Task, count: int) -> None:
         command += ["--local-addr=127.0.0.1", f"--nproc-per-node={count}"]
         command += ["-m", "capswitch.provenance.ddp_worker", task.job.id]
         command += [str(task.out), str(mailbox), str(os.getpid())]
-        # Our processes speak on standard output. torchrun's own words are for faults unexplained.
-        complaints = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        # Our processes write to standard output. torchrun's messages are shown only if it fails.
+        torchrun_log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
         process = stack.enter_context(
-            subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=complaints)
+            subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=torchrun_log)
         )
-        stops: list[int] = []
+        received_signals: list[int] = []
 
-        def pass_on(number: int, _frame: object) -> None:
-            stops.append(number)
+        def forward_stop(number: int, _frame: object) -> None:
+            received_signals.append(number)
             process.terminate()
 
-        for stop in STOP_SIGNALS:
-            stack.callback(signal.signal, stop, signal.signal(stop, pass_on))
+        for number in STOP_SIGNALS:
+            former_handler = signal.signal(number, forward_stop)
+            stack.callback(signal.signal, number, former_handler)
         assert process.stdout
         while output := os.read(process.stdout.fileno(), 1 << 16):
             sys.stderr.write(output.decode(errors="replace"))
             sys.stderr.flush()
-        failed = process.wait()
-        if stops:
+        status = process.wait()
+        if received_signals:
             raise Interrupted
         if (mailbox / FAULT).exists():
             raise CapswitchError((mailbox / FAULT).read_text())
-        if failed:
-            complaints.seek(0)
-            raise CapswitchError(f"torchrun failed. Try processes: 1.\n{complaints.read()}")
+        if status != 0:
+            torchrun_log.seek(0)
+            raise CapswitchError(f"torchrun failed. Try processes: 1.\n{torchrun_log.read()}")
         task.notes.update(read_document(mailbox / NOTES, "notes"), processes=count)
 
 
 def _claim_gpus(task: Task, count: int, stack: ExitStack) -> dict[str, str]:
-    """Those that no other job of this study holds, if there are enough of them."""
+    """Lock `count` GPUs until the stack closes, and return the variable that selects them.
+
+    They are those that no other job of this study holds, or the first ones if too few are free.
+    """
     present = gpu_count(task.context.device)
     if not present:
         return {}

@@ -29,6 +29,8 @@ CodeFiles = Mapping[str, Path]
 
 
 class UserFile(TypedDict):
+    """A file that user code read, as a record stores it."""
+
     origin: str  # STUDY, or a key of CodeFiles for the folder of that file
     path: str  # relative to the origin, so that it survives a move
     absolute: NotRequired[str]  # for a file outside the origin, which may or may not move with it
@@ -39,7 +41,7 @@ class UserFile(TypedDict):
 class _Line(NamedTuple):
     """A line of the log."""
 
-    action: str
+    action: str  # read, write or update
     place: str  # relative to the study, however the user's code spelt it
     entry: UserFile
 
@@ -151,6 +153,7 @@ def _describe(use: FileUse, code_files: CodeFiles, digests: Digests) -> _Line | 
 
 
 def _locate(path: str, code_files: CodeFiles) -> UserFile:
+    """Return an entry, with no digest yet, that is relative to the nearest origin."""
     if not os.path.isabs(path):
         return UserFile(origin=STUDY, path=os.path.normpath(path), digest=None)
     path = os.path.abspath(path)
@@ -166,7 +169,7 @@ def _locate(path: str, code_files: CodeFiles) -> UserFile:
 
 
 def _present_digests(entry: UserFile, code_files: CodeFiles, digests: Digests) -> list[str]:
-    """Return the distinct digests at each place that the entry can mean. None is there: []."""
+    """Return the distinct digests at the places that the entry can mean, where a file is."""
     code_file = code_files.get(entry["origin"])
     path = os.path.abspath(code_file.parent / entry["path"] if code_file else entry["path"])
     if not os.path.exists(path):  # DVC's copy for a queued experiment has only what Git tracks
@@ -177,6 +180,7 @@ def _present_digests(entry: UserFile, code_files: CodeFiles, digests: Digests) -
 
 
 def _digest(path: str, pattern: str, digests: Digests) -> str | None:
+    """Return a digest of the file, or of the names that match in the folder; None if absent."""
     if pattern:
         names = sorted(_listed_names(Path(path), pattern))
         return digest_of(names) if names else None
@@ -189,6 +193,7 @@ def _digest(path: str, pattern: str, digests: Digests) -> str | None:
 
 
 def _listed_names(folder: Path, pattern: str) -> Iterator[str]:
+    """Yield the matching names in the folder, less hidden ones and those that we write."""
     for path in folder.glob(pattern):
         name = os.path.relpath(path, folder)
         is_hidden = any(part.startswith(".") for part in Path(name).parts)
@@ -197,6 +202,7 @@ def _listed_names(folder: Path, pattern: str) -> Iterator[str]:
 
 
 def _is_generated(path: str) -> bool:
+    """Return whether Python, capswitch or one of its tools writes this file."""
     if "__pycache__" in path:
         return True
     return any(is_inside(path, os.path.abspath(name)) for name in _GENERATED)

@@ -26,7 +26,8 @@ class _Tee:
     """Standard error, with all but the progress bars copied to a log."""
 
     def __init__(self, stream: TextIO, log: Path) -> None:
-        self.stream, self.log = stream, log
+        self.stream = stream
+        self.log = log
 
     def write(self, text: str) -> int:
         if "\r" not in text:
@@ -53,34 +54,39 @@ def run(spec: JobSpec) -> int:
         say(f"{name}: stopped. The same command continues from here.")
         return 128 + signal.SIGTERM
     except Exception as error:
-        if known := explain(error):
-            say(f"Error in {name}: {known}")
+        if message := explain(error):
+            say(f"Error in {name}: {message}")
         else:
             traceback.print_exc()
-            for key, used in components_of(spec.job).items():
-                if used.declared_at:
-                    say(f"{name} uses the {key}, from {used.declared_at}. Check what it returns.")
-    else:
-        return 0
-    return 1
+            for key, component in components_of(spec.job).items():
+                if component.declared_at:
+                    source = component.declared_at
+                    say(f"{name} uses the {key}, from {source}. Check what it returns.")
+        return 1
+    return 0
 
 
 def explain(error: Exception) -> str | None:
     """Return a message for the user, or None for an internal error."""
     if _is_out_of_memory(error):
         return "out of memory. Lower this stage's batch_size, and run again."
-    if (fault := plugin_fault(error)) or isinstance(error, CapswitchError):
-        return fault or str(error)
-    return explain_os_error(error) if isinstance(error, OSError) and error.errno else None
+    if fault := plugin_fault(error):
+        return fault
+    if isinstance(error, CapswitchError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno:
+        return explain_os_error(error)
+    return None
 
 
 def _is_out_of_memory(error: Exception) -> bool:
     # PyTorch's wordings for CUDA, MPS and the CPU.
     wordings = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or any(each in str(error) for each in wordings)
+    return isinstance(error, MemoryError) or any(wording in str(error) for wording in wordings)
 
 
 def main(job_id: str, log: str) -> int:
+    """Set this process up for PyTorch, run the job, and return the exit status."""
     # Collecting as often as Python does by default adds a second to importing PyTorch.
     gc.set_threshold(100_000)
     try:
@@ -94,7 +100,7 @@ def main(job_id: str, log: str) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     sys.stderr = _Tee(sys.stderr, Path(log))
     status = run(spec)
-    gc.freeze()  # and a last collection adds another to leaving
+    gc.freeze()  # a last collection would add a second to exiting
     return status
 
 
