@@ -19,7 +19,8 @@ from capswitch.stages.shared.cautions import (
     write_cautions,
 )
 from capswitch.stages.summary import _printed_cautions
-from capswitch.tracking.run_views import _description, model_views
+from capswitch.tracking.run_texts import model_description
+from capswitch.tracking.run_views import model_views
 
 from studies import client_of, runs_of
 
@@ -127,11 +128,11 @@ def test_a_users_text_stays_text_in_markdown():
         r"- \# &lt;img src=x> \[a\](b).png",
         r"- 1\. \_a\_ \*\*b\*\* max_words",
     ]
-    assert _description(["a\n\n<b>.png"], "") == "Cautions:\n\n    a <b>.png"
+    assert model_description(["a\n\n<b>.png"], "") == "Cautions:\n\n    a <b>.png"
 
 
 def test_a_long_list_fits_in_mlflow_and_under_the_closing_table():
-    description = _description(["word " * 100] * 50, "Validation captions:")
+    description = model_description(["word " * 100] * 50, "Validation captions:")
     assert len(description) <= 5000
     assert description.endswith("There are more in the report.\n\nValidation captions:")
     of_runs = [Caution(f"Seed {seed}.", f"att2in-seed{seed}") for seed in range(20)]

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from capswitch.config.loading import values_when_absent
 from capswitch.core import locks
@@ -17,16 +15,17 @@ from capswitch.core.registry import trained_as
 from capswitch.provenance.execution import FAILED
 from capswitch.provenance.records import Record, input_digests
 from capswitch.provenance.staleness import attempt_at, changes
-from capswitch.stages.shared.cautions import read_cautions, read_findings
 from capswitch.stages.shared.outputs import read_scores
 from capswitch.stages.shared.task import Job
 from capswitch.switch.selection import RERANKED
+from capswitch.tracking.run_texts import cautions_of, cell_name, model_description, sample_captions
 from capswitch.training.files import CURVE
 
 UNFINISHED = "unfinished-"  # starts the key of a model that is still being trained
-WEIGHTS = "weights_digest"
-EXPERIMENT = "dvc_experiment"
+WEIGHTS = "weights_digest"  # a tag
+EXPERIMENT = "dvc_experiment"  # a tag
 Point = tuple[str, int, float]  # metric, step, value
+# The starts of the keys that span a grid or choose from it. No single cell depends on them.
 _GRID_KEYS = (
     "finetune.methods",
     "finetune.lr",
@@ -43,14 +42,14 @@ _GRID_KEYS = (
     "rerank.listener_weight",
 )
 _DESCRIPTION = "mlflow.note.content"
-_LONGEST_TAG = 5000  # in characters; every store takes that many
 # A run is found again by the digest of these, so other files of the corpus must not count.
 _DATA_FILES = ("corpus.json", "images.json", "names.json", "vocabulary.json")
-_SYMBOLS = {"beta_prime": "β′", "detail": "d", "length_weight": "a", "listener_weight": "w"}
 
 
 @dataclass(frozen=True)
 class RunView:
+    """What one run of MLflow should hold."""
+
     key: str  # the same work has the same key, so a rerun finds its run again
     name: str
     status: str
@@ -63,61 +62,91 @@ class RunView:
 
 @dataclass(frozen=True)
 class ModelView:
+    """The runs of one model and seed: a parent for its training, and a child for each cell."""
+
     parent: RunView
     children: list[RunView] | None = None  # None until there are scores
     report: str | None = None  # its digest, once there is one that shows this model
     run: str = ""  # such as 'att2in-seed0'
     settings: str = ""  # a digest of all that is asked for it, up to its test scores
 
-    def under(self, experiment: str) -> "ModelView":
-        """As runs of their own for one of DVC's experiments."""
+    def for_experiment(self, experiment: str) -> "ModelView":
+        """Return the view with other keys and names, so that a DVC experiment gets its own runs."""
 
-        def named(view: RunView) -> RunView:
+        def renamed(view: RunView) -> RunView:
             tags = view.tags | {EXPERIMENT: experiment}
             return replace(view, name=f"{experiment}: {view.name}", tags=tags)
 
-        parent = replace(named(self.parent), key=f"{self.parent.key}-{digest_of(experiment)}")
-        children = None if self.children is None else list(map(named, self.children))
+        parent = replace(renamed(self.parent), key=f"{self.parent.key}-{digest_of(experiment)}")
+        children = None if self.children is None else list(map(renamed, self.children))
         return replace(self, parent=parent, children=children)
+
+
+class _ScoredCell(NamedTuple):
+    record: Record  # of the job that scored it
+    result: dict[str, Any]  # its entry in that job's scores
+    seconds: float  # its share of the time
 
 
 def model_views(
     jobs: Mapping[str, Job], records: Mapping[str, Record], *, live: bool
 ) -> Iterator[ModelView]:
-    """`jobs` are those wanted. Unless the workflow is `live`, nothing counts as running."""
-    pinned = jobs["summary"].params.get("pinned", []) if "summary" in jobs else []
-    attempts = {
-        name: attempt_at(job, input_digests(job, records.get)) for name, job in jobs.items()
-    }
-    done = {name: records[name] for name in jobs if name in records}
-    if live:  # after --forcerun, a finished model is being trained again
-        done = {n: done[n] for n in done if not (attempts[n] and locks.is_held(jobs[n].lock))}
-    # Results are left out if what they were made from has been replaced.
-    while stale := [n for n in done if changes(done[n], jobs[n], input_digests(jobs[n], done.get))]:
-        done = {name: record for name, record in done.items() if name not in stale}
-    for rl in (job for job in jobs.values() if job.stage == "rl"):
-        trainings = [jobs.get(name) for name in (*rl.needs, rl.id) if name[:3] in ("ce/", "rl/")]
-        own = [job for job in trainings if job and job.lineage.items() <= rl.lineage.items()]
-        if own == trainings and (view := _model_view(own, done, attempts, live, rl.name in pinned)):
-            asked = jobs.get(f"score_test/{rl.name}", rl)
-            yield replace(view, run=rl.name, settings=_digest_of_settings(asked))
+    """Yield a view of each model among the jobs whose training has begun.
+
+    Unless the workflow is `live`, nothing counts as running.
+    """
+    pinned_runs = jobs["summary"].params.get("pinned", []) if "summary" in jobs else []
+    attempts = {job.id: attempt_at(job, input_digests(job, records.get)) for job in jobs.values()}
+    done = {job_id: records[job_id] for job_id in jobs if job_id in records}
+    for job_id in list(done):
+        # After --forcerun, a finished model is being trained again.
+        if live and attempts[job_id] and locks.is_held(jobs[job_id].lock):
+            del done[job_id]
+    done = _without_stale(done, jobs)
+    for rl in jobs.values():
+        if rl.stage != "rl" or not (trainings := _training_jobs(rl, jobs)):
+            continue
+        if view := _model_view(trainings, done, attempts, live, pinned=rl.name in pinned_runs):
+            last_job = jobs.get(f"score_test/{rl.name}", rl)
+            yield replace(view, run=rl.name, settings=_digest_of_settings(last_job))
+
+
+def _without_stale(records: dict[str, Record], jobs: Mapping[str, Job]) -> dict[str, Record]:
+    """Return the records that match their jobs, and that rest only on such records."""
+    while True:
+        current = {
+            job_id: record
+            for job_id, record in records.items()
+            if not changes(record, jobs[job_id], input_digests(jobs[job_id], records.get))
+        }
+        if len(current) == len(records):
+            return current
+        records = current
+
+
+def _training_jobs(rl: Job, jobs: Mapping[str, Job]) -> list[Job]:
+    """Return the model's CE job if it has one, and its RL job; none if they do not fit together."""
+    trainings = []
+    for job_id in (*rl.needs, rl.id):
+        if job_id.startswith(("ce/", "rl/")):
+            job = jobs.get(job_id)
+            if job is None or not job.lineage.items() <= rl.lineage.items():
+                return []
+            trainings.append(job)
+    return trainings
 
 
 def _digest_of_settings(job: Job) -> str:
-    """Without defaults, so that an upgrade which adds a key leaves it as it is."""
-    defaults, settings = _defaults(), _settings(job, ())
-    return digest_of({key: settings[key] for key in settings if settings[key] != defaults.get(key)})
+    """Return a digest of the job's settings without defaults, which a new key leaves as it is."""
+    defaults = _first_defaults()
+    settings = _settings(job)
+    return digest_of({key: value for key, value in settings.items() if value != defaults.get(key)})
 
 
 @cache
-def _defaults() -> dict[str, Any]:
-    """Return those of the first release, so that a better default changes no stored digest."""
+def _first_defaults() -> dict[str, Any]:
+    """Return each key's first default, so that a better one changes no stored digest."""
     return values_when_absent()
-
-
-@lru_cache(maxsize=1)
-def _file_names(folder: Path, _digest: str) -> dict[str, str]:
-    return dict(read_document(folder / "names.json", "names")["files"])
 
 
 def _model_view(
@@ -127,53 +156,71 @@ def _model_view(
     live: bool,
     pinned: bool,
 ) -> ModelView | None:
+    """Return the view of one model, or None if its training has logged nothing yet.
+
+    `done` has the records of the current jobs, and `attempts` each job's unfinished folder.
+    """
     rl = trainings[-1]
-    folders = {job.stage: job.folder if job.id in done else attempts[job.id] for job in trainings}
-    points = [point for stage in folders for point in _curve(stage, folders[stage])]
+    points: list[Point] = []
+    for job in trainings:
+        points += _curve_points(job.stage, job.folder if job.id in done else attempts[job.id])
     if not points and rl.id not in done:
         return None
     finished = [done[job.id] for job in trainings if job.id in done]
-    params = _as_text(_settings(rl, ()))
-    tags = _provenance(finished[-1] if finished else None, rl, done, pinned)
-    points += [(f"seconds/{each.job.stage}", 0, each.notes["seconds"]) for each in finished]
-    scored = done.get(f"score_val/{rl.name}")
-    samples = _samples(read_scores(scored.job.folder)["rl"]["samples"], done) if scored else ""
-    cautions = _cautions(rl.name, done)
+    points += [(f"seconds/{record.job.stage}", 0, record.notes["seconds"]) for record in finished]
+    params = _as_text(_settings(rl))
+    tags = _provenance_tags(finished[-1] if finished else None, rl, done, pinned)
+    scoring = done.get(f"score_val/{rl.name}")
+    samples = ""
+    if scoring:
+        samples = sample_captions(read_scores(scoring.job.folder)["rl"]["samples"], done["corpus"])
+    cautions = cautions_of(rl.name, done)
     tags["cautions"] = str(len(cautions))
-    tags[_DESCRIPTION] = _description(cautions, samples)
+    tags[_DESCRIPTION] = model_description(cautions, samples)
     name = f"{rl.params['model']} seed {rl.params['seed']}"
     if rl.id not in done:
         status = _status([job for job in trainings if job.id not in done], attempts, live)
         return ModelView(RunView(UNFINISHED + rl.fingerprint, name, status, params, tags, points))
-    tags[WEIGHTS] = weights = done[rl.id].made["weights.safetensors"]
-    origin = (done[rl.id].read["results/corpus/corpus.json"], weights)
-    seconds = sum(each.notes["seconds"] for each in finished)
-    parent = RunView(
-        digest_of([params, *origin]), name, "FINISHED", params, tags, points, seconds, origin
-    )
-    children = list(_children(parent, rl.name, done, pinned)) if scored else None
+
+    tags[WEIGHTS] = done[rl.id].made["weights.safetensors"]
+    origin = (done[rl.id].read["results/corpus/corpus.json"], tags[WEIGHTS])
+    seconds = sum(record.notes["seconds"] for record in finished)
+    key = digest_of([params, *origin])
+    parent = RunView(key, name, "FINISHED", params, tags, points, seconds, origin)
+    children = list(_cell_views(parent, rl.name, done, pinned)) if scoring else None
     report = done.get("report")
-    shown = report and rl.name in report.job.params["runs"]
-    return ModelView(parent, children, report.digest if report and shown else None)
+    if report and rl.name in report.job.params["runs"]:
+        return ModelView(parent, children, report.digest)
+    return ModelView(parent, children)
 
 
-def _settings(job: Job, foreign: tuple[str, ...]) -> dict[str, Any]:
-    """The data folder's digest is left out: a stray file changes it, and no result with it."""
-    left_out = ("data.content", *foreign)
-    return {key: value for key, value in job.lineage.items() if not key.startswith(left_out)}
+def _settings(job: Job, left_out: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return the job's lineage, without the keys that start with one of `left_out`.
+
+    The data folder's digest is always left out: a stray file changes it, and no result with it.
+    """
+    prefixes = ("data.content", *left_out)
+    return {key: value for key, value in job.lineage.items() if not key.startswith(prefixes)}
 
 
-def _curve(stage: str, folder: Path | None) -> Iterator[Point]:
+def _curve_points(prefix: str, folder: Path | None) -> Iterator[Point]:
+    """Yield the points of the training curves in a job's folder, as metrics such as 'rl/reward'."""
     try:
-        points = read_document(folder / CURVE, "curve")["points"] if folder else []
+        rows = read_document(folder / CURVE, "curve")["points"] if folder else []
     except CapswitchError:  # the job has just moved its folder
         return
-    for point in points:
-        step = point.pop("step")
-        yield from ((f"{stage}/{name}", step, float(value)) for name, value in point.items())
+    for row in rows:
+        step = row.pop("step")
+        for name, value in row.items():
+            yield f"{prefix}/{name}", step, float(value)
+
+
+def _score_points(split: str, scores: Mapping[str, float]) -> list[Point]:
+    return [(f"{split}/{name}", 0, float(value)) for name, value in scores.items()]
 
 
 def _status(unfinished: list[Job], attempts: Mapping[str, Path | None], live: bool) -> str:
+    """Return MLflow's status for a model whose training still lacks these jobs."""
     if live and any(locks.is_held(job.lock) for job in unfinished):
         return "RUNNING"
     folder = attempts[unfinished[0].id]
@@ -182,7 +229,7 @@ def _status(unfinished: list[Job], attempts: Mapping[str, Path | None], live: bo
     return "FAILED" if (folder / FAILED).exists() else "KILLED"
 
 
-def _provenance(
+def _provenance_tags(
     record: Record | None, job: Job, done: Mapping[str, Record], pinned: bool
 ) -> dict[str, str]:
     notes = record.notes if record else {}
@@ -203,91 +250,59 @@ def _data_digest(corpus: Record) -> str:
     return digest_of({name: corpus.made[name] for name in _DATA_FILES if name in corpus.made})
 
 
-def _children(
+def _scored_cells(run: str, done: Mapping[str, Record]) -> dict[str, _ScoredCell]:
+    """Return every cell of the run that has validation scores, by its name."""
+    cells = {}
+
+    def add(record: Record, results: Mapping[str, Any], seconds: float) -> None:
+        for name, result in results.items():
+            cells[name] = _ScoredCell(record, result, seconds / len(results))
+
+    scoring = done[f"score_val/{run}"]
+    grid_jobs = [done[f"finetune/{run}"], done[f"decode_val/{run}"], scoring]
+    grid_seconds = sum(record.notes["seconds"] for record in grid_jobs)
+    add(scoring, read_scores(scoring.job.folder), grid_seconds)
+    if dial := done.get(f"dial/{run}"):
+        add(dial, read_scores(dial.job.folder, RERANKED), dial.notes["seconds"])
+    for job_id, record in done.items():
+        if job_id == f"distil/{run}" or job_id.startswith(f"compare/{run}-"):
+            add(record, read_scores(record.job.folder), record.notes["seconds"])
+    return cells
+
+
+def _cell_views(
     parent: RunView, run: str, done: Mapping[str, Record], pinned: bool
 ) -> Iterator[RunView]:
-    val, test = done[f"score_val/{run}"], done.get(f"score_test/{run}")
-    tested = read_scores(test.job.folder) if test else {}
-    scored = {name: (val, each) for name, each in read_scores(val.job.folder).items()}
-    jobs = [done[f"finetune/{run}"], done[f"decode_val/{run}"], val]
-    shares = {val.job.id: sum(each.notes["seconds"] for each in jobs) / len(scored)}
-    if (dial := done.get(f"dial/{run}")) and (cells := read_scores(dial.job.folder, RERANKED)):
-        scored |= {name: (dial, each) for name, each in cells.items()}
-        shares[dial.job.id] = dial.notes["seconds"] / len(cells)
-    own_jobs = (f"distil/{run}-", f"compare/{run}-")
-    for record in (done[job] for job in done if f"{job}-".startswith(own_jobs)):
-        cells = read_scores(record.job.folder)
-        scored |= {name: (record, each) for name, each in cells.items()}
-        shares[record.job.id] = record.notes["seconds"] / len(cells)
-    for name, (record, each) in scored.items():
-        system, settings = each["system"], each["system"]["settings"]
+    """Yield a child run for each cell, with test scores for those that were chosen."""
+    test_scoring = done.get(f"score_test/{run}")
+    test_results = read_scores(test_scoring.job.folder) if test_scoring else {}
+    for name, (record, result, seconds) in _scored_cells(run, done).items():
+        system = dict(result["system"])
+        settings = system.pop("settings")
         # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
-        foreign = ("evaluate.metrics", *(_GRID_KEYS if settings else ("finetune.",)))
-        own = {key: value for key, value in system.items() if key != "settings"}
-        params = _as_text(_settings(record.job, foreign) | own | settings)
-        points = [(f"val/{key}", 0, float(value)) for key, value in each["scores"].items()]
-        key = digest_of([parent.key, params, points])
-        seconds = shares[record.job.id]
+        unrelated = _GRID_KEYS if settings else ("finetune.",)
+        lineage = _settings(record.job, ("evaluate.metrics", *unrelated))
+        params = _as_text(lineage | system | settings)
+        points = _score_points("val", result["scores"])
+        key = digest_of([parent.key, params, points])  # before any other point is added
         if record.job.stage == "distil":
-            points += _curve("distil", record.job.folder)
-        if trained := done.get(f"retrain/{run}-{trained_as(name)}"):
-            points += _curve("rl", trained.job.folder)
-            seconds += trained.notes["seconds"]
-        if name in tested:
-            points += [(f"test/{k}", 0, float(v)) for k, v in tested[name]["scores"].items()]
-        tags = _provenance(record, record.job, done, pinned) | _as_text({"current": True})
-        tags[_DESCRIPTION] = _samples(each["samples"], done)
-        if test:
-            tags |= _as_text({"selected": name in tested})
-        inherited = ("lr", "beta_prime") if record.job.stage in ("dial", "distil") else ()
-        shown = {k: v for k, v in settings.items() if k not in inherited and "_model" not in k}
-        label = " ".join([system["method"], *map(_short, shown.items()), params["model"]])
-        yield RunView(key, label, "FINISHED", params, tags, points, seconds)
-
-
-def _short(setting: tuple[str, float | str]) -> str:
-    """The UI's table shows only the first 22 letters or so of a name."""
-    key, value = setting
-    if isinstance(value, str):
-        return value
-    if key == "lr":
-        return np.format_float_scientific(value, trim="-", exp_digits=1)
-    return f"{_SYMBOLS.get(key, key)}={value:g}"
-
-
-def _cautions(run: str, done: Mapping[str, Record]) -> list[str]:
-    """Return the study's cautions that concern this run, or until the summary those of the data."""
-    summary = done.get("summary")
-    if summary and run in summary.job.params["runs"]:
-        return [each.text for each in read_cautions(summary.job.folder) if each.run in (None, run)]
-    return read_findings(done["corpus"].job.folder) if "corpus" in done else []
-
-
-def _description(cautions: list[str], samples: str) -> str:
-    """Return Markdown with as many cautions as fit in a tag, and then the sample captions."""
-    if not cautions:
-        return samples
-    ending = "\n\nThere are more in the report."
-    room = _LONGEST_TAG - len(samples) - len(ending) - len("\n\n")
-    text = "Cautions:\n"
-    for caution in cautions:
-        # Indented, so that Markdown shows it as it is.
-        line = f"\n    {' '.join(caution.split())[:1000]}"
-        if len(text) + len(line) > room:
-            text += ending
-            break
-        text += line
-    return f"{text}\n\n{samples}".rstrip()
-
-
-def _samples(samples: list[dict[str, Any]], done: Mapping[str, Record]) -> str:
-    """Indented, so that Markdown shows them as they are."""
-    files = _file_names(done["corpus"].job.folder, done["corpus"].digest)
-    lines = (" ".join(f"{files[str(n['image_id'])]}: {n['caption']}".split()) for n in samples)
-    return "Validation captions:\n\n" + "\n".join(f"    {line[:500]}" for line in lines)
+            points += _curve_points("distil", record.job.folder)
+        if retraining := done.get(f"retrain/{run}-{trained_as(name)}"):
+            points += _curve_points("rl", retraining.job.folder)
+            seconds += retraining.notes["seconds"]
+        if name in test_results:
+            points += _score_points("test", test_results[name]["scores"])
+        tags = _provenance_tags(record, record.job, done, pinned)
+        tags["current"] = "true"
+        tags[_DESCRIPTION] = sample_captions(result["samples"], done["corpus"])
+        if test_scoring:
+            tags |= _as_text({"selected": name in test_results})
+        run_name = cell_name(system["method"], settings, params["model"], record.job.stage)
+        yield RunView(key, run_name, "FINISHED", params, tags, points, seconds)
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return the values as MLflow stores them, without those that are None."""
     return {
         key: str(value).lower() if isinstance(value, bool) else str(value)[:500]
         for key, value in values.items()

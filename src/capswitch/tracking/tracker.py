@@ -24,20 +24,24 @@ _RETRY_SECONDS = 60
 _LAST_SYNC_SECONDS = 300
 
 
-def _names(params: Params) -> tuple[str, str, str]:
-    """Of the experiment and the data set, and that one's path."""
+def _mirror_arguments(params: Params) -> tuple[str, str, str]:
+    """Return the experiment's name, the data set's name, and the data set's path."""
     data = params.data
     return params.tracking.experiment, data_name(data.name, data.path), user_path(data.path) or ""
 
 
 class Tracker:
-    """It outlives a killed workflow, sees its input close, and marks the runs as ended."""
+    """The process that runs `follow` while the workflow runs.
+
+    It outlives a killed workflow, sees its standard input close, and marks the runs as ended.
+    """
 
     def __init__(self, params: Params) -> None:
-        command = [sys.executable, "-m", __name__, *_names(params)]
+        command = [sys.executable, "-m", __name__, *_mirror_arguments(params)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
     def stop(self) -> None:
+        """Close its standard input, and wait for its last update."""
         try:
             self.process.communicate(timeout=_LAST_SYNC_SECONDS)
         except subprocess.TimeoutExpired:
@@ -48,14 +52,14 @@ class Tracker:
 def track_results(params: Params) -> int:
     """Log all that results/ holds, and return the number of models."""
     records = all_records()
-    jobs = {name: record.job for name, record in records.items()}
+    jobs = {job_id: record.job for job_id, record in records.items()}
     views = list(model_views(jobs, records, live=False))
     if not views:
         raise CapswitchError(
             "results/ holds no trained model. Run `snakemake` or `dvc pull` first."
         )
     try:
-        Mirror(*_names(params)).show(views)
+        Mirror(*_mirror_arguments(params)).show(views)
     except Exception as error:  # MLflow passes on whatever its stores and transports raise
         raise CapswitchError(
             f"MLflow could not be updated: {_first_line(error)}. Check MLFLOW_TRACKING_URI; "
@@ -69,6 +73,7 @@ def _first_line(error: Exception) -> str:
 
 
 def _sync(mirror: Mirror, jobs: Mapping[str, Job], live: bool) -> Exception | None:
+    """Update MLflow once, and return the error if that fails."""
     try:
         try:
             views = list(model_views(jobs, all_records(), live=live))
@@ -82,10 +87,12 @@ def _sync(mirror: Mirror, jobs: Mapping[str, Job], live: bool) -> Exception | No
     return None
 
 
-def follow(*names: str) -> None:
-    gc.set_threshold(100_000)
+def follow(*mirror_arguments: str) -> None:
+    """Update MLflow every few seconds until standard input closes, and then a last time."""
+    gc.set_threshold(100_000)  # which makes MLflow's import quicker
     jobs = {spec.job.id: spec.job for spec in JobSpec.read_all()}
-    mirror, warned = Mirror(*names), False
+    mirror = Mirror(*mirror_arguments)
+    warned = False
     live = True
     while live:
         failure = _sync(mirror, jobs, live=True)
@@ -93,7 +100,8 @@ def follow(*names: str) -> None:
             warned = True
             print(f"Warning: MLflow failed; work goes on. {_first_line(failure)}", file=sys.stderr)
         wait = _RETRY_SECONDS if failure else _POLL_SECONDS
-        live = not select.select([sys.stdin], [], [], wait)[0]
+        closed, _, _ = select.select([sys.stdin], [], [], wait)  # nothing is ever written to it
+        live = not closed
     if _sync(mirror, jobs, live=False):
         print("Warning: MLflow is behind. Run `capswitch track` to catch up.", file=sys.stderr)
     gc.freeze()
