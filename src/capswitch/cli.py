@@ -14,47 +14,53 @@ from capswitch.core.plugins import plugin_fault
 from capswitch.core.registry import METRICS
 from capswitch.metrics import DEFAULT_SETTINGS
 
-Add = Callable[..., Any]
+AddArgument = Callable[..., Any]  # a parser's `add_argument`
 
 
-def _count(text: str) -> int:
+def _positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
     return int(text)
 
 
-def _command(among: Any, name: str, run: Callable[..., int | None], summary: str) -> Add:
-    parser = among.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+def _add_command(
+    parent: Any, name: str, run: Callable[..., int | None], summary: str
+) -> AddArgument:
+    """Add a command that calls `run`, and return its parser's `add_argument`."""
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = parent.add_parser(name, help=summary, description=description)
     parser.set_defaults(command=run)
-    add: Add = parser.add_argument
+    add: AddArgument = parser.add_argument
     return add
 
 
-def _add_json(add: Add) -> None:
+def _add_json(add: AddArgument) -> None:
     add("--json", action="store_true", help="print JSON, and nothing else")
 
 
-def _add_plugins(add: Add, meaning: str) -> None:
-    add("--plugin", dest="plugins", action="append", default=[], metavar="FILE", help=meaning)
+def _add_plugins(add: AddArgument, help_text: str) -> None:
+    add("--plugin", dest="plugins", action="append", default=[], metavar="FILE", help=help_text)
 
 
-def _add_settings(add: Add, preset: str | None, presets: str) -> None:
-    add("--preset", default=preset, metavar="NAME", help=presets)
-    meaning = "change a parameter, such as vocabulary.min_count=2; may be repeated"
-    add("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE", help=meaning)
+def _add_settings(add: AddArgument, default_preset: str | None, preset_help: str) -> None:
+    """Add --preset and --set, which choose a study's parameters."""
+    add("--preset", default=default_preset, metavar="NAME", help=preset_help)
+    help_text = "change a parameter, such as vocabulary.min_count=2; may be repeated"
+    add("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE", help=help_text)
 
 
-def _add_choices(add: Add, files: str) -> None:
-    meaning = (
+def _add_reading_choices(add: AddArgument, files: str) -> None:
+    """Add the --set that says how to read one of these files."""
+    help_text = (
         f"how to read a file. FILE is {files}, or one system's name. KEY is columns.image, "
         "columns.caption, encoding, separator, sheet or match"
     )
-    shown = "FILE.KEY=VALUE"
-    add("--set", dest="settings", action="append", default=[], metavar=shown, help=meaning)
+    metavar = "FILE.KEY=VALUE"
+    add("--set", dest="settings", action="append", default=[], metavar=metavar, help=help_text)
 
 
-def _study_commands(among: Any) -> None:
-    add = _command(among, "init", commands.init, "make a study, with Git and DVC set up")
+def _add_study_commands(parent: Any) -> None:
+    add = _add_command(parent, "init", commands.init, "make a study, with Git and DVC set up")
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
     presets = (
         "scenes (default), smoke, photos, pretrained, vlm, flickr8k, coco, comparisons, "
@@ -62,20 +68,26 @@ def _study_commands(among: Any) -> None:
     )
     _add_settings(add, "scenes", presets)
 
-    add = _command(among, "check", commands.check, "say what a data set holds, and all its faults")
+    add = _add_command(
+        parent, "check", commands.check, "say what a data set holds, and all its faults"
+    )
     add("data", nargs="?", metavar="DATA", help="a folder or a file; in a study, its data.path")
     _add_settings(add, None, "whose settings to check with (default: photos)")
     _add_json(add)
 
-    add = _command(among, "plan", commands.plan, "check this study's parameters, and list its work")
+    add = _add_command(
+        parent, "plan", commands.plan, "check this study's parameters, and list its work"
+    )
     add("--write", action="store_true", help="write results/plan, which DVC watches")
 
-    _command(among, "track", commands.track, "rebuild or catch up MLflow from results/")
-    _command(among, "upgrade", commands.upgrade, "bring the files that init wrote up to date")
+    _add_command(parent, "track", commands.track, "rebuild or catch up MLflow from results/")
+    _add_command(parent, "upgrade", commands.upgrade, "bring the files that init wrote up to date")
 
 
-def _model_commands(among: Any) -> None:
-    add = _command(among, "import", commands.import_run, "convert a toolkit's or VinVL's model")
+def _add_model_commands(parent: Any) -> None:
+    add = _add_command(
+        parent, "import", commands.import_run, "convert a toolkit's or VinVL's model"
+    )
     add(
         "run",
         type=Path,
@@ -85,14 +97,19 @@ def _model_commands(among: Any) -> None:
     add("--out", type=Path, required=True, metavar="MODEL_DIR", help="a new or empty folder")
     _add_json(add)
 
-    add = _command(among, "caption", commands.caption, "caption pictures with a model")
+    add = _add_command(parent, "caption", commands.caption, "caption pictures with a model")
     add("model", type=Path, metavar="MODEL_DIR", help="from results/export, or from import")
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, .npz features, or folders")
     add("--detail", type=float, metavar="D", help="from 0, generic, to 1, discriminative (default)")
     add("--method", metavar="NAME", help="wft_bp (default), or another that the study has")
     add("--prompt", metavar="TEXT", help="for a chat model; default: the study's")
-    add("--beam-size", type=_count, metavar="N", help="default: the study's")
-    add("--count", type=_count, metavar="N", help="so many different captions for each picture")
+    add("--beam-size", type=_positive_int, metavar="N", help="default: the study's")
+    add(
+        "--count",
+        type=_positive_int,
+        metavar="N",
+        help="so many different captions for each picture",
+    )
     add("--temperature", type=float, metavar="T", help="sample, in place of a beam search")
     add("--seed", type=int, default=0, help="of the samples")
     add("--skip-faulty", action="store_true", help="go on without inputs that cannot be read")
@@ -101,13 +118,15 @@ def _model_commands(among: Any) -> None:
     _add_json(add)
 
 
-def _evaluation_commands(among: Any) -> None:
-    files = "COCO results, or an id and a caption on each line; the first file is the base"
-    add = _command(among, "score", commands.score, "score anyone's captions, and compare systems")
-    add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=files)
+def _add_evaluation_commands(parent: Any) -> None:
+    captions_help = "COCO results, or an id and a caption on each line; the first file is the base"
+    add = _add_command(
+        parent, "score", commands.score, "score anyone's captions, and compare systems"
+    )
+    add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=captions_help)
     add("--references", type=Path, required=True, metavar="FILE", help="any data set that we read")
-    listed = ", ".join(name for name in METRICS if name not in ("retrieval", "tiger"))
-    add("--metrics", metavar="A,B", help=f"of {listed}; default: up to coverage, and meteor")
+    metric_names = ", ".join(name for name in METRICS if name not in ("retrieval", "tiger"))
+    add("--metrics", metavar="A,B", help=f"of {metric_names}; default: up to coverage, and meteor")
     add("--images", type=Path, metavar="DIR", help="for the judge, CLIP and the detector")
     add("--tokenizer", default="words", choices=["words", "characters"], help="default: words")
     for key, default in DEFAULT_SETTINGS.items():
@@ -116,21 +135,25 @@ def _evaluation_commands(among: Any) -> None:
     add("--objects", metavar="FILE", help="for chair: COCO's instances of these images")
     add("--synonyms", metavar="FILE", help="for chair: names of objects; default: downloaded")
     add("--detector-model", metavar="TEXT", help="for chair without --objects: a DETR")
-    _add_choices(add, "references, captions")
+    _add_reading_choices(add, "references, captions")
     _add_plugins(add, "your file that declares metrics")
     _add_json(add)
 
-    ratings = among.add_parser("ratings", help="let people rate captions, as the first paper did")
+    ratings = parent.add_parser("ratings", help="let people rate captions, as the first paper did")
     steps = ratings.add_subparsers(required=True, metavar="STEP")
-    add = _command(steps, "export", commands.export_ratings, "write a blinded page, and its key")
-    add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=files)
+    add = _add_command(
+        steps, "export", commands.export_ratings, "write a blinded page, and its key"
+    )
+    add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=captions_help)
     add("--images", type=Path, required=True, metavar="DIR", help="the pictures")
     add("--out", type=Path, required=True, metavar="DIR", help="for rate.html and key.json")
-    add("--count", type=_count, default=50, metavar="N", help="images to draw (default: 50)")
+    add("--count", type=_positive_int, default=50, metavar="N", help="images to draw (default: 50)")
     add("--seed", type=int, default=0, help="of the draw and the order")
-    _add_choices(add, "captions")
+    _add_reading_choices(add, "captions")
 
-    add = _command(steps, "read", commands.read_ratings, "give the table and tests of the ratings")
+    add = _add_command(
+        steps, "read", commands.read_ratings, "give the table and tests of the ratings"
+    )
     add("key", type=Path, metavar="KEY", help="the page's key.json")
     add("files", nargs="+", type=Path, metavar="RATINGS", help="the file that each rater saved")
     add(
@@ -140,13 +163,15 @@ def _evaluation_commands(among: Any) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status. A user's mistake prints no traceback."""
     parser = ArgumentParser(
         prog="capswitch",
         description="Switch RL-trained image captioners from generic to discriminative captions.",
     )
-    among = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add_commands in (_study_commands, _model_commands, _evaluation_commands):
-        add_commands(among)
+    parent = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_study_commands(parent)
+    _add_model_commands(parent)
+    _add_evaluation_commands(parent)
     arguments = parser.parse_args(argv)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a caption's characters

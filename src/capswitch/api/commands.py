@@ -1,4 +1,4 @@
-"""What each command does. Each imports what it needs, so that --help is quick."""
+"""A function for each command of cli.py. Each imports what it needs, so that --help is quick."""
 
 import gc
 import json
@@ -22,12 +22,14 @@ def _warn(message: str) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
-def _choices(arguments: Namespace, files: list[Path]) -> "Choices":
+def _reading_choices(arguments: Namespace, files: list[Path]) -> "Choices":
+    """Return the systems in these files of captions, with what --set says on reading them."""
     from capswitch.api.alignment import named_systems
     from capswitch.api.choices import Choices, parse_choices
 
-    given, systems = parse_choices(arguments.settings), named_systems(files) or {}
-    return Choices(given, systems, lambda line: print(line, file=sys.stderr))
+    settings = parse_choices(arguments.settings)
+    systems = named_systems(files) or {}
+    return Choices(settings, systems, lambda line: print(line, file=sys.stderr))
 
 
 def _print_json(value: Any) -> None:
@@ -35,6 +37,7 @@ def _print_json(value: Any) -> None:
 
 
 def init(arguments: Namespace) -> None:
+    """Make a new study."""
     from capswitch.api.workspace import init_study
 
     remarks = init_study(arguments.folder, arguments.preset, arguments.settings)
@@ -44,6 +47,7 @@ def init(arguments: Namespace) -> None:
 
 
 def upgrade(_: Namespace) -> None:
+    """Bring the files that `init` wrote up to date."""
     from capswitch.api.upgrading import upgrade_study
 
     messages = upgrade_study()
@@ -51,6 +55,7 @@ def upgrade(_: Namespace) -> None:
 
 
 def plan(arguments: Namespace) -> None:
+    """Print the jobs that are due. With --write, also write the fingerprints for DVC."""
     from capswitch.api.upgrading import refuse_outdated_dvc_yaml
     from capswitch.pipeline.launcher import read_plan
 
@@ -64,30 +69,34 @@ def plan(arguments: Namespace) -> None:
 
 
 def track(_: Namespace) -> None:
+    """Log all that results/ holds to MLflow."""
     from capswitch.config.loading import load_params
     from capswitch.tracking.tracker import track_results
 
-    models = track_results(params := load_params())
+    params = load_params()
+    models = track_results(params)
     print(f"MLflow's experiment '{params.tracking.experiment}' is up to date. Models: {models}.")
 
 
 def check(arguments: Namespace) -> int:
+    """Describe a data set, and return the exit status: 1 if it has faults."""
     from capswitch.api import checking
     from capswitch.api.settings import parse_settings
 
     params = checking.params_for(arguments.data, arguments.preset, arguments.settings)
-    chosen = None if arguments.data is None else parse_settings(arguments.settings)
-    report = checking.check(params, chosen)
+    settings = None if arguments.data is None else parse_settings(arguments.settings)
+    report = checking.check(params, settings)
     if arguments.json:
         _print_json(report)
         for fault in report["faults"]:
             print(f"Error: {fault}", file=sys.stderr)
     else:
         print(checking.describe(report))
-    return int(bool(report["faults"]))
+    return 1 if report["faults"] else 0
 
 
 def score(arguments: Namespace) -> None:
+    """Score files of captions against references, and print a table or JSON."""
     from capswitch.api.scoring import score_all, scores_table
     from capswitch.core.plugins import load_plugins
     from capswitch.report.formats import terminal
@@ -99,14 +108,16 @@ def score(arguments: Namespace) -> None:
         for file in arguments.captions
         if file.name not in _BOOKKEEPING or not file.with_name("record.json").exists()
     ]
-    choices = _choices(arguments, files or arguments.captions)
+    choices = _reading_choices(arguments, files or arguments.captions)
+    metrics = arguments.metrics and arguments.metrics.replace(",", " ").split()
+    options = {key: getattr(arguments, key) for key in SETTINGS}
     scored = score_all(
         choices.systems,
         arguments.references,
-        arguments.metrics and arguments.metrics.replace(",", " ").split(),
+        metrics,
         arguments.images,
         arguments.tokenizer,
-        {key: value for key in SETTINGS if (value := getattr(arguments, key)) is not None},
+        {key: value for key, value in options.items() if value is not None},
         choices,
         _warn,
     )
@@ -117,6 +128,7 @@ def score(arguments: Namespace) -> None:
 
 
 def import_run(arguments: Namespace) -> None:
+    """Convert another tool's checkpoint into a model folder."""
     from capswitch.api import importing
 
     summary = importing.import_run(arguments.run, arguments.out)
@@ -127,6 +139,7 @@ def import_run(arguments: Namespace) -> None:
 
 
 def caption(arguments: Namespace) -> None:
+    """Print one or more captions for each picture."""
     from capswitch.api.captioning import load
     from capswitch.api.input_files import expanded, image_ids, readable, without_originals
 
@@ -138,19 +151,22 @@ def caption(arguments: Namespace) -> None:
         files = readable(files, _warn)
     if arguments.detail and not model.methods:
         _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
-    detail, method, count = arguments.detail, arguments.method, arguments.count or 1
+    detail, method = arguments.detail, arguments.method
+    count = arguments.count or 1
     if count == 1 and arguments.temperature is None:
         captions = model.caption(files, detail, method=method, beam_size=arguments.beam_size)
-        sets = [[text] for text in captions]
+        caption_sets = [[text] for text in captions]
     elif arguments.beam_size:
         raise CapswitchError("--beam-size is for one caption from a beam search. Leave it out.")
     else:
         sampling = {"temperature": arguments.temperature, "seed": arguments.seed}
-        sets = model.caption_sets(files, count, detail, method=method, **sampling)
-    by_file = list(zip(files, sets, strict=True))
-    pairs = [(file, text) for file, texts in by_file for text in texts or [""]]
-    if short := [file for file, texts in by_file if 0 < len(texts) < count]:
-        _warn(f"The model has fewer than {count} different captions for {some(short)}.")
+        caption_sets = model.caption_sets(files, count, detail, method=method, **sampling)
+    by_file = list(zip(files, caption_sets, strict=True))
+    pairs = []
+    for file, texts in by_file:
+        pairs += [(file, text) for text in texts or [""]]
+    if too_few := [file for file, texts in by_file if 0 < len(texts) < count]:
+        _warn(f"The model has fewer than {count} different captions for {some(too_few)}.")
     if empty := [file for file, text in pairs if not text]:
         _warn(
             f"The caption of {some(empty)} is empty. The model needs more training, or more data."
@@ -164,9 +180,11 @@ def caption(arguments: Namespace) -> None:
 
 
 def export_ratings(arguments: Namespace) -> None:
+    """Write a blinded page on which people rate captions, and its key."""
     from capswitch.api import rating_page
 
-    choices, out = _choices(arguments, arguments.captions), arguments.out
+    choices = _reading_choices(arguments, arguments.captions)
+    out = arguments.out
     screens = rating_page.export_ratings(
         choices, arguments.images, out, arguments.count, arguments.seed, _warn
     )
@@ -174,6 +192,7 @@ def export_ratings(arguments: Namespace) -> None:
 
 
 def read_ratings(arguments: Namespace) -> None:
+    """Print the table and the tests of the ratings that people saved."""
     from capswitch.api import rating_results
     from capswitch.report.formats import terminal
 

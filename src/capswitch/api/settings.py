@@ -14,14 +14,22 @@ from capswitch.config.locations import is_hub_name
 from capswitch.core.errors import CapswitchError
 from capswitch.core.plugins import load_plugins
 from capswitch.core.registry import ARCHITECTURES, DECODERS, METRICS
+from capswitch.pipeline.sources import BUILT_IN_MODELS
 
 _PATH_KEYS = (
-    *("base", "data.path", "data.images", "features.path", "features.boxes", "features.tags"),
-    *("evaluate.retriever", "evaluate.corenlp", "evaluate.objects", "evaluate.synonyms"),
+    "base",
+    "data.path",
+    "data.images",
+    "features.path",
+    "features.boxes",
+    "features.tags",
+    "evaluate.retriever",
+    "evaluate.corenlp",
+    "evaluate.objects",
+    "evaluate.synonyms",
 )
 # Keys with these endings take the name of a Hugging Face model, or its folder.
 _MODEL_KEY_ENDINGS = (".backbone", ".text_encoder", "_model")
-_BUILT_IN_MODELS = ("pixels", "listener", "word_overlap")
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
@@ -63,7 +71,7 @@ def _names_a_path(key: str, text: str) -> bool:
         return True
     path = os.path.expanduser(text)
     if key.endswith(_MODEL_KEY_ENDINGS) or key in _architectures_model_keys():
-        if text in _BUILT_IN_MODELS:
+        if text in BUILT_IN_MODELS:
             return False
         return text.startswith((".", "~")) or os.path.isdir(path)
     if key in _plugin_keys():
@@ -73,6 +81,7 @@ def _names_a_path(key: str, text: str) -> bool:
 
 
 def _architectures_model_keys() -> set[str]:
+    """Return the keys by which an architecture names a pretrained model."""
     return {
         f"architectures.{name}.{key}"
         for name, architecture in ARCHITECTURES.items()
@@ -84,7 +93,8 @@ def _plugin_keys() -> set[str]:
     """Return the plug-ins' keys that can hold a path. Those of a grid cannot."""
     sections = [("evaluate", metric) for metric in METRICS.plugged.values()]
     sections += [("decode", decoder) for decoder in DECODERS.plugged.values()]
-    sections += [(f"architectures.{name}", each) for name, each in ARCHITECTURES.plugged.items()]
+    for name, architecture in ARCHITECTURES.plugged.items():
+        sections.append((f"architectures.{name}", architecture))
     return {f"{section}.{key}" for section, component in sections for key in component.keys}
 
 

@@ -33,24 +33,27 @@ _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
 def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
-    """Return what the user has still to do. Nothing is written unless the parameters are valid."""
-    params = preset_params(preset, settings)
-    study = validate(parse_yaml(params, PARAMS), "--set")
-    for key, name in (("base", study.base), ("features.backbone", study.features.backbone)):
+    """Write a new study into the folder, and return remarks for the user.
+
+    Nothing is written unless the parameters are valid. Each setting is KEY=VALUE.
+    """
+    params_text = preset_params(preset, settings)
+    params = validate(parse_yaml(params_text, PARAMS), "--set")
+    for key, name in (("base", params.base), ("features.backbone", params.features.backbone)):
         if name:
             refuse_adapter(name, key)
-    source = find_source(study.data.path, study.data.images) if study.data.path else None
+    source = find_source(params.data.path, params.data.images) if params.data.path else None
     if preset == "photos" and source is None:
         raise CapswitchError("The preset photos needs your data. Add --set data.path=FOLDER.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise CapswitchError(f"{folder} is there already and is not empty. Name a new folder.")
     remarks = []
     if preset == "photos" and source and "ce.epochs" not in parse_settings(settings):
-        longer = _longer_training(study.ce, _count_training_images(study, source))
+        longer = _longer_training(params.ce, _count_training_images(params, source))
         if longer:
-            params = preset_params(preset, [*longer, *settings])
+            params_text = preset_params(preset, [*longer, *settings])
             remarks.append("There are few training images, so params.yaml gives CE more epochs.")
-    write_text(folder / PARAMS, params)
+    write_text(folder / PARAMS, params_text)
     for path, text in generated_files().items():
         write_text(folder / path, text)
     return remarks + _put_under_version_control(folder, preset)
@@ -67,9 +70,9 @@ def _count_training_images(params: Params, source: Source) -> int:
         with suppress(CapswitchError), tempfile.TemporaryDirectory() as scratch:
             if source.pictures_inside():
                 source = source.unpacked(Path(scratch))
-            found = inspect(source, data, params.vocabulary, file_digest)
-            if not found.reading.faults:
-                return len(found.corpus.split("train"))
+            inspection = inspect(source, data, params.vocabulary, file_digest)
+            if not inspection.reading.faults:
+                return len(inspection.corpus.split("train"))
     shares = params.data.split
     estimate = round(pictures * (1 - shares.val - shares.test))
     return min(estimate, params.data.subset.train or estimate)
@@ -86,7 +89,7 @@ def _longer_training(ce: Training, images: int) -> list[str]:
 
 
 def preset_params(preset: str, settings: Sequence[str] = ()) -> str:
-    """The text of params.yaml: the commented default, with the preset and each KEY=VALUE in it."""
+    """Return the text of params.yaml: the commented default, with the preset and the settings."""
     presets = {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
     if preset not in presets:
         raise CapswitchError(f"There is no preset '{preset}'. {suggest(preset, presets)}")
@@ -100,14 +103,15 @@ def preset_params(preset: str, settings: Sequence[str] = ()) -> str:
     while parent := changes.pop("extends", None):
         changes = flatten(parse_yaml(presets[parent].read_text(), presets[parent])) | changes
     for key, value in (*changes.items(), *parse_settings(settings).items()):
-        assign(document, key, _inline(value, yaml))
+        assign(document, key, _on_one_line(value, yaml))
     text = io.StringIO()
     yaml.dump(document, text)
     validate(parse_yaml(text.getvalue(), PARAMS), "--set")
     return text.getvalue()
 
 
-def _inline(value: Any, yaml: YAML) -> Any:
+def _on_one_line(value: Any, yaml: YAML) -> Any:
+    """Return the value, marked to be written as [a, b] if it is a list."""
     if not isinstance(value, list):
         return value
     listed = yaml.seq(value)
@@ -116,17 +120,18 @@ def _inline(value: Any, yaml: YAML) -> Any:
 
 
 def _put_under_version_control(folder: Path, preset: str) -> list[str]:
+    """Set up Git and DVC and commit the study. Return what the user has still to do."""
     if shutil.which("git") is None:
         return [
             "Git was not found. Snakemake works without it; for DVC, run git init and dvc init."
         ]
 
     def run(*command: str) -> None:
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if done.returncode:
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if result.returncode:
             raise CapswitchError(
                 f"{folder} is ready for snakemake, but `{' '.join(command)}` failed there: "
-                f"{done.stderr.strip()}"
+                f"{result.stderr.strip()}"
             )
 
     run("git", "init", "--quiet")
