@@ -1,4 +1,4 @@
-"""Exactly the needed work: the table in docs/reruns.md, held true through the real tools."""
+"""Exactly the needed work: the table in docs/reruns.md, held against the plan and the tools."""
 
 import json
 import re
@@ -76,30 +76,81 @@ CHANGES = {
     "An image": (repaint, SNAKEMAKE),
     "A deleted output, such as the features": (delete_features, SNAKEMAKE),
 }
+# The plan cannot show these. All other rows go through their tool only with --full.
+ALWAYS_THROUGH_THE_TOOL = [
+    "Moving the study or the data folder",
+    "File times",
+    "A model or seed taken out",
+    "A deleted output, such as the features",
+]
+CHANGES_OF_CODE = [
+    "An upgrade of capswitch, or an edit to its code",
+    "An upgrade that raises the version of RL",
+]
 ALSO_THROUGH_DVC = ["`decode`", "An upgrade that raises the version of RL", "A caption"]
 CHANGES_OF_RL = ["`rl`", "An upgrade that raises the version of RL"]
 
 
 def documented():
-    """The table's rows, as a change and the stages that run. `a` to `b` is a range of stages."""
+    """Return the stages that run for each change in the table. `a` to `b` is a range of stages."""
     text = (CHECKOUT / "docs" / "reruns.md").read_text()
     table = text.partition("| Change | Runs again |\n|---|---|\n")[2].partition("\n\n")[0]
     rows = {}
     for change, listed in re.findall(r"^\| (.+) \| (.+) \|$", table, re.MULTILINE):
-        ranges = re.findall(r"`(\w+)`(?: to `(\w+)`)?", listed)
-        spans = (STAGES[STAGES.index(a) : STAGES.index(b or a) + 1] for a, b in ranges)
-        rows[change] = {stage for span in spans for stage in span}
+        rows[change] = set()
+        for first, last in re.findall(r"`(\w+)`(?: to `(\w+)`)?", listed):
+            rows[change].update(STAGES[STAGES.index(first) : STAGES.index(last or first) + 1])
     return rows
+
+
+def stages_of(job_ids):
+    return {job_id.partition("/")[0] for job_id in job_ids}
+
+
+def fingerprints(study):
+    return {path.stem: path.read_bytes() for path in (study.results / "plan").iterdir()}
 
 
 def test_every_row_of_the_table_is_tested():
     assert list(documented()) == list(CHANGES)
 
 
+@pytest.mark.parametrize("row", [row for row in CHANGES if row not in ALWAYS_THROUGH_THE_TOOL])
+def test_a_change_plans_what_the_table_says_and_dvc_sees_it(inside, row):
+    change, _ = CHANGES[row]
+    read_plan().write_fingerprints()
+    before = fingerprints(inside)
+    change(inside)
+    if row in CHANGES_OF_CODE:  # of the study's own copy of capswitch
+        output = inside.run("capswitch", "plan", "--write")
+        due = re.search(r"^To do: (.*)\.$", output, re.MULTILINE)[1].split(", ")
+    else:
+        plan = read_plan()
+        plan.write_fingerprints()
+        due = plan.due
+    expected = documented()[row]
+    if row == "A caption":
+        expected.add("features")  # which only follows, as the next test shows
+    assert stages_of(due) == expected
+    assert set(differing(before, fingerprints(inside))) == expected
+
+
+def test_a_changed_caption_keeps_the_features(study):
+    study.edit_caption(0, "a red dog at night")
+    with study.watching() as worked:
+        study.run("snakemake", "--until", "features")
+    assert worked == {"data", "corpus"}
+
+
+def through_its_tool(row):
+    marks = [] if row in ALWAYS_THROUGH_THE_TOOL else [pytest.mark.full]
+    return pytest.param(row, CHANGES[row][1], id=row, marks=marks)
+
+
 @pytest.mark.parametrize(
     ("row", "tool"),
     [
-        *(pytest.param(row, tool, id=row) for row, (_, tool) in CHANGES.items()),
+        *map(through_its_tool, CHANGES),
         *(pytest.param(row, DVC, marks=pytest.mark.full) for row in ALSO_THROUGH_DVC),
     ],
 )
@@ -123,12 +174,33 @@ def test_a_change_reruns_what_the_table_says(study, row, tool):
         assert "updown" not in (study.results / table).read_text()
 
 
+def order_batches_by(study, seed):
+    study.edit_source("stages/shared/train.py", "loop, seed, stream", f"loop, {seed}, stream")
+
+
+def test_rl_follows_the_weights_of_ce_and_not_its_parameters(study):
+    old_ce = shutil.copytree(study.results / "ce", study.root / "old_ce")
+    old_weights = study.weights("ce/att2in-seed0")
+    order_batches_by(study, "seed + 1")
+    with study.watching() as worked:
+        study.run("snakemake", "--forcerun", "ce", "--until", "rl")
+    assert not same_weights(study.weights("ce/att2in-seed0"), old_weights)
+    assert worked == {"ce", "rl"}
+    assert not (study.results / "summary.csv").exists()
+
+    # The first model comes back alone, under the same fingerprint and with its old file times.
+    shutil.rmtree(study.results / "ce")
+    shutil.copytree(old_ce, study.results / "ce")
+    output = study.run("snakemake", "--dry-run")
+    assert f"results/{RL} will be replaced. Changed: results/ce/att2in-seed0." in output
+    assert re.search(r"^rl +1$", output, re.MULTILINE)
+
+
+@pytest.mark.full
 def test_no_result_outlives_a_model_that_does_not_repeat(study):
     """As on a GPU: the same parameters and code give other weights each time."""
     study.set({"ce.lr": 0.02})  # so that CE beats its starting weights under any order of batches
-    study.edit_source(
-        "stages/shared/train.py", "loop, seed, stream", "loop, __import__('time').time_ns(), stream"
-    )
+    order_batches_by(study, "__import__('time').time_ns()")
     study.run("snakemake", "--forcerun", "ce")
     first, old_ce = study.outputs(), study.root / "old_ce"
     shutil.copytree(study.results / "ce", old_ce)
@@ -206,6 +278,7 @@ def test_dvc_exp_run_does_not_train_again_what_snakemake_trained(study, has_lock
     assert study.record("rl/att2in-seed0")["job"]["params"]["rl"]["lr"] == 0.003
 
 
+@pytest.mark.parametrize("really_runs", [False, pytest.param(True, marks=pytest.mark.full)])
 @pytest.mark.parametrize(
     ("key", "value", "first", "others"),
     [
@@ -215,17 +288,18 @@ def test_dvc_exp_run_does_not_train_again_what_snakemake_trained(study, has_lock
     ],
 )
 def test_an_optional_stage_reruns_only_what_follows_it(
-    complete, tmp_path, key, value, first, others
+    complete, tmp_path, monkeypatch, key, value, first, others, really_runs
 ):
     study = complete.copy(tmp_path / "copy")
     study.set({key: value})
-    with study.watching() as worked:
-        study.run("snakemake")
-    assert (
-        {first, "report"}
-        <= worked
-        <= {first, "score_test", "summary", "diagnosis", "report", *others}
-    )
+    if really_runs:
+        with study.watching() as stages:
+            study.run("snakemake")
+    else:
+        monkeypatch.chdir(study.folder)
+        stages = stages_of(read_plan().due)
+    assert {first, "report"} <= stages
+    assert stages <= {first, "score_test", "summary", "diagnosis", "report", *others}
 
 
 def test_a_pin_from_before_a_key_existed_holds_only_its_default(inside):

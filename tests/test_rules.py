@@ -118,22 +118,22 @@ def test_dvc_yaml_agrees_with_the_rules(inside):
     inside.set(OPTIONAL_WORK | {"comparisons.methods": ["cider_btw", "top_k"]})
     stages, plan = load_yaml(CHECKOUT / "dvc.yaml")["stages"], read_plan()
     del stages["plan"]
-    outs = {name: [path for each in stages[name]["outs"] for path in each] for name in stages}
+    outs = {name: [path for out in stages[name]["outs"] for path in out] for name in stages}
     owner = {path.removeprefix("results/"): name for name in outs for path in outs[name]}
     assert {job.stage for job in plan.jobs.values()} == {*VERSIONS, *CONCLUSIONS} - CHAT_STAGES
     for job in plan.jobs.values():
-        own = stages[owner[job.stage]]
-        assert f"results/plan/{job.stage}.json" in own["deps"]
-        for need in (need.partition("/")[0] for need in job.needs):
-            assert f"results/{need}" in (*own["deps"], *outs[owner[job.stage]])
+        deps = stages[owner[job.stage]]["deps"]
+        assert f"results/plan/{job.stage}.json" in deps
+        for need in job.needs:
+            assert f"results/{plan.jobs[need].stage}" in (*deps, *outs[owner[job.stage]])
+    expected = set()
     for name in ("features", "rl"):  # each command makes its own outputs, and no later ones
+        expected |= set(outs[name]) - {"results/image_tokens"}
         made = {job.id for job in plan.jobs.values() if job.stage in stages[name]["cmd"].split()}
         for job in reversed(plan.jobs.values()):
-            made |= set(job.needs) if job.id in made else set()
-        made = {f"results/{plan.jobs[job].stage}" for job in made}
-        assert made - set(outs["features"] * (name == "rl")) == set(outs[name]) - {
-            "results/image_tokens"
-        }
+            if job.id in made:
+                made.update(job.needs)
+        assert {f"results/{plan.jobs[job_id].stage}" for job_id in made} == expected
 
 
 def test_a_stage_cannot_read_a_key_that_its_rule_leaves_out():

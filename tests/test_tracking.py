@@ -91,37 +91,50 @@ def test_curves_arrive_live_and_a_killed_run_ends_and_is_continued(tracked):
         parents = [run for run in runs_of(client)[0] if "ce/loss" in run.data.metrics]
         return [run for run in parents if run.info.status == status]
 
-    seen = []
+    running = []
     for _ in range(2):
         with (tracked.root / "run.log").open("w") as log:
             process = tracked.start("snakemake", stdout=log)
         try:
-            seen += wait_for(lambda: parent_is("RUNNING"), process, pause=0.5)
+            running += wait_for(lambda: parent_is("RUNNING"), process, pause=0.5)
         finally:
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         wait_for(lambda: parent_is("KILLED"), pause=0.5)
     (parent,), _ = runs_of(client)
-    assert [run.info.run_id for run in seen] == [parent.info.run_id] * 2
+    assert [run.info.run_id for run in running] == [parent.info.run_id] * 2
     steps = [point.step for point in client.get_metric_history(parent.info.run_id, "ce/loss")]
     assert len(steps) == len(set(steps))
 
 
-def test_eight_parallel_jobs_on_a_new_database_all_log(tracked):
-    tracked.set({"seed": list(range(1, 9)), "ce.epochs": 1})
+@pytest.mark.parametrize("jobs", [3, pytest.param(8, marks=pytest.mark.full)])
+def test_parallel_jobs_on_a_new_database_all_log(tracked, jobs):
+    seeds = list(range(1, jobs + 1))
+    tracked.set({"seed": seeds, "ce.epochs": 1})
     tracked.run("snakemake", "--cores", "8", "--resources", "local_cpus=8", "--until", "ce")
     parents, _ = runs_of(client_of(tracked))
-    assert sorted(run.data.params["seed"] for run in parents) == list("12345678")
+    assert sorted(int(run.data.params["seed"]) for run in parents) == seeds
     assert all("ce/loss" in run.data.metrics for run in parents)
 
 
-def test_a_server_that_is_down_stops_nothing_and_catches_up_later(tracked):
+def run_while_the_server_is_down(tracked):
+    """Return the port on which the study expects its server."""
     port = free_port()
-    uri = tracked.environment["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{port}"
+    tracked.environment["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{port}"
     assert "capswitch track" in tracked.run("snakemake", "--forcerun", "summary")
+    return port
+
+
+def test_a_server_that_is_down_stops_nothing(tracked):
+    run_while_the_server_is_down(tracked)
     assert len(tracked.summary()) == 10
     assert not (tracked.folder / "mlflow.db").exists()
-    del tracked.environment["MLFLOW_TRACKING_URI"]
+
+
+@pytest.mark.full
+def test_a_server_that_was_down_catches_up_later(tracked):
+    port = run_while_the_server_is_down(tracked)
+    uri = tracked.environment.pop("MLFLOW_TRACKING_URI")
     with serving(tracked, port):
         tracked.environment["MLFLOW_TRACKING_URI"] = uri
         tracked.run("capswitch", "track")
@@ -161,24 +174,29 @@ def test_the_report_and_each_reranked_cell_are_logged(complete, tmp_path):
     assert sorted("test/cider" in run.metrics for run in reranked) == [False] * 3 + [True]
 
 
-def test_each_dvc_experiment_keeps_its_own_winners_and_report(tracked):
-    tracked.set({"report.enabled": True})
-    tracked.run("dvc", "repro")
+@pytest.mark.parametrize("has_report", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_each_dvc_experiment_keeps_its_own_winners_and_report(tracked, has_report):
+    if has_report:
+        tracked.set({"report.enabled": True})
+        tracked.run("dvc", "repro")
+    else:
+        tracked.run("capswitch", "track")
     tracked.commit()
     client = client_of(tracked)
 
     def shown():
         parents, children = runs_of(client)
-        reports = {run.info.run_name: run.data.tags["capswitch.report"] for run in parents}
+        reports = {run.info.run_name: run.data.tags.get("capswitch.report") for run in parents}
         winners = (run.data for run in children if run.data.tags["selected"] == "true")
         return reports, Counter(
-            (n.tags.get("dvc_experiment"), n.params["decode.beam_size"]) for n in winners
+            (run.tags.get("dvc_experiment"), run.params["decode.beam_size"]) for run in winners
         )
 
     (baseline,) = shown()[0].values()
     tracked.run("dvc", "exp", "run", "-n", "beam3", "-S", "decode.beam_size=3")
     reports, winners = shown()
-    assert reports["att2in seed 0"] == baseline != reports["beam3: att2in seed 0"]
+    assert reports["att2in seed 0"] == baseline
+    assert (reports["beam3: att2in seed 0"] != baseline) == has_report
     assert winners == {(None, "2"): 5, ("beam3", "3"): 5}
     tracked.run("capswitch", "track")  # the study now holds that experiment's results
     assert shown() == (reports, winners)
@@ -190,7 +208,9 @@ def test_a_failed_upload_costs_no_scores_and_a_history_is_read_once(
     study = complete.copy(tmp_path / "tracked")
     monkeypatch.chdir(study.folder)
     records = all_records()
-    (view,) = model_views({n: records[n].job for n in records}, records, live=False)
+    (view,) = model_views(
+        {job_id: record.job for job_id, record in records.items()}, records, live=False
+    )
     mirror, asked = Mirror("smoke", "birds"), []
     client_class = mirror.mlflow.MlflowClient
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -206,7 +226,7 @@ def test_a_failed_upload_costs_no_scores_and_a_history_is_read_once(
         mirror.show([replace(view, parent=longer)])
         Mirror("smoke").show([replace(view, parent=longer, report="another")])
     assert not asked
-    steps = [each.step for each in client.get_metric_history(parent.info.run_id, "ce/loss")]
+    steps = [point.step for point in client.get_metric_history(parent.info.run_id, "ce/loss")]
     assert 999 in steps and len(steps) == len(set(steps))
     table = client.load_table(parent.info.experiment_id, "examples.json")
     assert len(table) == 8

@@ -124,6 +124,7 @@ def test_dvc_shows_the_pipeline_and_compares_an_experiment(study):
         return json.loads(study.run("dvc", *command, "--json"))
 
     assert ask("params", "diff")["params.yaml"]["decode.max_steps"]["new"] == 2
+    assert "decode.max_steps" in study.run("dvc", "exp", "show", "--only-changed", "--csv")
     assert "wft_bp.r_at_1" in study.run("dvc", "metrics", "show")
     assert "att2in-seed0.rl.cider" in ask("metrics", "diff")["results/summary/metrics.json"]
     plots = ask("plots", "diff")["data"]
