@@ -13,7 +13,7 @@ from huggingface_hub import constants
 
 from capswitch.api.workspace import preset_params
 from capswitch.core.files import write_document, write_json, write_text
-from capswitch.pipeline.launcher import Launcher, read_plan
+from capswitch.pipeline import launcher
 from capswitch.stages import CONCLUSIONS
 
 from helpers import CHECKOUT
@@ -69,7 +69,7 @@ def stand_ins(tmp_path, monkeypatch):
         write_json(cached / "snapshots" / ("0" * 40) / "config.json", {"model_type": model_type})
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     go_offline(monkeypatch)
-    monkeypatch.setattr(Launcher, "check_models", lambda *_, **__: None)  # there are no weights
+    monkeypatch.setattr(launcher, "check_models", lambda *_, **__: None)  # there are no weights
 
 
 def digests_of(job):
@@ -84,7 +84,7 @@ def digests_of(job):
 def test_a_study_plans_its_stored_jobs(stand_ins, request, name):
     preset, *settings = STUDIES[name]
     write_text(Path("params.yaml"), preset_params(preset, settings))
-    jobs = read_plan().jobs
+    jobs = launcher.read_plan().jobs
     planned = {job_id: digests_of(job) for job_id, job in jobs.items()}
     plans = json.loads(PLANS.read_text())
     if request.config.option.renew_plans:
