@@ -12,11 +12,8 @@ from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import greedy
-from capswitch.models import stepwise
 from capswitch.models.architectures.object_relation import relations
-from capswitch.models.architectures.recurrent import advance
 from capswitch.models.captioner import Captioner
-from capswitch.models.classifier import Classifier
 from capswitch.models.foreign.toolkit import from_toolkit
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 
@@ -50,21 +47,21 @@ def test_toolkit_weights_give_the_toolkits_outputs(real_data, architecture):
     model = from_toolkit(weights, vars(infos["opt"]), infos["vocab"])
     vocabulary = model.vocabulary
     expected = json.loads((folder / "expected.json").read_text())
-    features = [np.load(root / "att" / f"{each['image_id']}.npz")["feat"] for each in expected]
+    features = [np.load(root / "att" / f"{case['image_id']}.npz")["feat"] for case in expected]
     regions = Regions.pad(features, CPU)
 
-    forced = [[[*vocabulary.encode(each["forced"]), 0]] for each in expected]
+    forced = [[[*vocabulary.encode(case["forced"]), 0]] for case in expected]
     captions = Forced.of(Sentences.pad(forced), 0, CPU)
     log_probs = model.classifier(model.body(regions, captions)).log_softmax(-1)
     assert log_probs.gather(1, captions.targets[:, None])[:, 0].tolist() == pytest.approx(
-        [value for each in expected for value in each["forced_logprobs"]], abs=1e-4
+        [value for case in expected for value in case["forced_logprobs"]], abs=1e-4
     )
     beams = beam_search(model, regions)
     for key, decoded in (("greedy", greedy(model, regions)), ("beam5", beams)):
         texts = [vocabulary.decode(tokens) for tokens in decoded.sentences.tokens[:, 0].tolist()]
-        assert texts == [each[key] for each in expected]
+        assert texts == [case[key] for case in expected]
     assert beams.log_probs[:, 0].tolist() == pytest.approx(
-        [each["beam5_logprob"] for each in expected], abs=1e-4
+        [case["beam5_logprob"] for case in expected], abs=1e-4
     )
 
 
@@ -102,7 +99,8 @@ def test_it_learns_to_look_at_the_image(split, architecture, tmp_path):
     trainer(model, CrossEntropy(), split, tmp_path, lr, epochs=40, validate_every=40).run()
     tokens = greedy(model, split.regions(range(16))).sentences.tokens[:, 0].tolist()
     right = [
-        split.vocabulary.decode(t) in split.examples[n].tokenized for n, t in enumerate(tokens)
+        split.vocabulary.decode(caption) in example.tokenized
+        for caption, example in zip(tokens, split.examples, strict=True)
     ]
     assert sum(right) >= 14
 
@@ -173,48 +171,6 @@ def test_a_feature_file_brings_its_boxes_to_the_caption(split, tmp_path):
         loaded.caption(features)
 
 
-@pytest.mark.parametrize("shape", [(0,), (1,), (7, 1), (3, 5), (300,)])
-def test_the_decoding_layer_gives_what_pytorchs_gives_and_follows_its_weights(shape):
-    torch.manual_seed(0)
-    layer, values = stepwise.Linear(256, 300), torch.randn(*shape, 512)[..., ::2]
-    for _ in range(2):
-        expected = torch.nn.Linear.forward(layer, values)
-        with stepwise.fixed_weights():
-            assert layer(values).requires_grad
-            with torch.no_grad():
-                torch.testing.assert_close(layer(values), expected)
-        with torch.no_grad():
-            layer.weight.add_(0.01)
-            torch.testing.assert_close(layer(values), torch.nn.Linear.forward(layer, values))
-
-
-def test_a_packed_layer_notices_a_change_to_its_weights():
-    layer, values = stepwise.Linear(256, 300), torch.randn(8, 256)
-    with torch.no_grad(), stepwise.fixed_weights():
-        layer(values)
-        layer.weight.mul_(2)
-        torch.testing.assert_close(layer(values), torch.nn.Linear.forward(layer, values))
-
-
-@pytest.mark.parametrize("architecture", ["att2in", "updown", "adaatt", "aoa"])
-def test_gathered_gradients_are_autograds(split, architecture, monkeypatch):
-    model, batch = tiny_model(split, architecture), batches_of(split)[0]
-    model.body.words.requires_grad_(architecture != "aoa")
-    weights = [each for each in model.parameters() if each.requires_grad]
-    ours = CrossEntropy()(model, batch).loss
-    monkeypatch.setattr(stepwise, "in_float32_on_cpu", lambda _: False)
-    expected = torch.autograd.grad(CrossEntropy()(model, batch).loss, weights)
-    torch.autograd.grad(ours, model.body.regions.weight, retain_graph=True)
-    for _ in range(2):  # neither a part of the graph, nor all of it, leaves anything behind
-        torch.testing.assert_close(torch.autograd.grad(ours, weights, retain_graph=True), expected)
-
-
-def test_our_lstm_step_is_pytorchs():
-    lstm, (said, hidden, cell) = torch.nn.LSTMCell(4, 4), torch.randn(3, 2, 1, 4)
-    ours = [each[:, 0] for each in advance(lstm, [said], hidden, cell)]
-    torch.testing.assert_close(ours, lstm(said[:, 0], (hidden[:, 0], cell[:, 0])))
-
-
 @pytest.mark.parametrize("gradients", [False, True])
 def test_two_steps_from_one_cache_leave_each_other_alone(split, gradients):
     body, regions = tiny_model(split, "transformer").body, split.regions(range(2))
@@ -235,15 +191,3 @@ def test_two_steps_from_one_cache_leave_each_other_alone(split, gradients):
     if gradients:
         found[..., 0].sum().backward()
         assert body.words.weight.grad.any()
-
-
-def test_the_classifiers_own_loss_is_pytorchs_even_for_a_hopeless_target():
-    torch.manual_seed(0)
-    given = [torch.randn(*shape, requires_grad=True) for shape in [(6, 4), (9, 4), (9,)]]
-    hidden, targets, factors = given[0], torch.arange(6), torch.randn(6)
-    classifier = Classifier(given[1], given[2] - 500 * torch.eye(9)[0])
-    theirs = torch.nn.functional.cross_entropy(classifier(hidden), targets, reduction="none")
-    ours = classifier.surprise(hidden, targets)
-    torch.testing.assert_close(ours, theirs)
-    gradients = (torch.autograd.grad(n, given, factors, retain_graph=True) for n in (ours, theirs))
-    torch.testing.assert_close(*gradients)

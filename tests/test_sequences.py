@@ -23,7 +23,7 @@ UPGRADES = [
     ("metrics/surface.py", "times=1", "times=1 + 1", "surface"),
     ("switch/losses.py", "tuned.plus(frozen, ", "tuned.plus(frozen, 0.5 * ", "wft"),
     ("training/rewards/cider.py", "return pairs.sum(-1)", "return pairs.sum(-1) ** 2", "rl"),
-    ("models/architectures/att2in.py", "hidden = emit * ", "hidden = emit * 0.9 * ", "att2in"),
+    ("models/architectures/att2in.py", "output_gate * ", "output_gate * 0.9 * ", "att2in"),
     ("data/features/backbone.py", "[contrast, ", "[contrast, 2 * ", "features"),
 ]
 

@@ -9,79 +9,93 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import Function
+from torch.nn import functional
 
-_FEWEST_MULTIPLICATIONS = 2**24  # oneDNN compiles a kernel for each new shape
+from capswitch.core.cpu_tuning import applies_in_float32
 
-
-def in_float32_on_cpu(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-
-
-@cache
-def _mkl_is_slow() -> bool:
-    described = Path("/proc/cpuinfo")
-    is_amd = described.is_file() and "AuthenticAMD" in described.read_text()
-    return is_amd and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
-
-
-def by_onednn(left: Tensor, right: Tensor) -> bool:
-    return (
-        left.numel() * right.shape[1] >= _FEWEST_MULTIPLICATIONS
-        and in_float32_on_cpu(left)
-        and in_float32_on_cpu(right)
-        and bool(torch.backends.mkldnn.enabled)
-        and _mkl_is_slow()
-    )
+_MIN_MULTIPLICATIONS = 2**24  # oneDNN compiles a kernel for each new shape
 
 
 def product(
     left: Tensor, right: Tensor, bias: Tensor | None = None, spare: Tensor | None = None
 ) -> Tensor:
-    """[..., inner] @ [inner, columns] + bias. The result may be written into `spare`."""
-    if by_onednn(left, right):
-        quick: Tensor = _Product.apply(left, right, bias)  # type: ignore[no-untyped-call]
-        return quick
+    """Return left [..., inner] @ right [inner, columns] + bias.
+
+    `spare` is a buffer of the result's shape, which may or may not be used for it.
+    """
+    if prefers_onednn(left, right):
+        result: Tensor = _OneDnnProduct.apply(left, right, bias)  # type: ignore[no-untyped-call]
+        return result
     if spare is None:
-        return nn.functional.linear(left, right.T, bias)
+        return functional.linear(left, right.T, bias)
     if bias is None:
         return torch.mm(left, right, out=spare)
     return torch.addmm(bias, left, right, out=spare)
 
 
-class _Product(Function):
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(left, right)
-        # oneDNN copies a left side that is transposed, so turn the product if that copies less.
-        turned = left.ndim == 2 and not left.is_contiguous() and bias is None
-        if turned := turned and right.shape[1] * sum(left.shape) < left.numel():
-            left, right = right.T, left.T
-        weight = right.T if right.is_contiguous() else right.T.contiguous()
-        result = onednn_linear(left, weight, bias)
-        return (result.T.contiguous() if turned else result).detach()  # a view could not be changed
-
-    @staticmethod
-    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        (left, right), needs, rows = ctx.saved_tensors, ctx.needs_input_grad, errors.flatten(0, -2)
-        return (
-            product(errors, right.T) if needs[0] else None,
-            product(rows.T, left.flatten(0, -2)).T if needs[1] else None,
-            rows.sum(0) if needs[2] else None,
-        )
-
-
-def pack(weight: Tensor, rows: int | None = None) -> Tensor:
-    """A copy of a layer's weight in oneDNN's own layout, for calls with about so many rows."""
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
-    return packed
+def prefers_onednn(left: Tensor, right: Tensor) -> bool:
+    """Return whether oneDNN would compute left @ right sooner than MKL."""
+    return (
+        left.numel() * right.shape[1] >= _MIN_MULTIPLICATIONS
+        and applies_in_float32(left)
+        and applies_in_float32(right)
+        and bool(torch.backends.mkldnn.enabled)
+        and _mkl_is_slow()
+    )
 
 
 def onednn_linear(
-    values: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None = None
+    inputs: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None = None
 ) -> Tensor:
-    """The weight may be packed. `gelu` is the `approximate` of a GELU to apply on the way out."""
-    after = "gelu" if gelu else "none"
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(values, weight, bias, after, [], gelu or "")
+    """Return `functional.linear` as oneDNN computes it, with no gradient. The weight may be packed.
+
+    If `gelu` is given, a GELU with that `approximate` is applied to the result.
+    """
+    activation = "gelu" if gelu else "none"
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(
+        inputs, weight, bias, activation, [], gelu or ""
+    )
     return result
+
+
+@cache
+def _mkl_is_slow() -> bool:
+    """Return whether the processor is AMD's, and has AVX-512."""
+    cpu_info = Path("/proc/cpuinfo")
+    is_amd = cpu_info.is_file() and "AuthenticAMD" in cpu_info.read_text()
+    return is_amd and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
+
+
+def _transposing_copies_less(left: Tensor, right: Tensor) -> bool:
+    """Return whether to compute (right.T @ left.T).T, as oneDNN would copy a transposed `left`."""
+    if left.ndim != 2 or left.is_contiguous():
+        return False
+    return right.shape[1] * sum(left.shape) < left.numel()
+
+
+class _OneDnnProduct(Function):
+    """`product` by oneDNN, with gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(left, right)
+        transposed = bias is None and _transposing_copies_less(left, right)
+        if transposed:
+            left, right = right.T, left.T
+        weight = right.T if right.is_contiguous() else right.T.contiguous()
+        result = onednn_linear(left, weight, bias)
+        if transposed:
+            result = result.T.contiguous()
+        return result.detach()  # autograd would forbid changing a view in place
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        left, right = ctx.saved_tensors
+        needs_left, needs_right, needs_bias = ctx.needs_input_grad
+        grad_rows = grad_output.flatten(0, -2)
+        grad_left = product(grad_output, right.T) if needs_left else None
+        grad_right = product(grad_rows.T, left.flatten(0, -2)).T if needs_right else None
+        grad_bias = grad_rows.sum(0) if needs_bias else None
+        return grad_left, grad_right, grad_bias

@@ -1,4 +1,7 @@
-"""A body turns image features and a prefix into the hidden state that the classifier reads."""
+"""A body turns image features and a prefix into the hidden state that the classifier reads.
+
+In every model's shapes, `width` is the number of captions for each image, such as a beam's.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -6,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from capswitch.core.cpu_tuning.layers import gathered_gradients
 from capswitch.core.devices import send
 from capswitch.data.batches import Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.models.stepwise import gathered_gradients
 
 # What is computed once for an image. Every tensor is [images, ...].
 Memory = tuple[Tensor, ...]
@@ -17,13 +20,15 @@ Memory = tuple[Tensor, ...]
 State = tuple[Tensor, ...]
 
 
-def select(tensors: tuple[Tensor, ...], images: Tensor) -> tuple[Tensor, ...]:
-    return tuple(tensor.index_select(0, images) for tensor in tensors)
+def select(tensors: tuple[Tensor, ...], rows: Tensor) -> tuple[Tensor, ...]:
+    """Return those rows of each tensor."""
+    return tuple(tensor.index_select(0, rows) for tensor in tensors)
 
 
-def flat_rows(places: Tensor, width: int) -> Tensor:
-    """Places within each image, [images, any], as rows of a flattened [images, width]."""
-    return (places + width * torch.arange(len(places), device=places.device)[:, None]).flatten()
+def flat_rows(indices: Tensor, width: int) -> Tensor:
+    """Return indices within each image, [images, any], as rows of a flattened [images, width]."""
+    first_rows = width * torch.arange(len(indices), device=indices.device)
+    return (indices + first_rows[:, None]).flatten()
 
 
 class Origin(NamedTuple):
@@ -35,64 +40,82 @@ class Origin(NamedTuple):
 
 
 class Body(nn.Module, ABC):
+    """A captioner without its last layer. An architecture defines `encode`, `start` and `step`."""
+
     hidden_size: int
     vocabulary: Vocabulary  # its captioner sets this, once the body is built
     needs_boxes = False
 
     @classmethod
     def origin(cls, vocabulary: Vocabulary, sizes: dict[str, Any]) -> Origin:
-        """From the study's vocabulary and keys. A pretrained body has more to say."""
+        """Return what a new captioner starts from. A pretrained body gives its weights here."""
         return Origin(vocabulary, sizes, {})
 
     @abstractmethod
-    def encode(self, regions: Regions) -> Memory: ...
+    def encode(self, regions: Regions) -> Memory:
+        """Return what every step needs to know of the images."""
 
     @abstractmethod
-    def start(self, memory: Memory, width: int) -> State: ...
+    def start(self, memory: Memory, width: int) -> State:
+        """Return the state before the first token, for `width` captions of each image."""
 
     @abstractmethod
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        """Read tokens [images, width], and give hidden states [images, width, hidden_size]."""
+        """Read tokens [images, width]. Return [images, width, hidden_size], and the next state."""
 
     def follow(self, state: State, parents: Tensor) -> State:
-        """Continue each of [images, new width] from the state at that place of its image."""
+        """Return the state reordered for a beam search.
+
+        `parents` is [images, new width]: which of its image's captions each new one continues.
+        """
         if not state:
             return state
         rows = flat_rows(parents, state[0].shape[1])
-        flat = select(tuple(tensor.flatten(0, 1) for tensor in state), rows)
-        return tuple(tensor.unflatten(0, parents.shape) for tensor in flat)
+        flat_state = tuple(tensor.flatten(0, 1) for tensor in state)
+        return tuple(tensor.unflatten(0, parents.shape) for tensor in select(flat_state, rows))
 
     def new_classifier(self, vocabulary_size: int) -> nn.Linear:
+        """Return a newly initialised output layer for this body."""
         return nn.Linear(self.hidden_size, vocabulary_size)
 
     def forward(self, regions: Regions, captions: Forced) -> Tensor:
-        """Teacher forcing: one hidden state for each target, [targets, hidden_size]."""
+        """Return each target's hidden state under teacher forcing, [targets, hidden_size]."""
         return self.force(regions, captions, passes=1)[0]
 
     def lesson(self, regions: Regions, captions: Forced) -> tuple[Tensor, Forced]:
-        """For CE training: hidden states, and the captions with only those states' targets."""
+        """Return hidden states for CE training, and the captions with only those states' targets.
+
+        By default, every word is a target.
+        """
         return self(regions, captions), captions
 
     def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
-        """Later passes repeat each step with dropout masks of their own, and keep no state."""
+        """Return the hidden states of teacher forcing, [targets, hidden_size], for each pass.
+
+        Later passes repeat each step from the first pass's state, with new dropout masks.
+        """
         device = regions.features.device
+        width = captions.lengths.shape[1]
         # Longest first, so that each step drops the captions that have ended.
         lengths, order = captions.lengths.flatten().sort(descending=True, stable=True)
-        alive = torch.arange(int(lengths[0]))[:, None] < lengths
+        steps = int(lengths[0])
+        is_active = torch.arange(steps)[:, None] < lengths  # [steps, captions]
         rows = send(order, device)
-        memory = select(self.encode(regions), rows // captions.lengths.shape[1])
+        memory = select(self.encode(regions), rows // width)
         inputs = captions.inputs.flatten(0, 1).index_select(0, rows)
         state = self.start(memory, 1)
         outputs: list[list[Tensor]] = [[] for _ in range(passes)]
         with gathered_gradients():
-            for time, count in enumerate(alive.sum(1).tolist()):
-                if count < len(memory[0]):
-                    memory = tuple(tensor[:count] for tensor in memory)
-                    state = tuple(tensor[:count] for tensor in state)
-                results = [self.step(memory, state, inputs[:count, time, None]) for _ in outputs]
+            for time, active in enumerate(is_active.sum(1).tolist()):
+                if active < len(memory[0]):
+                    memory = tuple(tensor[:active] for tensor in memory)
+                    state = tuple(tensor[:active] for tensor in state)
+                tokens = inputs[:active, time, None]
+                results = [self.step(memory, state, tokens) for _ in range(passes)]
                 for output, (hidden, _) in zip(outputs, results, strict=True):
                     output.append(hidden.squeeze(1))
-                state = results[0][1]
-        times, places = alive.nonzero(as_tuple=True)
-        by_caption = send((order[places] * len(alive) + times).argsort(), device)
+                _, state = results[0]
+        # The outputs are ordered by time, and the targets by caption.
+        times, ranks = is_active.nonzero(as_tuple=True)
+        by_caption = send((order[ranks] * steps + times).argsort(), device)
         return [torch.cat(output).index_select(0, by_caption) for output in outputs]

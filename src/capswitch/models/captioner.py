@@ -24,6 +24,8 @@ def _to_unit_length(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
 
 
 class Captioner(StoredModel):
+    """A `body` of the named architecture, and the linear `output` layer that gives the logits."""
+
     kind = "captioner"
 
     def __init__(
@@ -38,8 +40,8 @@ class Captioner(StoredModel):
         super().__init__(
             vocabulary, architecture=architecture, feature_size=feature_size, sizes=sizes
         )
-        build = bodies_of(architecture).load(architecture)
-        self.body: Body = build(len(vocabulary), feature_size, **sizes)
+        body_class = bodies_of(architecture).load(architecture)
+        self.body: Body = body_class(len(vocabulary), feature_size, **sizes)
         self.body.vocabulary = vocabulary
         self.output = self.body.new_classifier(len(vocabulary))
         if unit_regions is not None:
@@ -51,27 +53,31 @@ class Captioner(StoredModel):
     def new(
         cls, vocabulary: Vocabulary, architecture: str, feature_size: int, sizes: dict[str, Any]
     ) -> Self:
-        origin = bodies_of(architecture).load(architecture).origin(vocabulary, sizes)
+        """Return a captioner to train, with any pretrained weights that its body starts from."""
+        body_class = bodies_of(architecture).load(architecture)
+        origin = body_class.origin(vocabulary, sizes)
         model = cls(origin.vocabulary, architecture, feature_size, origin.sizes)
         model.load_state_dict(model.state_dict() | origin.weights)
         return model
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
+        """Return the folder's captioner, which may be a chat model, in evaluation mode."""
         settings = read_document(folder / "model.json", cls.kind)["settings"]
         if "prompt" in settings:
-            chat = load_entry("capswitch.models.foreign.chat:ChatCaptioner")  # brings transformers
-            return cast(Self, chat.beside(folder, settings, device))
+            # Imported late, as it imports transformers.
+            chat_class = load_entry("capswitch.models.foreign.chat:ChatCaptioner")
+            return cast(Self, chat_class.beside(folder, settings, device))
         model = super().load(folder, device)
         if caution := import_caution(folder):
             say(f"Warning: {caution}")
-            model.settings["unit_regions"] = None  # so that a study's export gives it too
+            model.settings["unit_regions"] = None  # so that a study's export warns too
         return model
 
     def towards(self, weights: Mapping[str, Tensor], share: float) -> Self:
-        """Return a copy whose weights lie that share of the way from ours to those."""
+        """Return a copy whose weights lie `share` of the way from this model's to `weights`."""
         shared = (self.vocabulary, getattr(self, "chat", None))  # large, and never trained
-        mixed = copy.deepcopy(self, {id(each): each for each in shared})
+        mixed = copy.deepcopy(self, memo={id(part): part for part in shared})
         state = self.state_dict()
         for key, tensor in state.items():
             if tensor.is_floating_point():
@@ -80,6 +86,7 @@ class Captioner(StoredModel):
         return mixed
 
     def asked(self, prompt: str) -> Self:
+        """Return this model with another prompt. Only a chat model has one."""
         raise CapswitchError("Only a chat model takes a prompt. Leave it out.")
 
     @property
@@ -88,5 +95,6 @@ class Captioner(StoredModel):
 
     @property
     def classifier(self) -> Classifier:
+        """The output layer's weight and bias, not copied. A missing bias is given as zeros."""
         weight, bias = self.output.weight, self.output.bias
         return Classifier(weight, weight.new_zeros(len(weight)) if bias is None else bias)

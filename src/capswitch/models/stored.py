@@ -13,9 +13,9 @@ from capswitch.data.vocabulary import Vocabulary
 
 
 class StoredModel(nn.Module):
-    """Subclasses take the vocabulary and then `settings` as their keyword arguments."""
+    """A model that is saved as a folder, and built again as `cls(vocabulary, **settings)`."""
 
-    kind: ClassVar[str]
+    kind: ClassVar[str]  # written into its files, and checked on loading
 
     def __init__(self, vocabulary: Vocabulary, **settings: Any) -> None:
         super().__init__()
@@ -23,19 +23,20 @@ class StoredModel(nn.Module):
         self.settings = settings
 
     def save(self, folder: Path, features: dict[str, Any]) -> None:
-        """`features` describes the backbone whose features the model was trained on."""
+        """Write the model's folder. `features` describes the backbone that it was trained on."""
         write_tensors(folder / "weights.safetensors", self.kind, self.state_dict())
         self.vocabulary.save(folder / "vocabulary.json")
-        described = {"settings": self.settings, "features": features}
-        write_document(folder / "model.json", self.kind, described)
+        description = {"settings": self.settings, "features": features}
+        write_document(folder / "model.json", self.kind, description)
 
     @classmethod
     def untrained(cls, vocabulary: Vocabulary, folder: Path, settings: dict[str, Any]) -> Self:
-        """The model that the folder's weights fit."""
+        """Return a model with random weights, which the folder's weights fit."""
         return cls(vocabulary, **settings)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
+        """Return the folder's model on that device, in evaluation mode."""
         settings = read_document(folder / "model.json", cls.kind)["settings"]
         model = cls.untrained(Vocabulary.load(folder / "vocabulary.json"), folder, settings)
         weights, _ = read_tensors(folder / "weights.safetensors", cls.kind)

@@ -4,28 +4,35 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from capswitch.core.cpu_tuning.kernels import lstm_step
+from capswitch.core.cpu_tuning.layers import Embedding, Linear
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
-from capswitch.models.architectures.attention import Norm, attend, by_head
-from capswitch.models.architectures.recurrent import advance
+from capswitch.models.architectures.attention import Norm, attend, split_heads
 from capswitch.models.body import Body, Memory, State
-from capswitch.models.stepwise import Embedding, Linear
 
 
 class Refiner(nn.Module):
+    """An encoder layer: gated self-attention over the regions."""
+
     def __init__(self, size: int, heads: int, dropout: float, gate_dropout: float) -> None:
         super().__init__()
-        self.heads, self.norm = heads, Norm(size)
-        self.project, self.gate = nn.Linear(size, 3 * size), nn.Linear(2 * size, 2 * size)
-        self.dropout, self.gate_dropout = nn.Dropout(dropout), nn.Dropout(gate_dropout)
+        self.heads = heads
+        self.norm = Norm(size)
+        self.project = nn.Linear(size, 3 * size)
+        self.gate = nn.Linear(2 * size, 2 * size)
+        self.dropout = nn.Dropout(dropout)
+        self.gate_dropout = nn.Dropout(gate_dropout)
 
-    def forward(self, stream: Tensor, mask: Tensor) -> Tensor:
-        normed = self.norm(stream)
-        queries, keys, values = (by_head(n, self.heads) for n in self.project(normed).chunk(3, -1))
-        found = attend(queries, keys, values, mask, self.dropout.p * self.training)
-        gated = functional.glu(self.gate(self.gate_dropout(torch.cat([found, normed], -1))))
-        refined: Tensor = stream + self.dropout(gated)
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        normed = self.norm(x)
+        parts = self.project(normed).chunk(3, -1)
+        queries, keys, values = (split_heads(part, self.heads) for part in parts)
+        dropout = self.dropout.p if self.training else 0.0
+        attended = attend(queries, keys, values, mask, dropout)
+        gated = functional.glu(self.gate(self.gate_dropout(torch.cat([attended, normed], -1))))
+        refined: Tensor = x + self.dropout(gated)
         return refined
 
 
@@ -45,7 +52,9 @@ class AoA(Body):
         gate_dropout: Fraction = 0.3,
     ) -> None:
         super().__init__()
-        self.hidden_size, self.heads, self.attention_dropout = hidden_size, heads, attention_dropout
+        self.hidden_size = hidden_size
+        self.heads = heads
+        self.attention_dropout = attention_dropout
         self.dropout = nn.Dropout(dropout)
         self.words = Embedding(vocabulary_size, embedding_size)
         self.regions = nn.Linear(feature_size, hidden_size)
@@ -53,30 +62,36 @@ class AoA(Body):
             Refiner(hidden_size, heads, attention_dropout, gate_dropout)
             for _ in range(refiner_layers)
         )
-        self.refined_norm, self.query_norm = Norm(hidden_size), Norm(hidden_size)
+        self.refined_norm = Norm(hidden_size)
+        self.query_norm = Norm(hidden_size)
         self.value_and_key = nn.Linear(hidden_size, 2 * hidden_size)
         self.lstm = nn.LSTMCell(embedding_size + hidden_size, hidden_size)
         self.query = Linear(hidden_size, hidden_size)
         self.gate = Linear(2 * hidden_size, 2 * hidden_size)
 
     def encode(self, regions: Regions) -> Memory:
-        stream = self.dropout(self.regions(regions.features).relu())
+        """Return the refined regions' mean, their keys and values, and their mask."""
+        x = self.dropout(self.regions(regions.features).relu())
         mask = regions.mask[:, None, None]
         for refiner in self.refiners:
-            stream = refiner(stream, mask)
-        stream = self.refined_norm(stream)
-        values, keys = (by_head(n, self.heads) for n in self.value_and_key(stream).chunk(2, -1))
-        return regions.mean(stream).float(), keys, values, mask
+            x = refiner(x, mask)
+        x = self.refined_norm(x)
+        parts = self.value_and_key(x).chunk(2, -1)
+        values, keys = (split_heads(part, self.heads) for part in parts)
+        return regions.mean(x).float(), keys, values, mask
 
     def start(self, memory: Memory, width: int) -> State:
-        return (memory[0].new_zeros(len(memory[0]), width, self.hidden_size),) * 3
+        zeros = memory[0].new_zeros(len(memory[0]), width, self.hidden_size)
+        return zeros, zeros, zeros
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         mean, keys, values, mask = memory
         hidden, cell, context = state
-        inputs = [self.dropout(self.words(tokens).relu()), mean[:, None] + self.dropout(context)]
-        hidden, cell = advance(self.lstm, inputs, hidden, cell)
-        queries = by_head(self.query(self.query_norm(hidden)), self.heads)
-        found = attend(queries, keys, values, mask, self.attention_dropout * self.training)
-        context = functional.glu(self.gate(torch.cat([found, hidden], -1)))
+        word = self.dropout(self.words(tokens).relu())
+        image = mean[:, None] + self.dropout(context)
+        hidden, cell = lstm_step(self.lstm, [word, image], hidden, cell)
+        queries = split_heads(self.query(self.query_norm(hidden)), self.heads)
+        dropout = self.attention_dropout if self.training else 0.0
+        attended = attend(queries, keys, values, mask, dropout)
+        context = functional.glu(self.gate(torch.cat([attended, hidden], -1)))
         return self.dropout(context), (hidden, cell, context)

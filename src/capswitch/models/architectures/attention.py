@@ -8,7 +8,7 @@ from torch.nn import functional
 
 
 class Norm(nn.LayerNorm):
-    """Divides by the unbiased standard deviation, as the released checkpoints need."""
+    """A layer norm with the unbiased standard deviation, as the released checkpoints need."""
 
     def forward(self, values: Tensor) -> Tensor:
         size = values.shape[-1]
@@ -16,8 +16,8 @@ class Norm(nn.LayerNorm):
         return functional.layer_norm(values, (size,), gain, self.bias, eps=1e-12)
 
 
-def by_head(values: Tensor, heads: int) -> Tensor:
-    """[rows, length, size] -> [rows, heads, length, size / heads]."""
+def split_heads(values: Tensor, heads: int) -> Tensor:
+    """Reshape [rows, length, size] to [rows, heads, length, size / heads]."""
     return torch.unflatten(values, -1, (heads, -1)).transpose(1, 2)
 
 
@@ -29,19 +29,24 @@ def attend(
     dropout: float,
     causal: bool = False,
 ) -> Tensor:
-    """By head -> [rows, length, size]. A mask is true where real, or is added to the scores."""
+    """Return scaled dot-product attention, with its heads joined: [rows, length, size].
+
+    The inputs are as `split_heads` gives them. A boolean mask is true where attention is allowed,
+    and any other is added to the scores.
+    """
     if mask is not None and mask.is_floating_point():
         mask = mask.to(queries.dtype)
     if dropout:  # not every device's fused kernel has it
         scores = queries @ keys.mT / math.sqrt(keys.shape[-1])
         if causal:
             mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
-        if mask is not None:
-            added = mask.is_floating_point()
-            scores = scores + mask if added else scores.masked_fill(~mask, -torch.inf)
-        mixed = functional.dropout(scores.softmax(-1), dropout) @ values
+        if mask is not None and mask.is_floating_point():
+            scores = scores + mask
+        elif mask is not None:
+            scores = scores.masked_fill(~mask, -torch.inf)
+        attended = functional.dropout(scores.softmax(-1), dropout) @ values
     else:
-        mixed = functional.scaled_dot_product_attention(
+        attended = functional.scaled_dot_product_attention(
             queries, keys, values, mask, is_causal=causal
         )
-    return mixed.transpose(1, 2).flatten(2)
+    return attended.transpose(1, 2).flatten(2)

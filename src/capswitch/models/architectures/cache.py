@@ -1,7 +1,7 @@
-"""Keys and values that stay where they were written, however the beams branch.
+"""A key-value cache whose entries stay where they were written, however the beams branch.
 
-All captions of an image share one row of places, and each step appends one place for each caption.
-A mask shows a caption the places of its own tokens. To follow a parent is to take its mask.
+All captions of an image share one row of slots, and each step appends one slot for each caption.
+A mask shows a caption the slots of its tokens. So reordering the beams reorders only the mask.
 """
 
 from typing import NamedTuple
@@ -12,48 +12,66 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from capswitch.models.body import State
 
-_SPARE_STEPS = 8
-_written = WeakTensorKeyDictionary()  # how many places of a store are taken
+_SPARE_STEPS = 8  # how far ahead a buffer grows
+_slots_written = WeakTensorKeyDictionary()  # a cache's first buffer -> how many slots are taken
 
 
 class Cache(NamedTuple):
-    mask: Tensor  # [images, width, places], 0 or -inf, to add to the scores
-    clock: Tensor  # [images, steps, 0]: its shape counts the steps, so a GPU need not be asked
-    stores: tuple[Tensor, ...]  # each [images, heads, places and spare ones, size]
+    """The keys and values of every decoder layer, for the tokens so far."""
+
+    mask: Tensor  # [images, width, slots], 0 or -inf, to add to the scores
+    step_counter: Tensor  # [images, steps, 0]: its shape counts, so a GPU need not be asked
+    buffers: tuple[Tensor, ...]  # each layer's keys and values, [images, heads, capacity, size]
 
     @classmethod
     def empty(cls, like: tuple[Tensor, ...], width: int) -> "Cache":
-        nothing = like[0].new_empty(len(like[0]), width, 0)
-        return cls(nothing, nothing[:, :0], tuple(each[:, :, :0] for each in like))
+        """Return a cache with no slots, and a buffer shaped like each tensor of `like`."""
+        mask = like[0].new_empty(len(like[0]), width, 0)
+        buffers = tuple(tensor[:, :, :0] for tensor in like)
+        return cls(mask, step_counter=mask[:, :0], buffers=buffers)
 
     @classmethod
-    def of(cls, state: State) -> "Cache":
+    def from_state(cls, state: State) -> "Cache":
         return cls(state[0], state[1], state[2:])
 
-    def state(self) -> State:
-        return self.mask, self.clock, *self.stores
+    def to_state(self) -> State:
+        return self.mask, self.step_counter, *self.buffers
 
     @property
     def steps(self) -> int:
-        return self.clock.shape[1]
+        return self.step_counter.shape[1]
 
-    def filled(self) -> tuple[Tensor, ...]:
-        return tuple(each[:, :, : self.mask.shape[-1]] for each in self.stores)
+    def keys_and_values(self) -> tuple[Tensor, ...]:
+        """Return views of the buffers without their spare slots."""
+        slots = self.mask.shape[-1]
+        return tuple(buffer[:, :, :slots] for buffer in self.buffers)
 
-    def following(self, parents: Tensor) -> "Cache":
+    def reordered(self, parents: Tensor) -> "Cache":
+        """Return the cache in which each caption continues its parent, [images, new width]."""
         return self._replace(mask=self.mask.take_along_dim(parents[..., None], 1))
 
     def extended(self) -> "Cache":
-        """With a place for each caption's next token, which the caller fills."""
-        (images, width, places), stores = self.mask.shape, self.stores
-        # Autograd needs the old stores as they are, and so does another step from this cache.
-        shared = torch.is_grad_enabled() or _written.get(stores[0], places) != places
-        if shared or stores[0].shape[2] < places + width:
-            room = places + width * (1 if torch.is_grad_enabled() else _SPARE_STEPS)
-            stores = tuple(each.new_empty(*each.shape[:2], room, each.shape[3]) for each in stores)
-            for new, old in zip(stores, self.filled(), strict=True):
-                new[:, :, :places] = old
-        _written[stores[0]] = places + width
-        own = self.mask.new_full((width, width), -torch.inf).fill_diagonal_(0)
-        mask = torch.cat([self.mask, own.expand(images, -1, -1)], -1)
-        return Cache(mask, self.clock.new_empty(images, self.steps + 1, 0), stores)
+        """Return the cache with a slot for each caption's next token, which the caller fills."""
+        images, width, slots = self.mask.shape
+        buffers = self.buffers
+        if torch.is_grad_enabled():  # autograd needs the old buffers as they are
+            buffers = self._copy_buffers(capacity=slots + width)
+        else:
+            taken_by_another_step = _slots_written.get(buffers[0], slots) != slots
+            is_full = buffers[0].shape[2] < slots + width
+            if taken_by_another_step or is_full:
+                buffers = self._copy_buffers(capacity=slots + width * _SPARE_STEPS)
+        _slots_written[buffers[0]] = slots + width
+        new_slots_mask = self.mask.new_full((width, width), -torch.inf).fill_diagonal_(0)
+        mask = torch.cat([self.mask, new_slots_mask.expand(images, -1, -1)], -1)
+        return Cache(mask, self.step_counter.new_empty(images, self.steps + 1, 0), buffers)
+
+    def _copy_buffers(self, capacity: int) -> tuple[Tensor, ...]:
+        """Return copies of the buffers, with room for `capacity` slots."""
+        copies = []
+        for filled in self.keys_and_values():
+            images, heads, slots, size = filled.shape
+            copy = filled.new_empty(images, heads, capacity, size)
+            copy[:, :, :slots] = filled
+            copies.append(copy)
+        return tuple(copies)

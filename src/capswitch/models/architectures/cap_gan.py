@@ -3,16 +3,17 @@
 import torch
 from torch import Tensor, nn
 
+from capswitch.core.cpu_tuning.kernels import lstm_step
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
-from capswitch.models.architectures.recurrent import RecurrentBody, advance
+from capswitch.models.architectures.recurrent import RecurrentBody
 from capswitch.models.body import Memory, State
 
 
 @architecture("cap_gan", label="CapGAN", version=1, method_only=True)
 class Generator(RecurrentBody):
-    """Its latents are the noise. Without any, it draws some in training, and otherwise has none."""
+    """Takes its noise from `regions.latents`. Without those, it is random in training, or zero."""
 
     def __init__(
         self,
@@ -27,30 +28,38 @@ class Generator(RecurrentBody):
     ) -> None:
         super().__init__(vocabulary_size, feature_size, embedding_size, hidden_size, dropout)
         self.noise_size = noise_size
-        inputs = [embedding_size + hidden_size + noise_size, *[hidden_size] * (layers - 1)]
-        self.lstms = nn.ModuleList(nn.LSTMCell(size, hidden_size) for size in inputs)
+        input_sizes = [embedding_size + hidden_size + noise_size] + [hidden_size] * (layers - 1)
+        self.lstms = nn.ModuleList(nn.LSTMCell(size, hidden_size) for size in input_sizes)
 
     def noise(self, regions: Regions) -> Tensor:
+        """Return uniform noise between -1 and 1, [images, noise_size]."""
         return regions.features.new_empty(len(regions.mask), self.noise_size).uniform_(-1, 1)
 
     def encode(self, regions: Regions) -> Memory:
-        image, noise = self.pooled(regions), regions.latents
-        if noise is None:
-            none = image.new_zeros(len(image), self.noise_size)
-            noise = self.noise(regions) if self.training else none
+        image = self.pooled(regions)
+        if regions.latents is not None:
+            noise = regions.latents
+        elif self.training:
+            noise = self.noise(regions)
+        else:
+            noise = image.new_zeros(len(image), self.noise_size)
         return (torch.cat([image, noise], -1)[:, None],)
 
     def start(self, memory: Memory, width: int) -> State:
-        return (self.zeros(memory, width),) * (2 * len(self.lstms))
+        return (self.zero_state(memory, width),) * (2 * len(self.lstms))
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         return self.read(memory, state, self.words(tokens))
 
     def read(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
-        """A step on embeddings, through which a gradient can reach the step before."""
-        inputs, carried = [self.dropout(words), memory[0].expand(-1, words.shape[1], -1)], State()
+        """Take a `step` on word embeddings, through which a gradient can reach the step before."""
+        (image_and_noise,) = memory
+        inputs = [self.dropout(words), image_and_noise.expand(-1, words.shape[1], -1)]
+        next_state: State = ()
         for layer, lstm in enumerate(self.lstms):
             assert isinstance(lstm, nn.LSTMCell)
-            carried += advance(lstm, inputs, *state[2 * layer : 2 * layer + 2])
-            inputs = [carried[-2] + inputs[0] if layer else carried[-2]]
-        return self.dropout(inputs[0]), carried
+            hidden, cell = lstm_step(lstm, inputs, state[2 * layer], state[2 * layer + 1])
+            next_state += (hidden, cell)
+            output = hidden if layer == 0 else hidden + inputs[0]  # a residual connection
+            inputs = [output]
+        return self.dropout(output), next_state

@@ -3,18 +3,19 @@
 import torch
 from torch import Tensor, nn
 
+from capswitch.core.cpu_tuning.kernels import lstm_step
 from capswitch.core.param_types import Count, Fraction, Positive
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
-from capswitch.models.architectures.recurrent import RecurrentBody, advance
+from capswitch.models.architectures.recurrent import RecurrentBody
 from capswitch.models.body import Memory, State
 
 
 @architecture("cvae", label="CVAE", version=1, method_only=True)
 class Cvae(RecurrentBody):
-    """Without latents, it takes the mean of the image's likeliest component of the prior."""
+    """Takes its latent from `regions.latents`, or else the prior's likeliest component's mean."""
 
-    means: Tensor  # [components, latent]
+    means: Tensor  # [components, latent]: the prior's. This class has one component, at zero
 
     def __init__(
         self,
@@ -33,22 +34,27 @@ class Cvae(RecurrentBody):
         self.register_buffer("means", torch.zeros(1, latent_size))
 
     def components(self, image: Tensor) -> Tensor:
-        """Each one's logit, [images, components], for a pooled image."""
+        """Return the logits of the prior's components for pooled images, [images, components]."""
         return image.new_zeros(len(image), 1)
 
     def encode(self, regions: Regions) -> Memory:
-        """Each step reads both: given them only before the first word, a small LSTM forgets."""
-        image, latents = self.pooled(regions), regions.latents
+        """Return the image and its latent, joined.
+
+        Each step reads both: given them only before the first word, a small LSTM forgets.
+        """
+        image = self.pooled(regions)
+        latents = regions.latents
         if latents is None:
             latents = self.means[self.components(image).argmax(-1)]
         return (torch.cat([image, latents / self.prior_deviation], -1)[:, None],)
 
     def start(self, memory: Memory, width: int) -> State:
-        return (self.zeros(memory, width),) * 2
+        return (self.zero_state(memory, width),) * 2
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        inputs = [self.dropout(self.words(tokens)), memory[0].expand(-1, tokens.shape[1], -1)]
-        hidden, cell = advance(self.lstm, inputs, *state)
+        word = self.dropout(self.words(tokens))
+        image_and_latent = memory[0].expand(-1, tokens.shape[1], -1)
+        hidden, cell = lstm_step(self.lstm, [word, image_and_latent], *state)
         return self.dropout(hidden), (hidden, cell)
 
 

@@ -11,7 +11,7 @@ from capswitch.data.batches import Regions
 from capswitch.models.architectures.transformer import Transformer
 
 _FREQUENCIES = 8
-_SMALLEST = 1e-3  # a side or a gap, so that it has a logarithm
+_MIN_LENGTH = 1e-3  # of a side or a gap, so that it has a logarithm
 
 
 @architecture("object_relation", label="Object relation", version=1)
@@ -45,19 +45,25 @@ class ObjectRelation(Transformer):
         self.geometry = nn.ModuleList(nn.Linear(8 * _FREQUENCIES, heads) for _ in self.encoder)
 
     def encoder_masks(self, regions: Regions) -> Iterator[Tensor]:
+        """Yield each encoder layer's attention bias, [images, heads, regions, regions]."""
         assert regions.boxes is not None
         embedded = relations(regions.boxes)
-        for weigh in self.geometry:
-            bias = weigh(embedded).float().clamp(min=1e-6).log().permute(0, 3, 1, 2)
+        for to_heads in self.geometry:
+            bias = to_heads(embedded).float().clamp(min=1e-6).log().permute(0, 3, 1, 2)
             yield bias.masked_fill(~regions.mask[:, None, None], -torch.inf)
 
 
 def relations(boxes: Tensor) -> Tensor:
-    """[images, regions, 4] -> each box against each other, [images, regions, regions, 64]."""
+    """Return sinusoidal embeddings of each box's offset and size, relative to each other box.
+
+    [images, regions, 4] -> [images, regions, regions, 64].
+    """
     centres = (boxes[..., :2] + boxes[..., 2:]) / 2
-    sides = (boxes[..., 2:] - boxes[..., :2]).clamp(min=_SMALLEST)
-    gaps = ((centres[:, :, None] - centres[:, None]).abs() / sides[:, :, None]).clamp(min=_SMALLEST)
-    logs = torch.cat([gaps, sides[:, :, None] / sides[:, None]], -1).log()
-    rates = 100 / 1000 ** (torch.arange(_FREQUENCIES, device=boxes.device) / _FREQUENCIES)
-    angles = (logs[..., None] * rates).flatten(-2)
+    sides = (boxes[..., 2:] - boxes[..., :2]).clamp(min=_MIN_LENGTH)
+    gaps = (centres[:, :, None] - centres[:, None]).abs()
+    relative_gaps = (gaps / sides[:, :, None]).clamp(min=_MIN_LENGTH)
+    relative_sides = sides[:, :, None] / sides[:, None]
+    logs = torch.cat([relative_gaps, relative_sides], -1).log()
+    frequencies = 100 / 1000 ** (torch.arange(_FREQUENCIES, device=boxes.device) / _FREQUENCIES)
+    angles = (logs[..., None] * frequencies).flatten(-2)
     return torch.cat([angles.sin(), angles.cos()], -1)

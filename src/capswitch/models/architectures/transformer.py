@@ -6,78 +6,101 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from capswitch.core.cpu_tuning.layers import Linear
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Forced, Regions
-from capswitch.models.architectures.attention import Norm, attend, by_head
+from capswitch.models.architectures.attention import Norm, attend, split_heads
 from capswitch.models.architectures.cache import Cache
 from capswitch.models.body import Body, Memory, State
-from capswitch.models.stepwise import Linear
 
 
 class Attention(nn.Module):
+    """Multi-head attention, whose keys and values are computed apart so that they can be kept."""
+
     def __init__(self, size: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
         self.dropout = dropout
-        self.query, self.key, self.value, self.output = (Linear(size, size) for _ in range(4))
+        self.query = Linear(size, size)
+        self.key = Linear(size, size)
+        self.value = Linear(size, size)
+        self.output = Linear(size, size)
 
-    def remember(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """[rows, length, size] -> keys and values, each [rows, heads, length, size / heads]."""
-        return by_head(self.key(values), self.heads), by_head(self.value(values), self.heads)
+    def keys_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both for [rows, length, size], each as [rows, heads, length, size / heads]."""
+        return split_heads(self.key(x), self.heads), split_heads(self.value(x), self.heads)
 
     def forward(
-        self, asking: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
+        self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
-        queries, dropout = by_head(self.query(asking), self.heads), self.dropout * self.training
+        queries = split_heads(self.query(x), self.heads)
+        dropout = self.dropout if self.training else 0.0
         output: Tensor = self.output(attend(queries, keys, values, mask, dropout, causal))
         return output
 
 
 class Layer(nn.Module):
+    """What encoder and decoder layers share: self-attention, and a feed-forward block."""
+
     def __init__(self, size: int, inner_size: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        self.own_norm, self.own = Norm(size), Attention(size, heads, dropout)
+        # `own` is the self-attention. These names are keys of stored weights.
+        self.own_norm = Norm(size)
+        self.own = Attention(size, heads, dropout)
         self.feed_norm = Norm(size)
-        self.widen, self.narrow = Linear(size, inner_size), Linear(inner_size, size)
+        self.widen = Linear(size, inner_size)
+        self.narrow = Linear(inner_size, size)
 
-    def add(self, stream: Tensor, update: Tensor) -> Tensor:
-        added: Tensor = stream + self.dropout(update)
+    def add_residual(self, x: Tensor, update: Tensor) -> Tensor:
+        added: Tensor = x + self.dropout(update)
         return added
 
-    def feed(self, stream: Tensor) -> Tensor:
-        inner = self.dropout(self.widen(self.feed_norm(stream)).relu())
-        return self.add(stream, self.narrow(inner))
+    def feed_forward(self, x: Tensor) -> Tensor:
+        inner = self.dropout(self.widen(self.feed_norm(x)).relu())
+        return self.add_residual(x, self.narrow(inner))
 
 
 class EncoderLayer(Layer):
-    def forward(self, stream: Tensor, mask: Tensor) -> Tensor:
-        normed = self.own_norm(stream)
-        looked = self.own(normed, *self.own.remember(normed), mask, False)
-        return self.feed(self.add(stream, looked))
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        normed = self.own_norm(x)
+        keys, values = self.own.keys_and_values(normed)
+        x = self.add_residual(x, self.own(normed, keys, values, mask))
+        return self.feed_forward(x)
 
 
 class DecoderLayer(Layer):
     def __init__(self, size: int, inner_size: int, heads: int, dropout: float) -> None:
         super().__init__(size, inner_size, heads, dropout)
-        self.cross_norm, self.cross = Norm(size), Attention(size, heads, dropout)
+        self.cross_norm = Norm(size)
+        self.cross = Attention(size, heads, dropout)
 
-    def forward(self, stream: Tensor, image: Memory, past: State) -> Tensor:
-        """Takes whole captions, [images * width, length, size], or one token after `past`.
+    def forward(self, x: Tensor, image: Memory, past: State) -> Tensor:
+        """Return the layer's output, in the shape of `x`.
 
-        Then it is [images, width, size]. `past` has an image's keys and values, whose last
-        `width` places this step fills, and a mask that shows each caption its own.
+        `image` and `past` are each keys, values and a mask. With an empty `past`, `x` is whole
+        captions, [images * width, length, size]. Otherwise it is one token of each caption,
+        [images, width, size], whose keys and values are written into the last slots of `past`.
         """
-        normed = self.own_norm(stream)
-        keys, values = self.own.remember(normed)
+        normed = self.own_norm(x)
+        keys, values = self.own.keys_and_values(normed)
         if past:
-            past[0][:, :, -stream.shape[1] :], past[1][:, :, -stream.shape[1] :] = keys, values
-        stream = self.add(stream, self.own(normed, *(past or (keys, values, None)), not past))
-        # An image's captions ask together, so its keys and values are never repeated.
-        asking = self.cross_norm(stream).view(len(image[0]), -1, stream.shape[-1])
-        stream = self.add(stream, self.cross(asking, *image, False).view_as(stream))
-        return self.feed(stream)
+            cached_keys, cached_values, mask = past
+            width = x.shape[1]
+            cached_keys[:, :, -width:] = keys
+            cached_values[:, :, -width:] = values
+            attended = self.own(normed, cached_keys, cached_values, mask)
+        else:
+            attended = self.own(normed, keys, values, None, causal=True)
+        x = self.add_residual(x, attended)
+
+        # An image's captions attend together, so its keys and values are never repeated.
+        image_keys, image_values, image_mask = image
+        by_image = self.cross_norm(x).view(len(image_keys), -1, x.shape[-1])
+        attended = self.cross(by_image, image_keys, image_values, image_mask)
+        x = self.add_residual(x, attended.view_as(x))
+        return self.feed_forward(x)
 
 
 @architecture("transformer", label="Transformer", version=1)
@@ -101,11 +124,14 @@ class Transformer(Body):
         self.words = nn.Embedding(vocabulary_size, hidden_size)
         self.encoder = nn.ModuleList(EncoderLayer(*sizes) for _ in range(encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(*sizes) for _ in range(decoder_layers))
-        self.encoder_norm, self.decoder_norm = Norm(hidden_size), Norm(hidden_size)
-        for matrix in (weight for weight in self.parameters() if weight.ndim == 2):
-            nn.init.xavier_uniform_(matrix)
+        self.encoder_norm = Norm(hidden_size)
+        self.decoder_norm = Norm(hidden_size)
+        for weight in self.parameters():
+            if weight.ndim == 2:
+                nn.init.xavier_uniform_(weight)
         self.regions = Linear(feature_size, hidden_size)  # keeps PyTorch's initialisation
-        self.dropout, self.region_dropout = nn.Dropout(dropout), nn.Dropout(region_dropout)
+        self.dropout = nn.Dropout(dropout)
+        self.region_dropout = nn.Dropout(region_dropout)
 
     def new_classifier(self, vocabulary_size: int) -> nn.Linear:
         classifier = super().new_classifier(vocabulary_size)
@@ -113,58 +139,70 @@ class Transformer(Body):
         return classifier
 
     def encode(self, regions: Regions) -> Memory:
-        return self._encode(self._embed(regions), regions)
+        """Return each decoder layer's keys and values for the regions, and then their mask."""
+        return self._run_encoder(self._embed_regions(regions), regions)
 
     def start(self, memory: Memory, width: int) -> State:
-        return Cache.empty(memory[:-1], width).state()
+        return Cache.empty(memory[:-1], width).to_state()
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        cache = Cache.of(state)
-        place = _sinusoids(cache.steps, 1, self.hidden_size, tokens.device)
+        cache = Cache.from_state(state)
+        position = _position_encodings(cache.steps, 1, self.hidden_size, tokens.device)
         cache = cache.extended()
-        return self._decode(memory, tokens, place, cache), cache.state()
+        return self._run_decoder(memory, tokens, position, cache), cache.to_state()
 
     def follow(self, state: State, parents: Tensor) -> State:
-        return Cache.of(state).following(parents).state()
+        return Cache.from_state(state).reordered(parents).to_state()
 
     def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
-        """All positions at once. The passes share the embedded regions and nothing after."""
-        embedded, inputs = self._embed(regions), captions.inputs.flatten(0, 1)
-        memories = (self._encode(embedded, regions) for _ in range(passes))
-        places = _sinusoids(0, inputs.shape[1], self.hidden_size, inputs.device)
-        hiddens = (self._decode(memory, inputs, places) for memory in memories)
-        return [hidden.flatten(0, 1).index_select(0, captions.positions) for hidden in hiddens]
+        """Teacher-force all positions at once. The passes share only the embedded regions."""
+        embedded = self._embed_regions(regions)
+        tokens = captions.inputs.flatten(0, 1)
+        positions = _position_encodings(0, tokens.shape[1], self.hidden_size, tokens.device)
+        outputs = []
+        for _ in range(passes):
+            memory = self._run_encoder(embedded, regions)
+            hidden = self._run_decoder(memory, tokens, positions)
+            outputs.append(hidden.flatten(0, 1).index_select(0, captions.positions))
+        return outputs
 
-    def _embed(self, regions: Regions) -> Tensor:
+    def encoder_masks(self, regions: Regions) -> Iterator[Tensor]:
+        """Yield each encoder layer's attention mask."""
+        for _ in self.encoder:
+            yield regions.mask[:, None, None]
+
+    def _embed_regions(self, regions: Regions) -> Tensor:
         embedded: Tensor = self.region_dropout(self.regions(regions.features).relu())
         return embedded
 
-    def encoder_masks(self, regions: Regions) -> Iterator[Tensor]:
-        """One for each layer."""
-        return (regions.mask[:, None, None] for _ in self.encoder)
+    def _run_encoder(self, x: Tensor, regions: Regions) -> Memory:
+        """Return what `encode` does, from the embedded regions."""
+        for layer, mask in zip(self.encoder, self.encoder_masks(regions), strict=True):
+            x = layer(x, mask)
+        x = self.encoder_norm(x)
+        keys_and_values: Memory = ()
+        for layer in self.decoder:
+            assert isinstance(layer, DecoderLayer)
+            keys_and_values += layer.cross.keys_and_values(x)
+        return *keys_and_values, regions.mask[:, None, None]
 
-    def _encode(self, stream: Tensor, regions: Regions) -> Memory:
-        """Each decoder layer's keys and values for the image, then the mask."""
-        for layer, own_mask in zip(self.encoder, self.encoder_masks(regions), strict=True):
-            stream = layer(stream, own_mask)
-        stream, mask = self.encoder_norm(stream), regions.mask[:, None, None]
-        layers = (layer for layer in self.decoder if isinstance(layer, DecoderLayer))
-        return *(tensor for layer in layers for tensor in layer.cross.remember(stream)), mask
-
-    def _decode(
-        self, memory: Memory, tokens: Tensor, places: Tensor, cache: Cache | None = None
+    def _run_decoder(
+        self, memory: Memory, tokens: Tensor, positions: Tensor, cache: Cache | None = None
     ) -> Tensor:
-        stream = self.dropout(self.words(tokens) * math.sqrt(self.hidden_size) + places)
-        filled = cache.filled() if cache else ()
-        for number, layer in enumerate(self.decoder):
-            own = slice(2 * number, 2 * number + 2)
-            past = (*filled[own], cache.mask[:, None]) if cache else ()
-            stream = layer(stream, (*memory[own], memory[-1]), past)
-        normed: Tensor = self.decoder_norm(stream)
-        return normed
+        """Return the tokens' hidden states. `positions` are their position encodings."""
+        x = self.dropout(self.words(tokens) * math.sqrt(self.hidden_size) + positions)
+        cached = cache.keys_and_values() if cache else ()
+        for index, layer in enumerate(self.decoder):
+            pair = slice(2 * index, 2 * index + 2)  # this layer's keys and values
+            image = (*memory[pair], memory[-1])
+            past = (*cached[pair], cache.mask[:, None]) if cache else ()
+            x = layer(x, image, past)
+        hidden: Tensor = self.decoder_norm(x)
+        return hidden
 
 
-def _sinusoids(first: int, count: int, size: int, device: torch.device) -> Tensor:
-    rates = (torch.arange(0, size, 2, device=device) * (-math.log(10_000) / size)).exp()
-    angles = torch.arange(first, first + count, device=device)[:, None] * rates
+def _position_encodings(first: int, count: int, size: int, device: torch.device) -> Tensor:
+    """Return the sinusoidal encodings of `count` positions from `first` on, [count, size]."""
+    frequencies = (torch.arange(0, size, 2, device=device) * (-math.log(10_000) / size)).exp()
+    angles = torch.arange(first, first + count, device=device)[:, None] * frequencies
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :size]

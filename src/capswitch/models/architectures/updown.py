@@ -2,10 +2,11 @@
 
 from torch import Tensor, nn
 
+from capswitch.core.cpu_tuning.kernels import lstm_step
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
-from capswitch.models.architectures.recurrent import AttentiveBody, advance
+from capswitch.models.architectures.recurrent import AttentiveBody
 from capswitch.models.body import Memory, State
 
 
@@ -25,21 +26,24 @@ class UpDown(AttentiveBody):
             vocabulary_size, feature_size, embedding_size, hidden_size, attention_size, dropout
         )
         self.whole_image = nn.Linear(feature_size, hidden_size)
+        # The paper's attention LSTM and language LSTM.
         self.looker = nn.LSTMCell(2 * hidden_size + embedding_size, hidden_size)
         self.speaker = nn.LSTMCell(2 * hidden_size, hidden_size)
 
     def encode(self, regions: Regions) -> Memory:
-        whole = self.activate(self.whole_image(regions.mean(regions.features)))
-        return *super().encode(regions), whole
+        image = self.relu_dropout(self.whole_image(regions.mean(regions.features)))
+        return *super().encode(regions), image
 
     def start(self, memory: Memory, width: int) -> State:
-        return (self.zeros(memory, width),) * 4
+        return (self.zero_state(memory, width),) * 4
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        look, look_cell, speech, speech_cell = state
-        whole = memory[3][:, None].expand_as(speech)
-        word = self.activate(self.words(tokens))
-        look, look_cell = advance(self.looker, [speech, whole, word], look, look_cell)
-        seen = self.attend(memory, look)
-        speech, speech_cell = advance(self.speaker, [seen, look], speech, speech_cell)
-        return self.dropout(speech), (look, look_cell, speech, speech_cell)
+        attention_hidden, attention_cell, hidden, cell = state
+        image = memory[3][:, None].expand_as(hidden)
+        word = self.relu_dropout(self.words(tokens))
+        attention_hidden, attention_cell = lstm_step(
+            self.looker, [hidden, image, word], attention_hidden, attention_cell
+        )
+        attended = self.attend(memory, attention_hidden)
+        hidden, cell = lstm_step(self.speaker, [attended, attention_hidden], hidden, cell)
+        return self.dropout(hidden), (attention_hidden, attention_cell, hidden, cell)

@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor, nn
 
+from capswitch.core.cpu_tuning.layers import Linear
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import Regions
 from capswitch.models.architectures.att2in import Att2in
 from capswitch.models.body import Memory, State
-from capswitch.models.stepwise import Linear
 
 
 @architecture("visual_paraphrase", label="Visual Paraphrase", version=1, method_only=True)
 class Paraphraser(Att2in):
-    """Its latents are the draft's hidden states, [images, steps, hidden], zero after its end."""
+    """Attends to the regions and to a draft. `regions.latents` may give one, as `draft` does."""
 
     def __init__(
         self,
@@ -26,12 +26,18 @@ class Paraphraser(Att2in):
         dropout: Fraction = 0.5,
         draft_steps: Count = 20,
     ) -> None:
-        sizes = {"embedding_size": embedding_size, "hidden_size": hidden_size}
-        sizes["attention_size"] = attention_size
+        sizes = {
+            "embedding_size": embedding_size,
+            "hidden_size": hidden_size,
+            "attention_size": attention_size,
+        }
         super().__init__(vocabulary_size, feature_size, dropout=dropout, **sizes)
         self.drafter = Att2in(vocabulary_size, feature_size, dropout=dropout, **sizes)
-        self.drafter.words, self.drafter.regions = self.words, self.regions
-        self.draft_output, self.draft_steps = nn.Linear(hidden_size, vocabulary_size), draft_steps
+        # The two share their embeddings.
+        self.drafter.words = self.words
+        self.drafter.regions = self.regions
+        self.draft_steps = draft_steps
+        self.draft_output = nn.Linear(hidden_size, vocabulary_size)
         self.draft_value = nn.Linear(hidden_size, hidden_size)
         self.draft_key = nn.Linear(hidden_size, attention_size)
         self.draft_query = Linear(hidden_size, attention_size)
@@ -39,28 +45,33 @@ class Paraphraser(Att2in):
         self.gate = Linear(3 * hidden_size, hidden_size)
 
     def encode(self, regions: Regions) -> Memory:
-        drafted = self.draft(regions) if regions.latents is None else regions.latents
-        values = self.draft_value(drafted)
-        return *super().encode(regions), values, self.draft_key(values), ~drafted.any(-1)
+        """Return the values, keys and padding mask of the regions, and then of the draft."""
+        draft = self.draft(regions) if regions.latents is None else regions.latents
+        values = self.draft_value(draft)
+        return *super().encode(regions), values, self.draft_key(values), ~draft.any(-1)
 
     def attend(self, memory: Memory, hidden: Tensor) -> Tensor:
-        seen, (values, keys, ended) = super().attend(memory, hidden), memory[3:]
-        scores = self.draft_score((keys[:, None] + self.draft_query(hidden)[:, :, None]).tanh_())
-        read = scores.squeeze(-1).masked_fill(ended[:, None], -torch.inf).softmax(-1) @ values
-        share = self.gate(torch.cat([seen, read, hidden], -1)).sigmoid()
-        mixed: Tensor = share * seen + (1 - share) * read
+        """Return a gated mix of the attention to the regions and the attention to the draft."""
+        from_image = super().attend(memory, hidden)
+        values, keys, padding_mask = memory[3:]
+        summed = keys[:, None] + self.draft_query(hidden)[:, :, None]
+        scores = self.draft_score(summed.tanh_()).squeeze(-1)
+        from_draft = scores.masked_fill(padding_mask[:, None], -torch.inf).softmax(-1) @ values
+        gate = self.gate(torch.cat([from_image, from_draft, hidden], -1)).sigmoid()
+        mixed: Tensor = gate * from_image + (1 - gate) * from_draft
         return mixed
 
     @torch.no_grad()
     def draft(self, regions: Regions) -> Tensor:
-        """Greedily."""
+        """Return a greedy draft's hidden states, [images, steps, hidden], zero after its end."""
         memory = self.drafter.encode(regions)
         state: State = self.drafter.start(memory, 1)
-        live, states = torch.ones_like(regions.mask[:, :1]), []
-        tokens = torch.full_like(live, self.vocabulary.start, dtype=torch.long)
+        unfinished = torch.ones_like(regions.mask[:, :1])
+        tokens = torch.full_like(unfinished, self.vocabulary.start, dtype=torch.long)
+        hidden_states = []
         for _ in range(self.draft_steps):
             hidden, state = self.drafter.step(memory, state, tokens)
-            states.append(hidden * live[..., None])
+            hidden_states.append(hidden * unfinished[..., None])
             tokens = self.draft_output(hidden).argmax(-1)
-            live = live & (tokens != self.vocabulary.end)
-        return torch.cat(states, 1)
+            unfinished = unfinished & (tokens != self.vocabulary.end)
+        return torch.cat(hidden_states, 1)

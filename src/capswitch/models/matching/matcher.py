@@ -10,10 +10,12 @@ from capswitch.data.batches import Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.matching.retriever import MatchingModel
 
-_SHARPNESS = 9.0
+_INVERSE_TEMPERATURE = 9.0  # of the attention over words
 
 
 class Matcher(MatchingModel):
+    """Scores a pair by how well the caption's words account for each of the image's regions."""
+
     kind = "matcher"
 
     def __init__(
@@ -29,34 +31,49 @@ class Matcher(MatchingModel):
         self.reader = nn.GRU(hidden_size, hidden_size, batch_first=True, bidirectional=True)
 
     def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
-        words, real = self._words(captions)
-        dots = torch.einsum("crh,iwsh->wicrs", self._regions(regions), words)
-        words, real = words.transpose(0, 1)[:, :, None], real.transpose(0, 1)[:, :, None]
-        return _ground(dots, words, real).sum(-1) / regions.mask.sum(-1)
+        words, mask = self._embed_words(captions)
+        # c and i are images, w is the width, r the regions, s the steps and h the hidden size.
+        cosines = torch.einsum("crh,iwsh->wicrs", self._embed_regions(regions), words)
+        words = words.transpose(0, 1)[:, :, None]
+        mask = mask.transpose(0, 1)[:, :, None]
+        return _region_scores(cosines, words, mask).sum(-1) / regions.mask.sum(-1)
 
     def ground(self, regions: Regions, captions: Forced) -> Tensor:
-        """Each caption in its own image: [images, width, regions], 0 where padded."""
-        words, real = self._words(captions)
-        return _ground(self._regions(regions)[:, None] @ words.mT, words, real)
+        """Return each caption's scores for its image's regions, [images, width, regions].
 
-    def _regions(self, regions: Regions) -> Tensor:
+        A padded region scores 0.
+        """
+        words, mask = self._embed_words(captions)
+        cosines = self._embed_regions(regions)[:, None] @ words.mT
+        return _region_scores(cosines, words, mask)
+
+    def _embed_regions(self, regions: Regions) -> Tensor:
+        """Return [images, regions, hidden], of unit length, or zero where padded."""
         embedded = normalize(self.region(self.dropout(regions.features)), dim=-1)
         return embedded * regions.mask[..., None]
 
-    def _words(self, captions: Forced) -> tuple[Tensor, Tensor]:
-        """[images, width, steps, hidden] of unit length, and which steps are real."""
-        inputs, lengths = captions.inputs, captions.lengths.clamp(min=1)
-        embedded = self.dropout(self.words(inputs.flatten(0, 1)))
-        packed = pack_padded_sequence(embedded, lengths.flatten(), True, enforce_sorted=False)
+    def _embed_words(self, captions: Forced) -> tuple[Tensor, Tensor]:
+        """Return [images, width, steps, hidden] of unit length, and the mask of real steps."""
+        tokens = captions.inputs
+        lengths = captions.lengths.clamp(min=1)
+        embedded = self.dropout(self.words(tokens.flatten(0, 1)))
+        packed = pack_padded_sequence(
+            embedded, lengths.flatten(), batch_first=True, enforce_sorted=False
+        )
         states, _ = pad_packed_sequence(self.reader(packed)[0], batch_first=True)
-        words = normalize(states.view(*inputs.shape, 2, -1).mean(-2), dim=-1)
-        return words, send(torch.arange(inputs.shape[-1]) < lengths[..., None], inputs.device)
+        by_direction = states.view(*tokens.shape, 2, -1)
+        words = normalize(by_direction.mean(-2), dim=-1)
+        mask = torch.arange(tokens.shape[-1]) < lengths[..., None]
+        return words, send(mask, tokens.device)
 
 
-def _ground(dots: Tensor, words: Tensor, real: Tensor) -> Tensor:
-    """Each region's cosine with its own mix of the words. `dots` is [..., regions, steps]."""
-    affinity = _SHARPNESS * normalize(leaky_relu(dots, 0.1), dim=-2)
-    weights = affinity.masked_fill(~real[..., None, :], -torch.inf).softmax(-1)
-    # A mix's length follows from the words' products, so the mix itself is never formed.
-    squares = ((weights @ (words @ words.mT)) * weights).sum(-1)
-    return (weights * dots).sum(-1) / squares.clamp(min=1e-8).sqrt()
+def _region_scores(cosines: Tensor, words: Tensor, mask: Tensor) -> Tensor:
+    """Return each region's cosine with the mix of words that it attends to, [..., regions].
+
+    `cosines` is [..., regions, steps], `words` is [..., steps, hidden], and `mask` is [..., steps].
+    """
+    logits = _INVERSE_TEMPERATURE * normalize(leaky_relu(cosines, 0.1), dim=-2)
+    weights = logits.masked_fill(~mask[..., None, :], -torch.inf).softmax(-1)
+    # A mix's norm follows from the words' products, so the mix itself is never formed.
+    squared_norms = ((weights @ (words @ words.mT)) * weights).sum(-1)
+    return (weights * cosines).sum(-1) / squared_norms.clamp(min=1e-8).sqrt()

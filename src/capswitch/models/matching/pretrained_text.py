@@ -1,4 +1,4 @@
-"""The half of a CLIP-like model that reads."""
+"""The text tower of a CLIP-like model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,24 +11,28 @@ from capswitch.data.subwords import Subwords
 
 
 class PretrainedText(nn.Module):
+    """Built from the model's configuration, with random weights. `prefix` precedes each text."""
+
     def __init__(self, vocabulary: Subwords, config: dict[str, Any], prefix: str) -> None:
         super().__init__()
-        whole = AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
-        self.text_model = whole.text_model
-        self.text_projection = getattr(whole, "text_projection", nn.Identity())
-        self.tokenizer, self.prefix = vocabulary.tokenizer, prefix
-        self.pooled_size = whole.config.text_config.hidden_size
-        self.most_tokens = whole.config.text_config.max_position_embeddings
+        model = AutoModel.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
+        self.text_model = model.text_model
+        self.text_projection = getattr(model, "text_projection", nn.Identity())
+        self.tokenizer = vocabulary.tokenizer
+        self.prefix = prefix
+        self.pooled_size = model.config.text_config.hidden_size
+        self.max_tokens = model.config.text_config.max_position_embeddings
         # SigLIP reads its last position, so it needs the padding that it was trained with.
-        self.pads_fully = config["model_type"].startswith("siglip")
+        self.pads_to_max = config["model_type"].startswith("siglip")
 
     def forward(self, texts: Sequence[str], device: torch.device) -> tuple[Tensor, Tensor]:
+        """Return each text's pooled state, and its projection into the images' space."""
         inputs = self.tokenizer(
             [self.prefix + text for text in texts],
-            padding="max_length" if self.pads_fully else "longest",
+            padding="max_length" if self.pads_to_max else "longest",
             truncation=True,
-            max_length=self.most_tokens,
-            return_attention_mask=not self.pads_fully,
+            max_length=self.max_tokens,
+            return_attention_mask=not self.pads_to_max,
             return_token_type_ids=False,
             return_tensors="pt",
         )

@@ -3,100 +3,148 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
-from torch.nn.utils.rnn import pack_padded_sequence
 
-from capswitch.core.devices import send
-from capswitch.core.products import in_float32_on_cpu, product
-from capswitch.core.registry import load_entry
-from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.core.products import product
+from capswitch.data.batches import Batches, Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.models.stepwise import gathered_gradients, linear
+from capswitch.models.matching.cca_towers import (
+    BagOfWordsTower,
+    CcaImageTower,
+    CcaTextTower,
+    SentenceTower,
+    fit_projections,
+)
+from capswitch.models.matching.gru_towers import GruTextTower, PooledImageTower
 from capswitch.models.stored import StoredModel
+
+if TYPE_CHECKING:
+    from capswitch.models.matching.text_encoder import TextEncoder
+
+_ENCODER_FOLDER = "text_encoder"  # beside the retriever's weights
+
+
+def tokenize_captions(
+    vocabulary: Vocabulary, captions: Sequence[Sequence[str]], device: torch.device
+) -> Forced:
+    """Return each image's captions as a padded batch. A caption is words joined by spaces."""
+    tokens = []
+    for image_captions in captions:
+        tokens.append([[*vocabulary.encode(text), vocabulary.end] for text in image_captions])
+    return Forced.of(Sentences.pad(tokens), vocabulary.start, device)
 
 
 class MatchingModel(StoredModel, ABC):
+    """A model that scores pairs of a caption and an image."""
+
     @abstractmethod
     def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
-        """Each caption against each image: [width, the caption's image, image]."""
+        """Return each caption's score for each image: [width, the caption's image, image]."""
 
     def read(self, captions: Sequence[Sequence[str]], device: torch.device) -> Forced:
-        """Each image's captions, as words joined by spaces."""
-        words = self.vocabulary
-        encoded = [[[*words.encode(each), words.end] for each in group] for group in captions]
-        return Forced.of(Sentences.pad(encoded), words.start, device)
+        """Return each image's captions as a padded batch of this model's tokens."""
+        return tokenize_captions(self.vocabulary, captions, device)
+
+
+class Towers(NamedTuple):
+    """Two modules that embed images and captions in one space.
+
+    A tower keeps its tensors in its layers, and no layer's name occurs in both towers.
+    """
+
+    image: nn.Module  # Regions -> [images, hidden], of unit length
+    text: nn.Module  # Forced -> [images, width, hidden], of unit length
 
 
 class Retriever(MatchingModel):
+    """An image tower and a text tower. A pair's score is the cosine of their embeddings.
+
+    given        image tower       text tower
+    neither      PooledImageTower  GruTextTower
+    `text_size`  CcaImageTower     BagOfWordsTower
+    `encoder`    CcaImageTower     SentenceTower
+    """
+
     kind = "retriever"
 
     def __init__(
-        self, vocabulary: Vocabulary, feature_size: int, hidden_size: int, dropout: float
+        self,
+        vocabulary: Vocabulary,
+        feature_size: int,
+        hidden_size: int,
+        dropout: float,
+        text_size: int | None = None,
+        encoder: "TextEncoder | None" = None,
     ) -> None:
         super().__init__(
             vocabulary, feature_size=feature_size, hidden_size=hidden_size, dropout=dropout
         )
-        self.dropout = nn.Dropout(dropout)
-        self.region = nn.Linear(feature_size, hidden_size)
-        self.image = nn.Linear(feature_size + hidden_size, hidden_size)
-        self.words = nn.Embedding(len(vocabulary), hidden_size)
-        nn.init.normal_(self.words.weight, std=0.1)
-        self.reader = nn.GRU(hidden_size, hidden_size, batch_first=True)
+        if encoder is not None:
+            self.settings["text_size"] = encoder.size
+            self.towers = Towers(
+                CcaImageTower(feature_size, hidden_size, dropout),
+                SentenceTower(vocabulary, encoder, hidden_size, dropout),
+            )
+        elif text_size is not None:
+            self.settings["text_size"] = text_size
+            self.towers = Towers(
+                CcaImageTower(feature_size, hidden_size, dropout),
+                BagOfWordsTower(vocabulary, text_size, hidden_size, dropout),
+            )
+        else:
+            self.towers = Towers(
+                PooledImageTower(feature_size, hidden_size, dropout),
+                GruTextTower(len(vocabulary), hidden_size, dropout),
+            )
+        # The towers' layers are registered directly, as stored keys name no tower.
+        for tower in self.towers:
+            for name, layer in tower.named_children():
+                self.add_module(name, layer)
 
-    @classmethod
-    def untrained(cls, vocabulary: Vocabulary, folder: Path, settings: dict[str, Any]) -> Self:
-        if "text_size" not in settings:
-            return cls(vocabulary, **settings)
-        build = load_entry("capswitch.models.matching.aligned:build")
-        return cast(Self, build(cls.kind, vocabulary, folder, settings))
+    def embed_images(self, regions: Regions) -> Tensor:
+        """Return embeddings of unit length, [images, hidden]."""
+        embedded: Tensor = self.towers.image(regions)
+        return embedded
+
+    def embed_captions(self, captions: Forced) -> Tensor:
+        """Return embeddings of unit length, [images, width, hidden]."""
+        embedded: Tensor = self.towers.text(captions)
+        return embedded
 
     def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
         images = self.embed_images(regions)
         return self.embed_captions(captions).transpose(0, 1) @ images.T
 
-    def embed_images(self, regions: Regions) -> Tensor:
-        """[images, hidden], of unit length. The maximum keeps what only one region shows."""
-        features = self.dropout(regions.features)
-        strongest = (self.region(features).relu() * regions.mask[..., None]).amax(1)
-        joined = torch.cat([regions.mean(features), strongest], dim=-1)
-        return normalize(self.image(joined).float(), dim=-1)
+    def align(self, batches: Batches, label: str = "") -> None:
+        """Set the linear maps of CCA towers from these pairs. `label` is the progress bar's."""
+        image_tower, text_tower = self.towers
+        assert isinstance(image_tower, CcaImageTower) and isinstance(text_tower, CcaTextTower)
+        fit_projections(image_tower, text_tower, batches, label)
 
-    def embed_captions(self, captions: Forced) -> Tensor:
-        """[images, width, hidden], of unit length: the mean of the GRU's states."""
-        words = self.dropout(self.words(captions.inputs.flatten(0, 1)))
-        summed = summed_states(self.reader, words, captions.lengths.flatten())
-        return torch.unflatten(normalize(summed, dim=-1), 0, captions.lengths.shape)
+    def save(self, folder: Path, features: dict[str, Any]) -> None:
+        super().save(folder, features)
+        if isinstance(self.towers.text, SentenceTower):
+            self.towers.text.encoder.save(folder / _ENCODER_FOLDER)
 
+    @classmethod
+    def untrained(cls, vocabulary: Vocabulary, folder: Path, settings: dict[str, Any]) -> Self:
+        has_encoder = cls.kind == Retriever.kind and "text_size" in settings
+        if not has_encoder:
+            return cls(vocabulary, **settings)
+        from capswitch.models.matching.text_encoder import TextEncoder  # imports transformers
 
-def summed_states(gru: nn.GRU, words: Tensor, lengths: Tensor) -> Tensor:
-    """[captions, steps, size] -> [captions, size]. A CPU skips the padding, in quicker layers."""
-    if not in_float32_on_cpu(words):
-        real = torch.arange(words.shape[1]) < lengths[:, None]
-        summed: Tensor = (gru(words)[0].float() * send(real, words.device)[..., None]).sum(1)
-        return summed
-    from_word, from_hidden, word_bias, hidden_bias = gru.parameters()
-    packed, counts, order, _ = pack_padded_sequence(words, lengths, True, enforce_sorted=False)
-    assert order is not None
-    parts = [2 * gru.hidden_size, gru.hidden_size]
-    states = [words.new_zeros(len(words), gru.hidden_size)]
-    with gathered_gradients():
-        for given in linear(packed, from_word, word_bias).split(counts.tolist()):
-            hidden = states[-1][: len(given)]
-            gates, offer = given.split(parts, -1)
-            own_gates, recalled = linear(hidden, from_hidden, hidden_bias).split(parts, -1)
-            reset, retain = (gates + own_gates).sigmoid().chunk(2, -1)
-            states.append((offer + reset * recalled).tanh().lerp(hidden, retain))
-    owners = torch.cat([order[:count] for count in counts.tolist()])
-    return states[0].index_add(0, owners, torch.cat(states[1:]))
+        encoder = TextEncoder(str(folder / _ENCODER_FOLDER), str(folder))
+        return cls(vocabulary, **settings, encoder=encoder)
 
 
 class Listener(Retriever):
+    """A retriever that keeps training images as negatives, and so can rate one image alone."""
+
     kind = "listener"
-    rivals: Tensor  # [images, hidden]: training images, embedded once training has ended
+    rivals: Tensor  # [images, hidden]: the negatives, embedded once training has ended
 
     def __init__(
         self,
@@ -106,21 +154,30 @@ class Listener(Retriever):
         dropout: float,
         temperature: float,
         rivals: int,
+        text_size: int | None = None,
     ) -> None:
-        super().__init__(vocabulary, feature_size, hidden_size, dropout)
+        super().__init__(vocabulary, feature_size, hidden_size, dropout, text_size)
         self.settings |= {"temperature": temperature, "rivals": rivals}
         self.register_buffer("rivals", torch.zeros(rivals, hidden_size))
 
+    def learn_words(self, encoder: "TextEncoder", device: torch.device) -> None:
+        """Set each word's vector in a bag-of-words tower to the encoder's for that word alone."""
+        assert isinstance(self.towers.text, BagOfWordsTower)
+        self.towers.text.init_words(encoder, device)
+
     def fits(self, regions: Regions, captions: Forced) -> Tensor:
-        """The log-odds of each caption's own image against all rivals: [images, width].
+        """Return the log-odds of each caption's image against all rivals, [images, width].
 
         A cosine alone would be as high for a caption that is true of many images.
         """
-        said = self.embed_captions(captions) / self.settings["temperature"]
-        own = (said * self.embed_images(regions)[:, None]).sum(-1)
-        fits: Tensor = own - self.rivalry(said)
+        queries = self.embed_captions(captions) / self.settings["temperature"]
+        logits = (queries * self.embed_images(regions)[:, None]).sum(-1)
+        fits: Tensor = logits - self.rivalry(queries)
         return fits
 
-    def rivalry(self, said: Tensor) -> Tensor:
-        """How well all rivals together fit embeddings that are divided by the temperature."""
-        return product(said, self.rivals.T).logsumexp(-1)
+    def rivalry(self, queries: Tensor) -> Tensor:
+        """Return the log-sum-exp of each query's logits for the rivals: [..., hidden] -> [...].
+
+        A query is a caption's embedding, divided by the temperature.
+        """
+        return product(queries, self.rivals.T).logsumexp(-1)

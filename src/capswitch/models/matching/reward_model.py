@@ -8,17 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from capswitch.core.devices import send
-from capswitch.core.registry import load_entry
 from capswitch.data.batches import Split
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.models.matching.aligned import WordListener
-from capswitch.models.matching.retriever import Retriever
+from capswitch.models.matching.retriever import Retriever, tokenize_captions
 from capswitch.models.stored import StoredModel
-
-_PRETRAINED = "capswitch.models.matching.pretrained_text:PretrainedText"
 
 
 class RewardModel(StoredModel):
+    """Rates a caption's grammar, and embeds it for comparison with stored image embeddings."""
+
     kind = "reward model"
 
     def __init__(
@@ -29,12 +27,15 @@ class RewardModel(StoredModel):
         temperature: float,
         shapes: dict[str, list[int]],
     ) -> None:
-        """`shapes` are those of each split's image embeddings."""
-        own = {"options": options, "temperature": temperature, "shapes": shapes}
-        super().__init__(vocabulary, encoder=encoder, **own)
+        """`encoder` is "listener" or "pretrained", and `options` are its arguments.
+
+        `shapes` are those of each split's image embeddings.
+        """
+        super().__init__(
+            vocabulary, encoder=encoder, options=options, temperature=temperature, shapes=shapes
+        )
         self.temperature = temperature
-        reader = ListenerText if encoder == "listener" else load_entry(_PRETRAINED)
-        self.text = reader(vocabulary, **options)
+        self.text = _text_encoder_class(encoder)(vocabulary, **options)
         size = self.text.pooled_size
         self.head = nn.Sequential(
             nn.Linear(size, size, bias=False), nn.ReLU(), nn.Linear(size, 2, bias=False)
@@ -43,28 +44,36 @@ class RewardModel(StoredModel):
             self.register_buffer(f"{split}_images", torch.zeros(shape))
 
     def forward(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Unit embeddings, and logits for corrupted and for grammatical."""
+        """Return unit embeddings, and the logits of corrupted and of grammatical, [texts, 2]."""
         pooled, embedded = self.text(texts, next(self.parameters()).device)
         return normalize(embedded.float(), dim=-1), self.head(pooled).float()
 
-    def images(self, split: Split, places: Sequence[int]) -> Tensor:
-        rows = send(torch.tensor(places), split.device)
+    def images(self, split: Split, indices: Sequence[int]) -> Tensor:
+        """Return the stored embeddings of the split's images at these indices."""
+        rows = send(torch.tensor(indices), split.device)
         return self.get_buffer(f"{split.examples[0].split}_images")[rows]
 
 
 class ListenerText(nn.Module):
-    """The half of a listener that reads: our stand-in for CLIP's."""
+    """A listener's text tower, as a stand-in for CLIP's."""
 
     def __init__(self, vocabulary: Vocabulary, **sizes: Any) -> None:
         super().__init__()
+        self.vocabulary = vocabulary
         self.pooled_size = sizes["hidden_size"]
-        if "text_size" in sizes:
-            self.reader: Retriever = WordListener(vocabulary, **sizes, rivals=0)
-            del self.reader.images, self.reader.rivals
-        else:
-            self.reader = Retriever(vocabulary, **sizes)
-            del self.reader.region, self.reader.image
+        # The unused image tower draws random numbers too, and so decides the head's first weights.
+        self.reader = Retriever(vocabulary, **sizes).towers.text
 
     def forward(self, texts: Sequence[str], device: torch.device) -> tuple[Tensor, Tensor]:
-        embedded = self.reader.embed_captions(self.reader.read([[n] for n in texts], device))[:, 0]
+        """Return the head's inputs and the embeddings, each [texts, hidden]."""
+        captions = tokenize_captions(self.vocabulary, [[text] for text in texts], device)
+        embedded = self.reader(captions)[:, 0]
         return embedded * self.pooled_size**0.5, embedded
+
+
+def _text_encoder_class(encoder: str) -> Any:
+    if encoder == "listener":
+        return ListenerText
+    from capswitch.models.matching.pretrained_text import PretrainedText  # imports transformers
+
+    return PretrainedText

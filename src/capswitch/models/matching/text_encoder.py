@@ -13,14 +13,18 @@ from capswitch.data.hub import Hub, save_model
 from capswitch.data.subwords import Subwords
 
 _BATCH_SIZE = 128
-_MOST_TOKENS = 128
+_MAX_TOKENS = 128
 
 
 class TextEncoder:
+    """Gives a vector for each text, by a model of BERT's kind."""
+
     def __init__(self, place: str, key: str, revision: str | None = None) -> None:
+        """`place` is a folder or a name on the hub. Errors name the parameter `key`."""
         wanted = "a text encoder, such as sentence-transformers/all-MiniLM-L6-v2"
         hub = Hub(place, key, wanted, revision)
-        self.model, self.tokenizer = hub.model(AutoModel).eval(), hub.load(AutoTokenizer)
+        self.model = hub.model(AutoModel).eval()
+        self.tokenizer = hub.load(AutoTokenizer)
         config = self.model.config
         if hasattr(config, "vision_config"):
             raise hub.unusable("it has been trained with images, as the judge has")
@@ -30,19 +34,23 @@ class TextEncoder:
         freeze(self.model)
 
     def vocabulary(self) -> Subwords:
+        """Return the tokenizer's vocabulary, in which padding starts and ends a caption."""
         padding = self.tokenizer.pad_token_id
         return Subwords(self.tokenizer, padding, padding, len(self.tokenizer))
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str], device: torch.device) -> Tensor:
-        """The mean of each text's states. Texts of one length go together, so none is padded."""
-        tokens = self.tokenizer(list(texts), truncation=True, max_length=_MOST_TOKENS)["input_ids"]
-        vectors, model = torch.zeros(len(texts), self.size, device=device), self.model.to(device)
-        shortest_first = sorted(range(len(texts)), key=lambda n: len(tokens[n]))
-        for _, alike in groupby(shortest_first, key=lambda n: len(tokens[n])):
-            for rows in torch.tensor(list(alike)).split(_BATCH_SIZE):
-                ids = torch.tensor([tokens[n] for n in rows], device=device)
-                vectors[rows] = model(input_ids=ids).last_hidden_state.mean(1)
+        """Return the mean of each text's last hidden states, [texts, size]."""
+        tokens = self.tokenizer(list(texts), truncation=True, max_length=_MAX_TOKENS)["input_ids"]
+        lengths = [len(text_tokens) for text_tokens in tokens]
+        model = self.model.to(device)
+        vectors = torch.zeros(len(texts), self.size, device=device)
+        # Texts of one length go together, so none is padded.
+        shortest_first = sorted(range(len(texts)), key=lambda row: lengths[row])
+        for _, same_length in groupby(shortest_first, key=lambda row: lengths[row]):
+            for rows in torch.tensor(list(same_length)).split(_BATCH_SIZE):
+                input_ids = torch.tensor([tokens[row] for row in rows], device=device)
+                vectors[rows] = model(input_ids=input_ids).last_hidden_state.mean(1)
         return vectors
 
     def save(self, folder: Path) -> None:

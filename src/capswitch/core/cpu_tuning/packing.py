@@ -1,0 +1,63 @@
+"""The cache of packed weights: copies in oneDNN's layout, which it would make for every product."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+_MIN_WEIGHTS = 256 * 256  # below that, the call costs more than it saves
+_MAX_WEIGHTS = 10**8  # a chat model's last layer is not worth a second copy
+_MIN_ROWS = 4  # MKL has a quicker way for fewer
+_MAX_ROWS = 256  # oneDNN holds on to memory for each shape that it meets
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
+
+
+class Packed:
+    """A cache of packed weights. A copy is made again if its weight changes, and dies with it."""
+
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        self.dtype = dtype
+        self._copies = WeakTensorKeyDictionary()  # weight -> its version, and its packed copy
+
+    def get(self, weight: Tensor, rows: int | None = None) -> Tensor:
+        """Return the weight's packed copy. A new one is laid out for about `rows` input rows."""
+        version = 0 if weight.is_inference() else weight._version  # such a tensor counts none
+        packed: Tensor
+        packed_version, packed = self._copies.get(weight, (None, None))
+        if packed_version != version:
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype), rows)
+            self._copies[weight] = version, packed
+        return packed
+
+
+_active_cache: ContextVar[Packed | None] = ContextVar("packed_weights", default=None)
+
+
+@contextmanager
+def fixed_weights(cache: Packed | None = None) -> Iterator[None]:
+    """Keep packed weights for a block in which no optimiser runs.
+
+    They go into an enclosing block's cache, or else into `cache`, or else into a new one.
+    """
+    token = _active_cache.set(_active_cache.get() or cache or Packed())
+    try:
+        yield
+    finally:
+        _active_cache.reset(token)
+
+
+def packed_if_quicker(weight: Tensor, inputs: Tensor) -> Tensor | None:
+    """Return the packed weight, or None outside `fixed_weights` or where packing does not pay."""
+    cache = _active_cache.get()
+    if (
+        cache is not None
+        and _HAS_ONEDNN
+        and torch.backends.mkldnn.enabled
+        and _MIN_WEIGHTS <= weight.numel() <= _MAX_WEIGHTS
+        and _MIN_ROWS <= inputs.numel() // weight.shape[1] <= _MAX_ROWS
+    ):
+        return cache.get(weight)
+    return None
