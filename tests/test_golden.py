@@ -319,7 +319,7 @@ def check_guided_reranking(golden, split, listener, listener_kind):
         )
         best = candidates.best({"length_weight": 2.0, "listener_weight": 0.5}, count=2)
         choices.add(str(best))
-        values += moments(candidates.log_probs) + moments(candidates.fits)
+        values += moments(candidates.log_probs) + moments(candidates.listener_scores)
         values += moments(numbers_in(candidates.captions)) + moments(numbers_in(best))
     assert len(choices) == 4, "each option must change a choice, or its values guard nothing"
     for stage in RERANKING_STAGES:

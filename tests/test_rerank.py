@@ -9,7 +9,7 @@ import torch
 from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import Batch, Forced, Sentences
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.decoding.beam import beam_search, largest
+from capswitch.decoding.beam import beam_search, topk_by_blocks
 from capswitch.decoding.rerank import Candidates, propose, word_fits
 from capswitch.pipeline.launcher import read_plan
 from capswitch.training.objectives.cross_entropy import CrossEntropy
@@ -91,7 +91,7 @@ def test_the_largest_by_blocks_are_the_largest(size):
     values = torch.randn(4, size, generator=torch.Generator().manual_seed(size))
     values[0, -3:] += 9
     values[1, :5] += 9
-    torch.testing.assert_close(largest(values, 5), tuple(values.topk(5)))
+    torch.testing.assert_close(topk_by_blocks(values, 5), tuple(values.topk(5)))
 
 
 def test_the_choice_is_the_sum_worked_out_by_hand():
@@ -110,7 +110,9 @@ def test_an_image_is_reranked_alone_and_no_weight_gives_the_likeliest_with_words
 
     together, alone = proposed(range(16)), proposed([5])
     assert together.captions[5] == alone.captions[0]
-    assert together.fits[5].tolist() == pytest.approx(alone.fits[0].tolist(), abs=1e-5)
+    assert together.listener_scores[5].tolist() == pytest.approx(
+        alone.listener_scores[0].tolist(), abs=1e-5
+    )
     unweighted = together.best({"length_weight": 0, "listener_weight": 0})
     assert unweighted == [[next(filter(None, group))] for group in together.captions]
 

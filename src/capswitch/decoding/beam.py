@@ -1,6 +1,5 @@
-"""Batched beam search, with the conventions of the first paper's code."""
+"""Batched beam search, with the conventions of Honda et al.'s code."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -16,8 +15,8 @@ from capswitch.decoding.endings import BAD_ENDINGS
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 
-_SUPPRESSION = 1000.0
-_BLOCK = 128
+_SUPPRESSION = 1000.0  # what a suppressed word loses of its log-probability
+_BLOCK_SIZE = 128
 
 
 @decoder("beam", version=1)
@@ -36,98 +35,146 @@ def beam_search(
     suppress_unknown: bool = True,
     ban_bad_endings: bool = False,
 ) -> Decoded:
-    """Each image's best `count` captions, best first. Where there are fewer, the rest score -inf.
+    """Return each image's best `count` captions, best first. Places that stay empty score -inf.
 
     A caption that ends leaves the beam, and the live ones refill it. `bonuses` are
-    [images, vocabulary]: each is added to a caption's sum when it first has that token.
+    [images, vocabulary]: each is added to a caption's score when it first has that token.
     """
     vocabulary = model.vocabulary
     state = DecoderState(model, regions, classifier, width=1)
-    divisor = _length_divisor(length_penalty, length_alpha)
-    best = Best(state, count, vocabulary.end, max_steps)
+    finished = FinishedCaptions(state, count, vocabulary.end, max_steps)
+    largest_divisor = _length_divisor(max_steps, length_penalty, length_alpha)
     cannot_end = _bad_ending_mask(vocabulary, state.device) if ban_bad_endings else None
-    sums = torch.zeros_like(state.tokens, dtype=torch.float32)  # [images, beams]
-    history = state.tokens[..., None][..., :0]  # [images, beams, steps so far]
+    beam_scores = torch.zeros_like(state.tokens, dtype=torch.float32)  # [images, beams]
+    prefixes = empty_prefixes(state)
     for length in range(1, max_steps + 1):
-        log_probs = state.advance().log_softmax(-1)
+        log_probs = state.advance().log_softmax(-1)  # [images, beams, vocabulary]
         if bonuses is not None:
-            repeated = log_probs.gather(-1, history)
-            log_probs.add_(bonuses[state.images, None]).scatter_(-1, history, repeated)
+            _add_bonuses(log_probs, bonuses[state.images], prefixes)
         if suppress_unknown:
             suppress(log_probs, vocabulary.unknown)
         if cannot_end is not None:
             log_probs[..., vocabulary.end].masked_fill_(cannot_end[state.tokens], -torch.inf)
-        extended = log_probs.add_(sums[..., None]).flatten(1)
-        sums, choices = largest(extended, min(beam_size, extended.shape[1]))
-        parents, tokens = choices // len(vocabulary), choices % len(vocabulary)
-        history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
-        state.follow(parents)
-        state.tokens = tokens
-        ended = (tokens == vocabulary.end) | (length == max_steps)
-        to_beat = best.offer(history, sums.masked_fill(~ended, -torch.inf), divisor(length))
-        sums = sums.masked_fill(ended, -torch.inf)
+
+        # Of every beam followed by every token, keep the best.
+        scores = log_probs.add_(beam_scores[..., None]).flatten(1)
+        beam_scores, choices = topk_by_blocks(scores, min(beam_size, scores.shape[1]))
+        prefixes = extend_beams(state, prefixes, choices, len(vocabulary))
+
+        ended = (state.tokens == vocabulary.end) | (length == max_steps)
+        divisor = _length_divisor(length, length_penalty, length_alpha)
+        score_to_beat = finished.add(prefixes, beam_scores.masked_fill(~ended, -torch.inf), divisor)
+        beam_scores = beam_scores.masked_fill(ended, -torch.inf)
+
         # Bonuses aside, a sum only falls, so this is the most that a live caption can still score.
-        sums, history = state.drop(sums.amax(1) / divisor(max_steps) <= to_beat, sums, history)
-        if len(sums) == 0:
+        best_possible = beam_scores.amax(1) / largest_divisor
+        beam_scores, prefixes = state.drop(best_possible <= score_to_beat, beam_scores, prefixes)
+        if len(beam_scores) == 0:
             break
-    return Decoded(Sentences(best.tokens, best.lengths), best.sums)
+    return Decoded(Sentences(finished.tokens, finished.lengths), finished.log_probs)
 
 
-def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`topk` of each row. A CPU takes maxima far faster, and these show which blocks to search."""
-    (rows, size), blocks = values.shape, values.shape[1] // _BLOCK
-    if not values.is_cpu or blocks < 4 * count:
-        return values.topk(count)
-    maxima = values[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(-1)
-    within = maxima.topk(count).indices[..., None] * _BLOCK + torch.arange(_BLOCK)
-    rest = torch.arange(blocks * _BLOCK, size).expand(rows, -1)
-    places = torch.cat([within.flatten(1), rest], 1)
-    best, found = values.gather(1, places).topk(count)
-    return best, places.gather(1, found)
+def empty_prefixes(state: DecoderState) -> Tensor:
+    """Return the tokens that the beams have before the first step: [images, beams, 0]."""
+    return state.tokens.new_empty((*state.tokens.shape, 0))
 
 
-def suppress(log_probs: Tensor, word: int | None) -> Tensor:
-    if word is not None:
-        log_probs[..., word] -= _SUPPRESSION
-    return log_probs
+def extend_beams(
+    state: DecoderState, prefixes: Tensor, choices: Tensor, vocabulary_size: int
+) -> Tensor:
+    """Move `state` on to the chosen beams, and return their tokens: [images, new beams, steps + 1].
+
+    `prefixes` are [images, beams, steps]. `choices` are [images, new beams], and index a
+    flattened [beams, vocabulary].
+    """
+    parents = choices // vocabulary_size
+    tokens = choices % vocabulary_size
+    state.follow(parents)
+    state.tokens = tokens
+    parent_prefixes = prefixes.take_along_dim(parents[..., None], 1)
+    return torch.cat([parent_prefixes, tokens[..., None]], -1)
 
 
-class Best:
-    """The best finished captions of each image so far."""
+def topk_by_blocks(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Return `values.topk(k)` for [rows, columns], more quickly on a CPU.
+
+    A CPU takes maxima far faster, and the top k lie in the k blocks with the largest maxima.
+    """
+    rows, columns = values.shape
+    blocks = columns // _BLOCK_SIZE
+    if not values.is_cpu or blocks < 4 * k:
+        return values.topk(k)
+    maxima = values[:, : blocks * _BLOCK_SIZE].unflatten(1, (blocks, _BLOCK_SIZE)).amax(-1)
+    best_blocks = maxima.topk(k).indices
+    in_best_blocks = best_blocks[..., None] * _BLOCK_SIZE + torch.arange(_BLOCK_SIZE)
+    after_last_block = torch.arange(blocks * _BLOCK_SIZE, columns).expand(rows, -1)
+    searched_columns = torch.cat([in_best_blocks.flatten(1), after_last_block], 1)
+    top_values, indices = values.gather(1, searched_columns).topk(k)
+    return top_values, searched_columns.gather(1, indices)
+
+
+def suppress(log_probs: Tensor, token: int | None) -> None:
+    """Lower a token's log-probability in place, so far that any other is chosen before it."""
+    if token is not None:
+        log_probs[..., token] -= _SUPPRESSION
+
+
+class FinishedCaptions:
+    """The best `count` finished captions of each image so far, best first."""
 
     def __init__(self, state: DecoderState, count: int, end: int, max_steps: int) -> None:
-        self.state, self.end = state, end
+        self.state = state
+        self.end = end
         self.tokens = state.images.new_full((len(state.images), count, max_steps), end)
         self.lengths = torch.zeros_like(self.tokens[..., 0])
-        self.sums = torch.full_like(self.lengths, -torch.inf, dtype=torch.float32)
-        self.scores = self.sums.clone()
+        self.log_probs = torch.full_like(self.lengths, -torch.inf, dtype=torch.float32)
+        self.scores = self.log_probs.clone()  # after the length penalty; these set the order
 
-    def offer(self, history: Tensor, sums: Tensor, divisor: float) -> Tensor:
-        """Keep the captions that beat a kept one, and return the scores to beat now."""
-        images, length = self.state.images, history.shape[-1]
-        _, count, steps = self.tokens.shape
-        scores = torch.cat([self.scores[images], sums / divisor], 1)
-        order = scores.argsort(dim=1, descending=True, stable=True)[:, :count]
-        self.scores[images] = scores.gather(1, order)
-        self.sums[images] = torch.cat([self.sums[images], sums], 1).gather(1, order)
-        lengths = torch.cat([self.lengths[images], torch.full_like(history[..., 0], length)], 1)
-        self.lengths[images] = lengths.gather(1, order)
-        padded = torch.nn.functional.pad(history, (0, steps - length), value=self.end)
-        tokens = torch.cat([self.tokens[images], padded], 1)
-        self.tokens[images] = tokens.take_along_dim(order[..., None], 1)
+    def add(self, tokens: Tensor, log_probs: Tensor, divisor: float) -> Tensor:
+        """Keep the captions that beat a kept one, and return each image's worst kept score.
+
+        `tokens` are [live images, beams, length]. `log_probs` are [live images, beams], and -inf
+        where a beam has not ended. A score is the log-probability over `divisor`.
+        """
+        images = self.state.images
+        length = tokens.shape[-1]
+        _, count, max_steps = self.tokens.shape
+        lengths = torch.full_like(tokens[..., 0], length)
+        padded = torch.nn.functional.pad(tokens, (0, max_steps - length), value=self.end)
+
+        all_scores = torch.cat([self.scores[images], log_probs / divisor], 1)
+        all_log_probs = torch.cat([self.log_probs[images], log_probs], 1)
+        all_lengths = torch.cat([self.lengths[images], lengths], 1)
+        all_tokens = torch.cat([self.tokens[images], padded], 1)
+
+        best = all_scores.argsort(dim=1, descending=True, stable=True)[:, :count]
+        self.scores[images] = all_scores.gather(1, best)
+        self.log_probs[images] = all_log_probs.gather(1, best)
+        self.lengths[images] = all_lengths.gather(1, best)
+        self.tokens[images] = all_tokens.take_along_dim(best[..., None], 1)
         return self.scores[images, -1]
 
 
-def _length_divisor(penalty: str, alpha: float) -> Callable[[int], float]:
-    divisors: dict[str, Callable[[int], float]] = {
-        "none": lambda _: 1.0,
-        "average": float,
-        "wu": lambda length: ((5 + length) / 6) ** alpha,
-    }
-    return divisors[penalty]
+def _add_bonuses(log_probs: Tensor, bonuses: Tensor, prefixes: Tensor) -> None:
+    """Add each token's bonus in place, except where a beam has that token already."""
+    of_repeated_tokens = log_probs.gather(-1, prefixes)
+    log_probs.add_(bonuses[:, None])
+    log_probs.scatter_(-1, prefixes, of_repeated_tokens)
+
+
+def _length_divisor(length: int, penalty: str, alpha: float) -> float:
+    """Return the number that the log-probability of a caption of this length is divided by."""
+    if penalty == "average":
+        return float(length)
+    if penalty == "wu":  # Wu et al. 2016
+        return float(((5 + length) / 6) ** alpha)
+    if penalty == "none":
+        return 1.0
+    raise ValueError(f"'{penalty}' is no length penalty.")
 
 
 def _bad_ending_mask(vocabulary: Vocabulary, device: torch.device) -> Tensor:
+    """Return [vocabulary], true for the words that a caption may not end with."""
     mask = torch.zeros(len(vocabulary), dtype=torch.bool)
     mask[[vocabulary.ids[word] for word in BAD_ENDINGS & vocabulary.ids.keys()]] = True
     return send(mask, device)

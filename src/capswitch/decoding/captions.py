@@ -13,19 +13,24 @@ Decode = Callable[[Captioner, Regions], Decoded]
 
 
 def texts(model: Captioner, decoded: Decoded) -> list[list[str]]:
-    return [[*map(model.vocabulary.decode, group)] for group in decoded.sentences.tokens.tolist()]
+    """Return each image's decoded captions as text."""
+    tokens = decoded.sentences.tokens.tolist()
+    return [[model.vocabulary.decode(caption) for caption in captions] for captions in tokens]
 
 
 @torch.no_grad()
 def sets_for_split(
     model: Captioner, split: Split, decode: Decode, batch_size: int
 ) -> list[list[str]]:
-    """All captions of each image, with dropout off and in float32."""
+    """Return all captions that `decode` gives each image, with dropout off and in float32."""
     model.eval()
-    batches = (decode(model, regions) for regions in split.in_order(batch_size))
+    caption_sets = []
     with fixed_weights():
-        return [group for decoded in batches for group in texts(model, decoded)]
+        for regions in split.in_order(batch_size):
+            caption_sets += texts(model, decode(model, regions))
+    return caption_sets
 
 
 def caption_split(model: Captioner, split: Split, decode: Decode, batch_size: int) -> list[str]:
-    return [group[0] for group in sets_for_split(model, split, decode, batch_size)]
+    """Return the first caption that `decode` gives each image."""
+    return [captions[0] for captions in sets_for_split(model, split, decode, batch_size)]

@@ -13,17 +13,25 @@ from capswitch.models.stepwise import Packed, fixed_weights
 
 
 class Decoded(NamedTuple):
+    """What a decoder returns: `width` captions for each image."""
+
     sentences: Sentences
     log_probs: Tensor  # [images, width], summed over each caption, its end token included
 
     def grouped(self, count: int) -> "Decoded":
-        """From `Regions.repeated`, back to `count` captions for each image."""
-        (tokens, lengths), sums = self
+        """Undo `Regions.repeated`: reshape [images * count, 1] to [images, count]."""
+        tokens, lengths = self.sentences
         sentences = Sentences(tokens.view(-1, count, tokens.shape[-1]), lengths.view(-1, count))
-        return Decoded(sentences, sums.view(-1, count))
+        return Decoded(sentences, self.log_probs.view(-1, count))
 
 
 class DecoderState:
+    """Runs a captioner a token at a time, for `width` captions of each image.
+
+    A decoder calls `advance`, chooses from the logits, and stores its choice in `tokens`.
+    Without a `classifier`, the model's is used.
+    """
+
     def __init__(
         self, model: Captioner, regions: Regions, classifier: Classifier | None, width: int
     ) -> None:
@@ -32,28 +40,31 @@ class DecoderState:
         self.device = regions.features.device
         self.packed = Packed()
         self.memory = self.body.encode(regions)
-        self.carried = self.body.start(self.memory, width)
+        self.body_state = self.body.start(self.memory, width)
+        # Where in `regions` the images are that have not been dropped.
         self.images = torch.arange(len(regions.features), device=self.device)
         shape = (len(self.images), width)
         self.tokens = torch.full(shape, model.vocabulary.start, device=self.device)
 
     def advance(self) -> Tensor:
-        """Read `tokens`, and give the next ones' logits, [images, width, vocabulary]."""
+        """Feed `tokens` to the model, and return the next logits: [images, width, vocabulary]."""
         with fixed_weights(self.packed):
-            hidden, self.carried = self.body.step(self.memory, self.carried, self.tokens)
+            hidden, self.body_state = self.body.step(self.memory, self.body_state, self.tokens)
             return self.classifier(hidden)
 
     def follow(self, parents: Tensor) -> None:
-        self.carried = self.body.follow(self.carried, parents)
+        """Reorder the beams. `parents`, [images, new width], name the beam that each continues."""
+        self.body_state = self.body.follow(self.body_state, parents)
 
-    def drop(self, finished: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
-        """Leave out finished images, here and in `others`.
+    def drop(self, finished: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+        """Stop decoding the `finished` images, and return `tensors` without their rows.
 
-        Only on the CPU: to learn which they are, a GPU would have to wait for the host.
+        `finished` is a mask, [images]. A GPU drops none, as the host would have to wait for it.
         """
         if self.device.type != "cpu" or not finished.any():
-            return others
+            return tensors
         kept = (~finished).nonzero()[:, 0]
-        self.memory, self.carried = select(self.memory, kept), select(self.carried, kept)
+        self.memory = select(self.memory, kept)
+        self.body_state = select(self.body_state, kept)
         self.images, self.tokens = select((self.images, self.tokens), kept)
-        return select(others, kept)
+        return select(tensors, kept)

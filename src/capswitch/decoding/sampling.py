@@ -17,8 +17,9 @@ from capswitch.models.classifier import Classifier
 def greedy(
     model: Captioner, regions: Regions, *, classifier: Classifier | None = None, max_steps: int = 20
 ) -> Decoded:
+    """Return one caption for each image, with the likeliest word at every step."""
     state = DecoderState(model, regions, classifier, width=1)
-    return roll_out(state, lambda logits: logits.argmax(-1), model.vocabulary.end, max_steps)
+    return roll_out(state, lambda log_probs: log_probs.argmax(-1), model.vocabulary.end, max_steps)
 
 
 @decoder("sample", version=1)
@@ -32,43 +33,56 @@ def sample(
     max_steps: int = 20,
     temperature: Positive = 1.0,
 ) -> Decoded:
+    """Return `count` captions for each image, with every word drawn at the `temperature`."""
+
+    def choose(log_probs: Tensor) -> Tensor:
+        return draw(log_probs if temperature == 1 else log_probs / temperature)
+
     state = DecoderState(model, regions, classifier, width=count)
-    choose = draw if temperature == 1 else lambda logits: draw(logits / temperature)
     return roll_out(state, choose, model.vocabulary.end, max_steps)
 
 
 def draw(logits: Tensor) -> Tensor:
-    """One token from each distribution: [..., vocabulary] -> [...]."""
+    """Draw one token from each softmax: [..., vocabulary] -> [...]."""
     probabilities = logits.softmax(-1)
     if logits.device.type != "cpu":
         # A NaN would crash the device here, before the training loop could report it.
-        return probabilities.nan_to_num(1.0).flatten(0, -2).multinomial(1).view(logits.shape[:-1])
-    # `multinomial` draws a random number for every word, which is slow on a CPU.
-    totals = probabilities.cumsum_(-1)
-    mark = torch.rand_like(totals[..., -1:]) * totals[..., -1:]
-    return torch.searchsorted(totals, mark, right=True).squeeze(-1).clamp_(max=logits.shape[-1] - 1)
+        rows = probabilities.nan_to_num(1.0).flatten(0, -2)
+        return rows.multinomial(1).view(logits.shape[:-1])
+    # `multinomial` draws a random number for every word, which is slow on a CPU. So invert the CDF.
+    cumulative = probabilities.cumsum_(-1)
+    totals = cumulative[..., -1:]
+    thresholds = torch.rand_like(totals) * totals
+    tokens = torch.searchsorted(cumulative, thresholds, right=True).squeeze(-1)
+    return tokens.clamp_(max=logits.shape[-1] - 1)
 
 
 @torch.no_grad()
 def roll_out(
     state: DecoderState, choose: Callable[[Tensor], Tensor], end: int, max_steps: int
 ) -> Decoded:
+    """Write captions a token at a time, until each has the token `end` or `max_steps` tokens.
+
+    `choose` gets log-probabilities, [images, width, vocabulary], and returns the next tokens,
+    [images, width].
+    """
     tokens = state.tokens.new_full((*state.tokens.shape, max_steps), end)
     lengths = torch.zeros_like(state.tokens)
-    sums = torch.zeros_like(state.tokens, dtype=torch.float32)
+    caption_log_probs = torch.zeros_like(state.tokens, dtype=torch.float32)
     live = torch.ones_like(state.tokens, dtype=torch.bool)
     for step in range(max_steps):
         log_probs = state.advance().log_softmax(-1)
         state.tokens = choose(log_probs).masked_fill(~live, end)
-        chosen = log_probs.gather(-1, state.tokens[..., None]).squeeze(-1)
+        token_log_probs = log_probs.gather(-1, state.tokens[..., None]).squeeze(-1)
+        # The results have a row for every image, and the state only for those not yet dropped.
         tokens[..., step].index_copy_(0, state.images, state.tokens)
         lengths.index_add_(0, state.images, live.long())
-        sums.index_add_(0, state.images, chosen.masked_fill(~live, 0))
+        caption_log_probs.index_add_(0, state.images, token_log_probs.masked_fill(~live, 0))
         live = state.tokens != end
         (live,) = state.drop(~live.any(1), live)
         if len(live) == 0:
             break
-    return Decoded(Sentences(tokens, lengths), sums)
+    return Decoded(Sentences(tokens, lengths), caption_log_probs)
 
 
 @sampler("top_k", label="top-k", version=1, select="human_curve")
@@ -81,9 +95,12 @@ def top_k(
     max_steps: int = 20,
     k: Count = 5,
 ) -> Decoded:
+    """Return `count` captions for each image, with every word drawn from the `k` likeliest."""
+
     def choose(log_probs: Tensor) -> Tensor:
-        kept, words = log_probs.topk(min(k, log_probs.shape[-1]))
-        return words.gather(-1, draw(kept)[..., None]).squeeze(-1)
+        top_log_probs, top_tokens = log_probs.topk(min(k, log_probs.shape[-1]))
+        ranks = draw(top_log_probs)
+        return top_tokens.gather(-1, ranks[..., None]).squeeze(-1)
 
     state = DecoderState(model, regions, classifier, width=count)
     return roll_out(state, choose, model.vocabulary.end, max_steps)
@@ -100,13 +117,17 @@ def top_p(
     max_steps: int = 20,
     p: Share = 0.95,
 ) -> Decoded:
-    """Nucleus sampling: a word stays if those ranked above it sum to less than p."""
+    """Return `count` captions for each image, by nucleus sampling.
+
+    A word can be drawn if the probabilities of those ranked above it sum to less than `p`.
+    """
 
     def choose(log_probs: Tensor) -> Tensor:
-        ranked, words = log_probs.sort(descending=True)
-        outside = ranked.exp().cumsum(-1)[..., :-1] >= p
-        ranked[..., 1:].masked_fill_(outside, -torch.inf)
-        return words.gather(-1, draw(ranked)[..., None]).squeeze(-1)
+        sorted_log_probs, sorted_tokens = log_probs.sort(descending=True)
+        outside_nucleus = sorted_log_probs.exp().cumsum(-1)[..., :-1] >= p
+        sorted_log_probs[..., 1:].masked_fill_(outside_nucleus, -torch.inf)
+        ranks = draw(sorted_log_probs)
+        return sorted_tokens.gather(-1, ranks[..., None]).squeeze(-1)
 
     state = DecoderState(model, regions, classifier, width=count)
     return roll_out(state, choose, model.vocabulary.end, max_steps)
