@@ -104,7 +104,7 @@ def test_selection_takes_the_best_recall_above_the_cider_floor():
 )
 def test_the_focal_losses_by_hand(cell, expected):
     assert cell.word_loss(torch.tensor(0.25)).item() == pytest.approx(expected * math.log(4))
-    assert cell.factors(torch.tensor([0.0, 1.0])).isfinite().all()
+    assert cell.gradient_scales(torch.tensor([0.0, 1.0])).isfinite().all()
 
 
 @pytest.mark.parametrize(

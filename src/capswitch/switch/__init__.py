@@ -1,1 +1,1 @@
-"""From a classifier to a classifier, for any architecture."""
+"""The switch: fine-tune, choose, mix and store a captioner's classifier, for any architecture."""

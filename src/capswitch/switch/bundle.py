@@ -10,31 +10,38 @@ from capswitch.core.files import read_document, write_document
 from capswitch.models.classifier import Classifier
 
 MANIFEST = "switch.json"
-BACKBONE = "backbone"  # a copy, where the study had it as a folder
+BACKBONE = "backbone"  # a copy of the feature extractor, if the study had it as a folder
 LISTENER = "listener"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """A folder without one holds a model with no switch, and these defaults apply."""
+    """Which methods a model's folder offers, and how to decode with them.
+
+    A folder without a manifest holds a model with no switch, and these defaults apply.
+    """
 
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)  # each with its settings
-    default: str | None = None
+    default: str | None = None  # the method to use if none is asked for
     decode: dict[str, Any] = field(default_factory=dict)  # the decoder's options
     decoder: str = "beam"
     tokenizer: str = "words"
     precision: str = "auto"
 
     def save(self, folder: Path, classifiers: Mapping[str, Classifier]) -> None:
+        """Write the manifest, and a file for each method's classifier."""
         for method, classifier in classifiers.items():
             classifier.save(classifier_file(folder, method))
         write_document(folder / MANIFEST, "switch", asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
+        """Return the folder's manifest, or the default one if it has none."""
         path = folder / MANIFEST
+        if not path.exists():
+            return cls()
         try:
-            return cls(**read_document(path, "switch")) if path.exists() else cls()
+            return cls(**read_document(path, "switch"))
         except TypeError as error:
             raise CapswitchError(f"{path} has been altered ({error}). Restore it.") from None
 
@@ -44,6 +51,7 @@ def classifier_file(folder: Path, method: str) -> Path:
 
 
 def dial(generic: Classifier, discriminative: Classifier, detail: float) -> Classifier:
-    """Any mix of two classifiers is again one. At 0 and 1 it is exactly one of them."""
-    weight, bias = (a.lerp(b, detail) for a, b in zip(generic, discriminative, strict=True))
+    """Return the linear mix of two classifiers: `generic` at detail 0, `discriminative` at 1."""
+    weight = generic.weight.lerp(discriminative.weight, detail)
+    bias = generic.bias.lerp(discriminative.bias, detail)
     return Classifier(weight, bias)

@@ -13,13 +13,18 @@ from capswitch.core.progress import progress_bar
 from capswitch.data.batches import Batch, Batches
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.switch.losses import Plugged, Trained, Tuning
+from capswitch.switch.losses import PluginLoss, Trained, Tuning
 from capswitch.training.optimiser import Adam
 from capswitch.training.seeding import seed_step
 
 
 class Grid:
-    """With `noisy`, the authors' procedure: dropout on, and other masks for the frozen branch."""
+    """Fine-tunes a copy of the model's classifier for each cell, which is a loss with its settings.
+
+    `noisy` is the procedure of Honda et al.: dropout is on, and the frozen classifier reads a
+    second pass of the body, with other masks. `states` returns a batch's stored hidden states,
+    [targets, hidden], so that the body need not run.
+    """
 
     def __init__(
         self,
@@ -31,22 +36,28 @@ class Grid:
         precision: str = "auto",
         states: Callable[[Batch], Tensor] | None = None,
     ) -> None:
-        self.states = states  # stored ones, in place of the body
-        self.model, self.noisy, self.precision = model, noisy, precision
-        self.cells = {name: cell for name, cell in cells.items() if isinstance(cell, Trained)}
+        self.model = model
+        self.noisy = noisy
+        self.precision = precision
+        self.stored_states = states
         self.frozen = model.classifier.copy()
         self.classifiers = {name: self.frozen.copy() for name in cells}
+        self.trained_cells = {
+            name: cell for name, cell in cells.items() if isinstance(cell, Trained)
+        }
         # A pretrained model without a bias would have no place to load one into.
         self.has_bias = model.output.bias is not None
-        self.optimisers = {
-            name: Adam(self.classifiers[name][: 1 + self.has_bias], clip=clip)
-            for name in self.cells
-        }
-        self.gradient = torch.empty_like(self.frozen.weight)
-        self.buffer = self.gradient.new_empty(0)
+        self.optimisers = {}
+        for name in self.trained_cells:
+            weight, bias = self.classifiers[name]
+            self.optimisers[name] = Adam([weight, bias] if self.has_bias else [weight], clip=clip)
+        # All cells and steps share these two.
+        self.grad_weight_buffer = torch.empty_like(self.frozen.weight)
+        self.logits_buffer = self.frozen.weight.new_empty(0)
 
     def train(self, batches: Batches, epochs: int = 1, label: str = "") -> dict[str, Classifier]:
-        steps = epochs * batches.per_epoch if self.cells else 0
+        """Return each cell's classifier after training. `label` names the job in messages."""
+        steps = epochs * batches.per_epoch if self.trained_cells else 0
         self.model.train(self.noisy)
         with progress_bar(label, steps) as bar:
             for step in range(steps):
@@ -55,46 +66,58 @@ class Grid:
                 bar.update()
         self.model.eval()
         tuned = {
-            name: Classifier(*(n.detach() for n in own)) for name, own in self.classifiers.items()
+            name: Classifier(weight.detach(), bias.detach())
+            for name, (weight, bias) in self.classifiers.items()
         }
-        if broken := [name for name in tuned if not tuned[name].weight.isfinite().all()]:
-            raise CapswitchError(f"{label}: {some(broken)} diverged. Lower finetune.lr.")
+        diverged = [name for name in tuned if not tuned[name].weight.isfinite().all()]
+        if diverged:
+            raise CapswitchError(f"{label}: {some(diverged)} diverged. Lower finetune.lr.")
         return tuned
 
     @torch.no_grad()
     def take_step(self, batch: Batch) -> None:
+        """Update every trained cell's classifier once, from the same hidden states."""
         with mixed_precision(self.frozen.weight.device, self.precision):
-            count, force = 2 if self.noisy else 1, self.model.body.force
-            passes = (
-                [self.states(batch)] if self.states else force(batch.regions, batch.captions, count)
-            )
+            if self.stored_states:
+                passes = [self.stored_states(batch)]
+            else:
+                pass_count = 2 if self.noisy else 1
+                passes = self.model.body.force(batch.regions, batch.captions, pass_count)
         # The classifiers stay in float32: bfloat16 would round away the steps of the low rates.
         hidden = passes[0].float()
+        # Computed once, and only if a cell asks for them.
         frozen_logits = cache(lambda: self.frozen(passes[-1].float()))
-        for name in self.optimisers:
+        for name in self.trained_cells:
             self.tune(name, hidden, batch.captions.targets, frozen_logits)
 
     def tune(
         self, name: str, hidden: Tensor, targets: Tensor, frozen_logits: Callable[[], Tensor]
     ) -> None:
-        """One classifier's step, in buffers that are kept. Autograd would copy every one."""
-        cell, (weight, bias) = self.cells[name], self.classifiers[name]
-        if len(self.buffer) < len(hidden):
-            self.buffer = hidden.new_empty(len(hidden), len(weight))
-        logits = product(hidden, weight.T, bias, self.buffer[: len(hidden)])
+        """Update one cell's classifier from `hidden`, [targets, hidden], and `targets`, [targets].
+
+        The backward pass is written out so that it can reuse buffers, which autograd would copy.
+        """
+        cell = self.trained_cells[name]
+        weight, bias = self.classifiers[name]
+        target_count = len(hidden)
+        if len(self.logits_buffer) < target_count:
+            self.logits_buffer = hidden.new_empty(target_count, len(weight))
+        logits = product(hidden, weight.T, bias, self.logits_buffer[:target_count])
         if cell.frozen_weight:
             logits.add_(frozen_logits(), alpha=cell.frozen_weight)
-        if isinstance(cell, Plugged):
-            errors = cell.gradient(logits, targets, frozen_logits())
-            factors = torch.ones_like(errors[:, :1])
+
+        # The loss's gradient by the logits is `grad_logits` times `scales`, [targets, 1].
+        if isinstance(cell, PluginLoss):
+            grad_logits = cell.grad_logits(logits, targets, frozen_logits())
+            scales = torch.ones_like(grad_logits[:, :1])
         else:
-            errors = torch.softmax(logits, -1, out=logits)
-            true_words = targets[:, None]
-            right = errors.gather(1, true_words)
-            errors.scatter_(1, true_words, right - 1)
-            # Each of our losses has the gradient of cross-entropy, times a factor for each target.
-            factors = cell.factors(right) / len(hidden)
-        gradients = [product(errors.T, hidden * factors, spare=self.gradient)]
+            # Cross-entropy's gradient is the softmax, less 1 at the target.
+            grad_logits = torch.softmax(logits, -1, out=logits)
+            target_probs = grad_logits.gather(1, targets[:, None])
+            grad_logits.scatter_(1, targets[:, None], target_probs - 1)
+            scales = cell.gradient_scales(target_probs) / target_count
+
+        gradients = [product(grad_logits.T, hidden * scales, spare=self.grad_weight_buffer)]
         if self.has_bias:
-            gradients.append(factors[:, 0] @ errors)
+            gradients.append(scales[:, 0] @ grad_logits)
         self.optimisers[name].apply(gradients, cell.lr)

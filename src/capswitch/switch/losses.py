@@ -14,40 +14,46 @@ from capswitch.core.param_types import Share, Weight
 from capswitch.core.registry import CLASSIFIER_LOSSES, Component, classifier_loss
 from capswitch.models.classifier import Classifier
 
-# Slopes are taken just inside 0 and 1, where they may be infinite.
-_LEAST, _MARGIN = 1e-30, 1e-7
+# Derivatives are taken just inside 0 and 1, as they may be infinite there.
+_MIN_PROBABILITY = 1e-30
+_MAX_PROBABILITY = 1 - 1e-7
 
 
 @dataclass(frozen=True)
 class Tuning(ABC):
-    """Each field is an axis of the grid, and a list under `finetune` in params.yaml."""
+    """A way to make new classifiers from the RL model's, with one value for each setting.
+
+    Each field is an axis of the grid, and a list under `finetune` in params.yaml.
+    """
 
     @abstractmethod
     def methods(self, tuned: Classifier, frozen: Classifier) -> dict[str, Classifier]:
-        """The classifiers to decode with, by the method's name in the results."""
+        """Return the classifiers to decode with, by the method's name in the results."""
 
 
 @dataclass(frozen=True)
 class Trained(Tuning):
+    """A tuning by gradient descent. Its loss is cross-entropy, unless `word_loss` is overridden."""
+
     lr: float
 
     @property
     def frozen_weight(self) -> float:
-        """How much of the frozen classifier's logits is added while training."""
+        """Return the factor with which the frozen classifier's logits are added in training."""
         return 0.0
 
     def word_loss(self, probability: Tensor) -> Tensor:
-        """Of each true word's probability."""
+        """Return each target's loss, given the probability that the classifier gives to it."""
         return -probability.log()
 
-    def factors(self, probability: Tensor) -> Tensor:
-        """The gradient of `word_loss`, over that of cross-entropy."""
+    def gradient_scales(self, probability: Tensor) -> Tensor:
+        """Return, for each target, the gradient of `word_loss` divided by that of cross-entropy."""
         if type(self).word_loss is Trained.word_loss:
             return torch.ones_like(probability)
-        inside = probability.clamp(_LEAST, 1 - _MARGIN).requires_grad_()
+        clamped = probability.clamp(_MIN_PROBABILITY, _MAX_PROBABILITY).requires_grad_()
         with torch.enable_grad():
-            (slope,) = torch.autograd.grad(self.word_loss(inside).sum(), inside)
-        return -inside.detach() * slope
+            (derivative,) = torch.autograd.grad(self.word_loss(clamped).sum(), clamped)
+        return -clamped.detach() * derivative  # cross-entropy's derivative is -1 / probability
 
 
 @classifier_loss("sft", label="sFT", version=1)
@@ -62,7 +68,10 @@ class Simple(Trained):
 @classifier_loss("wft", gives={"wft": "wFT", "wft_bp": "wFT, BP decoding"}, version=1)
 @dataclass(frozen=True)
 class Weighted(Trained):
-    """Cross-entropy of the bias product, which spares words that the RL model is sure of."""
+    """Cross-entropy of the bias product (BP): the tuned softmax times the frozen one.
+
+    A word that the RL model is sure of then adds little to the loss.
+    """
 
     beta_prime: float
 
@@ -78,21 +87,21 @@ class Weighted(Trained):
 @classifier_loss("tau_norm", label="tau-norm", version=1)
 @dataclass(frozen=True)
 class TauNorm(Tuning):
-    """Kang et al. 2020: shrink each word's row by a power of its length."""
+    """Kang et al. 2020: divide each word's row by its norm to the power `tau`. Nothing trains."""
 
     tau: Share = 0.2
 
     def methods(self, tuned: Classifier, frozen: Classifier) -> dict[str, Classifier]:
         weight, bias = frozen
-        lengths = weight.norm(dim=1, keepdim=True).clamp(min=1e-30)
-        scaled = bias.sign() * bias.abs() ** (1 - self.tau)
-        return {"tau_norm": Classifier(weight / lengths**self.tau, scaled)}
+        norms = weight.norm(dim=1, keepdim=True).clamp(min=1e-30)
+        scaled_bias = bias.sign() * bias.abs() ** (1 - self.tau)
+        return {"tau_norm": Classifier(weight / norms**self.tau, scaled_bias)}
 
 
 @classifier_loss("focal", label="focal loss", version=1)
 @dataclass(frozen=True)
 class Focal(Trained):
-    """Lin et al. 2017. The gradient passes through the word's weight too."""
+    """Lin et al. 2017: likely targets count for less. The gradient passes through that factor."""
 
     gamma: Weight = 1.0
 
@@ -106,7 +115,7 @@ class Focal(Trained):
 @classifier_loss("anti_focal", label="anti-focal loss", version=1)
 @dataclass(frozen=True)
 class AntiFocal(Trained):
-    """Raunak et al. 2020."""
+    """Raunak et al. 2020: likely targets count for more."""
 
     gamma: Weight = 1.0
     alpha: Weight = 1.0
@@ -119,7 +128,7 @@ class AntiFocal(Trained):
 
 
 @dataclass(frozen=True)
-class Plugged(Trained):
+class PluginLoss(Trained):
     """A plug-in's loss may be any function of the logits, so autograd finds its gradient."""
 
     component: ClassVar[Component]
@@ -128,30 +137,43 @@ class Plugged(Trained):
         return {self.component.name: tuned}
 
     @torch.enable_grad()
-    def gradient(self, logits: Tensor, targets: Tensor, frozen_logits: Tensor) -> Tensor:
-        own = {key: getattr(self, key) for key in self.component.keys}
-        leaf = logits.detach().requires_grad_()
-        # Copies, as the other cells go on with these.
-        loss = self.component.source(leaf.clone(), targets.clone(), frozen_logits.clone(), **own)
+    def grad_logits(self, logits: Tensor, targets: Tensor, frozen_logits: Tensor) -> Tensor:
+        """Return the gradient of the mean loss by the logits: [targets, vocabulary]."""
+        settings = {key: getattr(self, key) for key in self.component.keys}
+        logits = logits.detach().requires_grad_()
+        # The plug-in gets copies, as it may change them, and the other cells still need them.
+        loss = self.component.source(
+            logits.clone(), targets.clone(), frozen_logits.clone(), **settings
+        )
         if not (torch.is_tensor(loss) and loss.requires_grad):
             raise CapswitchError(
                 f"{self.component.declared_at}: return a tensor that is computed from the logits."
             )
-        return torch.autograd.grad(loss.mean(), leaf)[0]
+        return torch.autograd.grad(loss.mean(), logits)[0]
 
 
-def from_function(_: Any, component: Component) -> type:
-    own = {"bases": (Plugged,), "namespace": {"component": component}}
-    return make_dataclass(component.name, list(component.keys), frozen=True, **own)  # type: ignore[arg-type]
+def from_function(_function: Any, component: Component) -> type:
+    """Return a subclass of `PluginLoss` for a plug-in's function, with a field for each key."""
+    return make_dataclass(
+        component.name,
+        list(component.keys),
+        bases=(PluginLoss,),
+        namespace={"component": component},
+        frozen=True,
+    )
 
 
 def grid_cells(names: Sequence[str], axes: Mapping[str, Sequence[Any]]) -> dict[str, Tuning]:
-    """Every combination, under a name such as 'wft-lr0.001-beta_prime1.0'."""
+    """Return a cell for each named loss and each combination of its settings' values in `axes`.
+
+    The keys are names such as 'wft-lr0.001-beta_prime1.0'.
+    """
     cells = {}
     for name in names:
-        kind = CLASSIFIER_LOSSES.load(name)
-        for values in product(*(axes[axis.name] for axis in fields(kind))):
-            cell = kind(*values)
-            ending = "".join(f"-{key}{value}" for key, value in asdict(cell).items())
-            cells[name + ending] = cell
+        tuning_class = CLASSIFIER_LOSSES.load(name)
+        loss_axes = [axes[field.name] for field in fields(tuning_class)]
+        for values in product(*loss_axes):
+            cell = tuning_class(*values)
+            suffix = "".join(f"-{key}{value}" for key, value in asdict(cell).items())
+            cells[name + suffix] = cell
     return cells

@@ -1,4 +1,4 @@
-"""Choose each method's cell on validation."""
+"""Choose each method's cell, which is one combination of its settings, by validation scores."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,24 +6,28 @@ from typing import Any, NamedTuple
 
 from capswitch.core.errors import CapswitchError
 
-RERANKED = "reranked"  # the one method that has no classifier, and a rule, of its own
+RERANKED = "reranked"  # a listener chooses among a wide beam's captions; stores no classifier
 DISTILLED = "distilled"  # a captioner that has been taught the choices of `reranked`
 PROMPTED = "prompted"  # a chat model as it came, asked for distinctive detail
 
 
 def main_switch(methods: Sequence[str]) -> str:
-    """The one that the dial turns: the paper's best, or else the last."""
-    return next((each for each in ("wft_bp", "sft") if each in methods), methods[-1])
+    """Return the method whose classifier the dial mixes in: wft_bp, else sft, else the last."""
+    for method in ("wft_bp", "sft"):
+        if method in methods:
+            return method
+    return methods[-1]
 
 
 class Bounds(NamedTuple):
-    """What a cell must keep on validation."""
+    """The CIDEr floor and the CHAIR ceiling that a cell must keep to on validation."""
 
-    cider: float  # the least
-    chair_i: float | None = None  # the most
+    cider: float
+    chair_i: float | None = None
 
     @classmethod
     def of(cls, base: Mapping[str, float], share: float, chair_rise: float | None) -> "Bounds":
+        """Return bounds of `share` times the base model's CIDEr and its CHAIR plus `chair_rise`."""
         if chair_rise is None:
             return cls(share * base["cider"])
         if "chair_i" not in base:
@@ -33,23 +37,31 @@ class Bounds(NamedTuple):
             )
         return cls(share * base["cider"], base["chair_i"] + chair_rise)
 
-    def allows_invention(self, cell: Mapping[str, float]) -> bool:
-        return self.chair_i is None or cell["chair_i"] <= self.chair_i
+    def allows_invention(self, scores: Mapping[str, float]) -> bool:
+        """Return whether a cell's CHAIR, its rate of invented objects, is within the ceiling."""
+        return self.chair_i is None or scores["chair_i"] <= self.chair_i
 
 
 def choose_cell(scores: Mapping[str, Mapping[str, float]], bounds: Bounds) -> str:
-    """The highest R@1 within the bounds. Failing that, the nearest to them, invention first."""
-    truthful = [name for name in scores if bounds.allows_invention(scores[name])]
-    if not truthful:
+    """Return the name of the cell with the highest R@1 within the bounds.
+
+    If none is within the CHAIR ceiling, it is the one with the lowest CHAIR. If none of those
+    within it reaches the CIDEr floor, it is the one of them with the highest CIDEr.
+    """
+    within_chair = [name for name in scores if bounds.allows_invention(scores[name])]
+    if not within_chair:
         return min(scores, key=lambda name: scores[name]["chair_i"])
-    sound = [name for name in truthful if scores[name]["cider"] >= bounds.cider]
-    if not sound:
-        return max(truthful, key=lambda name: scores[name]["cider"])
-    return max(sound, key=lambda name: (scores[name]["r_at_1"], scores[name]["cider"]))
+    within_both = [name for name in within_chair if scores[name]["cider"] >= bounds.cider]
+    if not within_both:
+        return max(within_chair, key=lambda name: scores[name]["cider"])
+    return max(within_both, key=lambda name: (scores[name]["r_at_1"], scores[name]["cider"]))
 
 
 def nearest_to_people(scores: Mapping[str, Mapping[str, float]]) -> str:
-    """With one reference for each image there is no human curve: then accuracy times diversity."""
+    """Return the name of the cell nearest to people's curve of accuracy against diversity.
+
+    One reference for each image gives no such curve. Then the highest product of the two wins.
+    """
 
     def cost(name: str) -> float:
         cell = scores[name]
@@ -61,10 +73,14 @@ def nearest_to_people(scores: Mapping[str, Mapping[str, float]]) -> str:
 def choose_cells(
     scored: Mapping[str, Mapping[str, Any]], bounds: Bounds, rule: str = "r_at_1"
 ) -> dict[str, str]:
-    """By method, of systems that each have a description and scores."""
-    cells: defaultdict[str, dict[str, Mapping[str, float]]] = defaultdict(dict)
-    for name, each in scored.items():
-        cells[each["system"]["method"]][name] = each["scores"]
+    """Return the name of each method's chosen cell.
+
+    `scored` maps a cell's name to its description, under "system", and its "scores".
+    """
+    by_method: defaultdict[str, dict[str, Mapping[str, float]]] = defaultdict(dict)
+    for name, entry in scored.items():
+        method = entry["system"]["method"]
+        by_method[method][name] = entry["scores"]
     if rule == "human_curve":
-        return {method: nearest_to_people(cells[method]) for method in cells}
-    return {method: choose_cell(cells[method], bounds) for method in cells}
+        return {method: nearest_to_people(scores) for method, scores in by_method.items()}
+    return {method: choose_cell(scores, bounds) for method, scores in by_method.items()}
