@@ -89,5 +89,5 @@ def grid_vlm(
     for name in (min(cells), max(cells)):  # both take the same step
         runs[name].step(inputs, labels)
         moment = runs[name].optimiser.state[runs[name].head.weight]["exp_avg"]
-        assert_close(grid.optimisers[name].means[0], moment, atol=1e-4, rtol=1e-3)
+        assert_close(grid.optimisers[name].exp_avg[0], moment, atol=1e-4, rtol=1e-3)
     return separately, ours

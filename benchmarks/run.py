@@ -5,6 +5,7 @@ import sys
 import tempfile
 from argparse import ArgumentParser
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from ruamel.yaml import YAML
 from torch.testing import assert_close
 
+from capswitch.config import schema
 from capswitch.core.devices import choose_device, describe_device
 from capswitch.core.machine import ask_for_huge_pages
 from capswitch.data.batches import Batch, Batches, Sentences, Split
@@ -105,7 +107,7 @@ class Bench:
         for name in (min(CELLS), max(CELLS)):  # without dropout, both take the same step
             runs[name].step(self.batch.regions.features, inputs, targets)
             moment = runs[name].optimiser.state[runs[name].head.weight]["exp_avg"]
-            assert_close(ours.optimisers[name].means[0], moment, atol=1e-6, rtol=1e-3)
+            assert_close(ours.optimisers[name].exp_avg[0], moment, atol=1e-6, rtol=1e-3)
 
         def separately() -> None:
             theirs.train()
@@ -129,7 +131,11 @@ class Bench:
         return pair
 
     def training_step(self, architecture: str, objective: Any, bfloat16: bool = False) -> Work:
-        model, settings = self.model(architecture), LoopSettings(1, precision="float32")
+        model = self.model(architecture)
+        keys = dict(schema.Loop(epochs=1, lr=5e-6, schedule="constant"))
+        keys |= {"precision": "float32", "keep_last": False}
+        schedule = Schedule(**{field.name: keys[field.name] for field in fields(Schedule)})
+        settings = LoopSettings(**{field.name: keys[field.name] for field in fields(LoopSettings)})
         objective.prepare(model, self.batches)
 
         class InPrecision(Objective[Captioner]):
@@ -137,7 +143,7 @@ class Bench:
                 with torch.autocast(batch.regions.mask.device.type, torch.bfloat16, bfloat16):
                     return objective(model, batch)
 
-        given = (InPrecision(), self.batches, Schedule(5e-6), settings, dict, self.folder)
+        given = (InPrecision(), self.batches, schedule, settings, dict, self.folder)
         return Trainer(model, *given).take_step
 
     def scst_step(self) -> Pair:

@@ -9,13 +9,12 @@ import torch
 from capswitch.core.tensor_files import write_tensors
 from capswitch.data.batches import Sentences
 from capswitch.decoding.decoder_state import Decoded
-from capswitch.training.loop import LoopSettings, Trainer
+from capswitch.training.loop import Trainer
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 from capswitch.training.objectives.self_critical import SelfCritical
-from capswitch.training.optimiser import Schedule
 from capswitch.training.process_group import Distributed
 
-from helpers import batches_of, tiny_model, tiny_split
+from helpers import batches_of, loop_settings, schedule_of, tiny_model, tiny_split
 
 
 class FixedSamples(SelfCritical):
@@ -37,8 +36,9 @@ def gradients(split, **group):
             FixedSamples(max_steps=6, samples=3, baseline="leave_one_out"),
         ):
             model, batches = tiny_model(split, architecture), batches_of(split, batch_size=5)
-            settings = LoopSettings(1, precision="float32")
-            run = Trainer(model, objective, batches, Schedule(0.0), settings, dict, Path(), **group)
+            settings = loop_settings(epochs=1, precision="float32")
+            schedule = schedule_of(0.01)  # never applied
+            run = Trainer(model, objective, batches, schedule, settings, dict, Path(), **group)
             objective.prepare(model, batches)
             for step in (0, 3):
                 name = f"{architecture} {type(objective).__name__} {step}"
@@ -54,7 +54,7 @@ def gradients(split, **group):
 if __name__ == "__main__":
     folder, device = Path(sys.argv[1], os.environ["RANK"]), torch.device(sys.argv[2])
     group = Distributed(device)
-    assert group.leaders(group.rank) == 0 and group.any(group.rank == group.size - 1)
+    assert group.broadcast(group.rank) == 0 and group.any(group.rank == group.size - 1)
     found = gradients(tiny_split(folder, device), group=group)
     write_tensors(folder / "gradients.safetensors", "gradients", found)
     os._exit(0)

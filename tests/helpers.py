@@ -1,6 +1,7 @@
 """Tiny data and models for the library's tests."""
 
 import json
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 
 from capswitch.cli import main
+from capswitch.config import schema
 from capswitch.core.registry import ARCHITECTURES, OBJECTIVES
 from capswitch.core.tensor_files import write_tensors
 from capswitch.data.batches import Batches, Forced, Sentences, Split
@@ -120,10 +122,22 @@ def batches_of(split, batch_size=4, captions_per_image=3, seed=0, max_words=16):
     )
 
 
+def schedule_of(lr, schedule="constant", **keys):
+    """Return a Schedule, with the schema's defaults for the keys that are left out."""
+    loop = schema.Loop(lr=lr, schedule=schedule, **keys)
+    return Schedule(**loop.pick(field.name for field in fields(Schedule)))
+
+
+def loop_settings(precision="auto", keep_last=False, **keys):
+    """Return LoopSettings, with the schema's defaults for the keys that are left out."""
+    names = {field.name for field in fields(LoopSettings)} - {"precision", "keep_last"}
+    return LoopSettings(**schema.Loop(**keys).pick(names), precision=precision, keep_last=keep_last)
+
+
 def trainer(model, objective, split, folder, lr=0.02, **settings):
     validate = partial(greedy_scores, split=split, max_steps=10)
-    loop = LoopSettings(**{"epochs": 2, "log_every": 1, **settings})
-    return Trainer(model, objective, batches_of(split), Schedule(lr), loop, validate, folder)
+    loop = loop_settings(**{"epochs": 2, "log_every": 1, **settings})
+    return Trainer(model, objective, batches_of(split), schedule_of(lr), loop, validate, folder)
 
 
 def same_weights(first, second):

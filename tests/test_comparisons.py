@@ -21,9 +21,9 @@ from capswitch.training.objectives.cider_btw import (
     references_between,
     similar_images,
 )
-from capswitch.training.objectives.clip_reward import ClipReward, FitAndGrammar
+from capswitch.training.objectives.clip_reward import ClipAndGrammar, ClipReward
 from capswitch.training.objectives.cross_entropy import CrossEntropy
-from capswitch.training.objectives.disc_cap import DiscCap, hardest_negatives
+from capswitch.training.objectives.disc_cap import DiscCap, hardest_negative_loss
 from capswitch.training.objectives.grammar import CORRUPTIONS, Grammar, corrupted, grammar_scores
 from capswitch.training.objectives.joint_ce import JointCe, OnlyCe
 from capswitch.training.objectives.nli import (
@@ -97,7 +97,7 @@ def test_every_objective_trains_every_architecture(
         run = trainer(tiny_model(split, architecture), objective, split, tmp_path)
         objective.prepare(run.model, run.batches)
         run.take_step()
-        assert 0 < run.state.optimiser.squares[-1].sum() < math.inf, method
+        assert 0 < run.state.optimiser.exp_avg_sq[-1].sum() < math.inf, method
 
 
 class Fixed(Reward):
@@ -205,8 +205,8 @@ def test_entailments_go_on_after_a_stop_and_come_from_the_right_label(split, tmp
 def test_the_disc_cap_loss_by_hand(split, setup):
     cosines = torch.tensor([[[0.9, 0.8, 0.1], [0.2, 0.5, 0.0], [0.3, 0.1, 0.7]]])
     # The first caption is within 0.1 of the second image, and beats that image's own by 0.3.
-    assert hardest_negatives(cosines)[0].tolist() == pytest.approx([0.1, 0.5, 0])
-    assert hardest_negatives(torch.ones(1, 1, 1)).item() == 0
+    assert hardest_negative_loss(cosines)[0].tolist() == pytest.approx([0.1, 0.5, 0])
+    assert hardest_negative_loss(torch.ones(1, 1, 1)).item() == 0
     objective, cider, batches = DiscCap(setup, weight=5.0), CiderReward(), batches_of(split)
     objective.reward.terms[1][1].listener.all_pairs = lambda *_: cosines
     said, batch = Sentences.pad([[[1, 2, 0]]] * 3), Batch(0, [0, 1, 2], [], None, None)
@@ -221,7 +221,7 @@ def test_the_clip_reward_by_hand(split, setup):
     model.train_images[3] = torch.eye(6)[0]
     embedded = torch.tensor([[0.6, 0.8, 0, 0, 0, 0], [-0.6, 0.8, 0, 0, 0, 0]])
     model.forward = lambda _: (embedded, torch.tensor([[1.0, 3], [1, 1]]).log())
-    reward = FitAndGrammar(model, 2.0, 1.0)
+    reward = ClipAndGrammar(model, 2.0, 1.0)
     reward.prepare(batches_of(split))
     found = reward(Sentences.pad([[[1, 0], [2, 0]]]), Batch(0, [3], [], None, None))
     assert found[0].tolist() == pytest.approx([5 * 0.6 + 0.75, 0.5])

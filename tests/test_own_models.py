@@ -69,21 +69,22 @@ def test_gradients_reach_the_generator_through_its_one_hot_samples(split):
     objective.prepare(model, batches)
     words, _ = objective.generate(model, batches[0].regions)
     torch.testing.assert_close(words, torch.eye(words.shape[-1])[words.argmax(-1)])
-    before = copy_weights(objective.judge)
+    before = copy_weights(objective.discriminator)
     gradients = torch.autograd.grad(objective(model, batches[0]).loss, [*model.parameters()])
     assert all(each.abs().sum() > 0 for each in gradients)
-    assert not same_weights(before, objective.judge.state_dict())
+    assert not same_weights(before, objective.discriminator.state_dict())
 
 
 def test_the_discriminator_learns_whose_captions_they_are_and_sees_sameness(split):
     objective, batches = objective_of("cap_gan", d_warmup=150, d_lr=0.01), batches_of(split, 16)
     torch.manual_seed(0)
     objective.prepare(None, batches)
-    judge, batch = objective.judge, batches[0]
-    image, read = judge.image(batch.regions), judge.read(*objective._references(batch))
-    own, closeness = judge(image, read)
-    assert (own > judge(image.roll(1, 0), read)[0]).float().mean() > 0.8
-    _, same = judge(image, read[:, :1].expand_as(read))
+    discriminator, batch = objective.discriminator, batches[0]
+    images = discriminator.embed_images(batch.regions)
+    captions = discriminator.embed_captions(objective._draw_references(batch))
+    logits, closeness = discriminator(images, captions)
+    assert (logits > discriminator(images.roll(1, 0), captions)[0]).float().mean() > 0.8
+    _, same = discriminator(images, captions[:, :1].expand_as(captions))
     assert same[:, 20:].min().item() == pytest.approx(1) and closeness[:, 20:].max() < 1
 
 

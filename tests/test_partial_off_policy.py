@@ -71,9 +71,11 @@ def test_exact_weights_give_the_gradient_of_the_mixed_reward(small, advantage):
     one = Batch(0, [0], [[0]], small.regions([0]), None)
     every = Sentences.pad([[[0], *([*pair] for pair in product((1, 2, 3), range(4)))]])
     rollout = Rollout.of(model, one.regions, every)
-    chances = (-rollout.forced.total(rollout.surprise)).exp()
+    chances = (-rollout.forced.total(rollout.nll)).exp()
     assert chances.sum().item() == pytest.approx(1)
-    rewards = (1 - epsilon) * objective.reward(every, one) + epsilon * objective.nearest(every, one)
+    rewards = (1 - epsilon) * objective.reward(every, one) + epsilon * objective.max_cider(
+        every, one
+    )
     expected = gradient(model, -(chances * rewards).sum())
 
     many = Batch(0, [0] * copies, [], one.regions.take(torch.zeros(copies).long()), None)
@@ -99,7 +101,7 @@ def test_the_frozen_copy_writes_the_off_policy_samples_and_never_learns(split, t
 def test_weights_and_advantages_by_hand(split, monkeypatch):
     ratios = torch.tensor([0.5, 4.0]).log()
     for weights, expected in (("one", [1, 1]), ("truncated", [0.5, 1]), ("exact", [0.5, 4])):
-        found = PartialOffPolicy(Setup(), weights=weights)._weights(ratios)
+        found = PartialOffPolicy(Setup(), weights=weights)._importance_weights(ratios)
         assert found.tolist() == pytest.approx(expected)
     for advantage, expected in (
         ("reward", [1, 2, 6]),
@@ -107,8 +109,8 @@ def test_weights_and_advantages_by_hand(split, monkeypatch):
         ("positive", [0, 0, 4.5]),
     ):
         objective = PartialOffPolicy(Setup(), advantage=advantage)
-        monkeypatch.setattr(objective, "nearest", lambda *_: torch.tensor([[1.0, 2, 6]]))
-        assert objective._advantages(None, None, None)[0].tolist() == expected
+        monkeypatch.setattr(objective, "max_cider", lambda *_: torch.tensor([[1.0, 2, 6]]))
+        assert objective._off_policy_advantages(None, None, None)[0].tolist() == expected
 
 
 def test_max_cider_and_the_weighted_reward_by_hand(tmp_path):

@@ -15,10 +15,10 @@ from capswitch.training.objectives.cross_entropy import (
     CrossEntropy,
     set_frequency_bias,
     smoothed_loss,
-    with_own_words,
+    with_sampled_inputs,
 )
 from capswitch.training.objectives.self_critical import Rollout, SelfCritical
-from capswitch.training.optimiser import Adam, Schedule
+from capswitch.training.optimiser import Adam
 from capswitch.training.rewards.cider import CiderReward
 from capswitch.training.rewards.reward import Reward
 
@@ -28,6 +28,7 @@ from helpers import (
     copy_weights,
     example,
     same_weights,
+    schedule_of,
     split_of,
     tiny_model,
     trainer,
@@ -210,7 +211,7 @@ def test_scheduled_sampling_replaces_its_share_of_inputs_and_no_target(split):
     model, batch = tiny_model(split), batches_of(split, 16, 50)[0]
     with torch.no_grad():
         model.output.bias[-1] = 50
-    mixed = with_own_words(model, batch, 0.25)
+    mixed = with_sampled_inputs(model, batch, 0.25)
     last = len(split.vocabulary) - 1
     others = batch.captions.inputs[..., 1:] != last
     assert (mixed.inputs[..., 1:][others] == last).float().mean() == pytest.approx(0.25, abs=0.03)
@@ -223,17 +224,18 @@ def test_scheduled_sampling_replaces_its_share_of_inputs_and_no_target(split):
 
 
 def test_schedules_follow_their_formulas():
-    assert Schedule(5e-4, "step").rate(0, 7, []) == pytest.approx(5e-4 * 0.8**2)
+    assert schedule_of(5e-4, "step").rate(0, 7, []) == pytest.approx(5e-4 * 0.8**2)
     for step in (1, 500, 20_000, 90_000):
         noam = 512**-0.5 * min(step**-0.5, step * 20_000**-1.5)
-        assert Schedule(3.125e-4, "noam").rate(step - 1, 0, []) == pytest.approx(noam)
+        assert schedule_of(3.125e-4, "noam").rate(step - 1, 0, []) == pytest.approx(noam)
     optimiser = torch.optim.SGD([torch.zeros(1)], lr=1.0)
     theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, "max", 0.5, 3, threshold=0)
+    plateau = schedule_of(1.0, "plateau", decay=0.5)
     scores = []
     for score in np.random.default_rng(0).random(40).tolist():
         scores.append(score)
         theirs.step(score)
-        assert Schedule(1.0, "plateau", 0.5).rate(0, 0, scores) == optimiser.param_groups[0]["lr"]
+        assert plateau.rate(0, 0, scores) == optimiser.param_groups[0]["lr"]
 
 
 def test_adam_equals_pytorchs_with_clipping_by_value():

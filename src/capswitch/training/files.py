@@ -2,4 +2,4 @@
 
 CHECKPOINT = "checkpoint.safetensors"
 CURVE = "curve.json"
-AID = "aid.safetensors"  # what was prepared for a method
+AID = "aid.safetensors"  # a table that stage `aids` computes for an objective

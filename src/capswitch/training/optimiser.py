@@ -9,33 +9,38 @@ from torch.optim.adam import adam
 
 
 class Adam:
-    """PyTorch's fused kernel. Its class would import the compiler, at seconds for every job."""
+    """Adam on PyTorch's fused kernel, with each gradient value clipped to [-clip, clip].
+
+    `torch.optim.Adam` would import the compiler, which costs every job seconds.
+    """
 
     def __init__(
         self, weights: Iterable[Tensor], *, clip: float, beta2: float = 0.999, eps: float = 1e-8
     ) -> None:
         self.weights = list(weights)
-        self.clip, self.beta2, self.eps = clip, beta2, eps
-        self.means = [torch.zeros_like(weight) for weight in self.weights]
-        self.squares = [torch.zeros_like(weight) for weight in self.weights]
+        self.clip = clip
+        self.beta2 = beta2
+        self.eps = eps
+        self.exp_avg = [torch.zeros_like(weight) for weight in self.weights]
+        self.exp_avg_sq = [torch.zeros_like(weight) for weight in self.weights]
         self.steps = [weight.new_zeros(()) for weight in self.weights]
 
     def apply(self, gradients: list[Tensor], lr: float) -> None:
-        """Clips the gradients in place."""
+        """Clip the gradients in place, one for each weight, and take a step with them."""
         with torch.no_grad():
             if gradients[0].is_cuda:  # two kernels in all, and not one for each tensor
                 torch._foreach_clamp_min_(gradients, -self.clip)
                 torch._foreach_clamp_max_(gradients, self.clip)
             else:
-                for each in gradients:
-                    each.clamp_(-self.clip, self.clip)
+                for gradient in gradients:
+                    gradient.clamp_(-self.clip, self.clip)
             adam(
-                self.weights,
-                gradients,
-                self.means,
-                self.squares,
-                [],
-                self.steps,
+                params=self.weights,
+                grads=gradients,
+                exp_avgs=self.exp_avg,
+                exp_avg_sqs=self.exp_avg_sq,
+                max_exp_avg_sqs=[],
+                state_steps=self.steps,
                 fused=True,
                 amsgrad=False,
                 beta1=0.9,
@@ -47,47 +52,54 @@ class Adam:
             )
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {str(n): each for n, each in enumerate([*self.means, *self.squares, *self.steps])}
+        """Return the state's tensors, numbered in the order that stored checkpoints have."""
+        tensors = [*self.exp_avg, *self.exp_avg_sq, *self.steps]
+        return {str(index): tensor for index, tensor in enumerate(tensors)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in self.state_dict().items():
-            tensor.copy_(state[name])
+        for key, tensor in self.state_dict().items():
+            tensor.copy_(state[key])
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`lr` is the highest rate of every kind.
+    """The learning rate at each step, which is never above `lr`. The kinds of `schedule` are:
 
     constant: `lr`.
     step:     times `decay` every `decay_every` epochs, counted from epoch `decay_after`.
-    noam:     up to `lr` over `warmup_steps`, then down with the root of the step.
+    noam:     up to `lr` over `warmup_steps`, then down with the inverse square root of the step.
     plateau:  times `decay` whenever more than `patience` validations in a row bring no gain.
     """
 
     lr: float
-    schedule: str = "constant"
-    decay: float = 0.8
-    decay_every: int = 3
-    decay_after: int = 0
-    warmup_steps: int = 20_000
-    patience: int = 3
+    schedule: str
+    decay: float
+    decay_every: int
+    decay_after: int
+    warmup_steps: int
+    patience: int
 
     def rate(self, step: int, epoch: int, scores: list[float]) -> float:
-        """Steps and epochs count from 0. `scores` are the validations so far."""
+        """Return the learning rate. Steps and epochs count from 0; `scores` are the validations."""
         if self.schedule == "step":
-            return self.lr * self.decay ** (max(0, epoch - self.decay_after) // self.decay_every)
+            decays = max(0, epoch - self.decay_after) // self.decay_every
+            return self.lr * self.decay**decays
         if self.schedule == "noam":
-            warmed = (step + 1) / self.warmup_steps
-            return self.lr * min(warmed, float(warmed**-0.5))
+            warmup_share = (step + 1) / self.warmup_steps
+            return self.lr * min(warmup_share, float(warmup_share**-0.5))
         if self.schedule == "plateau":
-            return self.lr * self.decay ** self._plateaus(scores)
+            return self.lr * self.decay ** self._count_plateaus(scores)
         return self.lr
 
-    def _plateaus(self, scores: list[float]) -> int:
-        plateaus, waited, best = 0, 0, float("-inf")
+    def _count_plateaus(self, scores: list[float]) -> int:
+        """Return how often `ReduceLROnPlateau` would have lowered the rate by now."""
+        plateaus = 0
+        without_gain = 0
+        best = float("-inf")
         for score in scores:
-            waited = 0 if score > best else waited + 1
+            without_gain = 0 if score > best else without_gain + 1
             best = max(best, score)
-            if waited > self.patience:
-                plateaus, waited = plateaus + 1, 0
+            if without_gain > self.patience:
+                plateaus += 1
+                without_gain = 0
         return plateaus

@@ -13,66 +13,74 @@ from capswitch.training.objective import Objective, Outcome
 Value = TypeVar("Value")
 
 
-class Step(nn.Module):
+class ObjectiveModule(nn.Module):
     """An objective as a model's forward pass, which is what DistributedDataParallel wraps."""
 
     def __init__(self, model: nn.Module, objective: Objective[Any]) -> None:
         super().__init__()
-        self.model, self.objective = model, objective
+        self.model = model
+        self.objective = objective
 
     def forward(self, batch: Batch) -> Outcome:
         return self.objective(self.model, batch)
 
 
 class ProcessGroup:
-    """This one has a single member."""
+    """A single process that trains alone. `Distributed` is the same for several."""
 
-    rank = 0  # rank 0 leads: it alone writes files
+    rank = 0  # only rank 0 writes files
     size = 1
 
-    def wrap(self, step: Step) -> Callable[[Batch], Outcome]:
-        return step
+    def wrap(self, module: ObjectiveModule) -> Callable[[Batch], Outcome]:
+        """Return the forward pass that the loop is to call."""
+        return module
 
     def gradients(self, outcome: Outcome, batch: Batch, weights: list[Tensor]) -> list[Tensor]:
         """Return the whole batch's gradients. A weight that the loss does not use gets zeros."""
         gradients = torch.autograd.grad(outcome.loss, weights, materialize_grads=True)
-        return [each.contiguous() for each in gradients]
+        return [gradient.contiguous() for gradient in gradients]
 
     def any(self, flag: bool) -> bool:
+        """Return whether the flag is set in any process."""
         return flag
 
-    def leaders(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
+        """Return the value that rank 0 has, in every process."""
         return value
 
 
 class Distributed(ProcessGroup):
-    """Those that torchrun has started."""
+    """The processes that torchrun has started. Each takes a part of every batch."""
 
     def __init__(self, device: torch.device) -> None:
-        # Counts and flags travel between hosts, so that no GPU is waited for.
+        # Counts and flags travel between CPUs, so that no GPU is waited for.
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        self.rank = distributed.get_rank()
+        self.size = distributed.get_world_size()
 
-    def wrap(self, step: Step) -> Callable[[Batch], Outcome]:
-        return DistributedDataParallel(step, find_unused_parameters=True)
+    def wrap(self, module: ObjectiveModule) -> Callable[[Batch], Outcome]:
+        return DistributedDataParallel(module, find_unused_parameters=True)
 
     def gradients(self, outcome: Outcome, batch: Batch, weights: list[Tensor]) -> list[Tensor]:
         # DDP averages over processes, but the loss is a mean over all their targets.
-        own = outcome.targets * batch.counts
+        local_targets = outcome.targets if batch.counts else 0
+        scale = local_targets * self.size / self._sum_over_processes(local_targets)
         for weight in weights:
             weight.grad = None
-        (outcome.loss * (own * self.size / self._sum(own))).backward()
-        return [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        (outcome.loss * scale).backward()
+        return [
+            torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights
+        ]
 
     def any(self, flag: bool) -> bool:
-        return self._sum(flag) > 0
+        return self._sum_over_processes(flag) > 0
 
-    def leaders(self, value: Value) -> Value:
-        box = [value]
-        distributed.broadcast_object_list(box, device=torch.device("cpu"))
-        return box[0]
+    def broadcast(self, value: Value) -> Value:
+        objects = [value]
+        distributed.broadcast_object_list(objects, device=torch.device("cpu"))
+        return objects[0]
 
-    def _sum(self, count: int) -> int:
+    def _sum_over_processes(self, count: int) -> int:
         total = torch.tensor([int(count)])
         distributed.all_reduce(total)
         return int(total)

@@ -18,6 +18,9 @@ from capswitch.training.objectives.self_critical import SelfCritical
 from capswitch.training.rewards.cider import CiderReward, WeightedCider
 from capswitch.training.rewards.reward import WeightedSum
 
+_SIMILAR_IMAGES = 5
+_BATCH_SIZE = 128
+
 
 @objective(
     "cider_btw",
@@ -27,6 +30,11 @@ from capswitch.training.rewards.reward import WeightedSum
     pretraining=("weighted_ce", "lambda_w", "alpha_w"),
 )
 class CiderBtw(SelfCritical):
+    """SCST on weighted CIDEr, less `alpha_r` times the CIDEr against similar images' references.
+
+    A reference weighs `lambda_w`, less up to `alpha_w` for the one that fits those images best.
+    """
+
     def __init__(
         self,
         setup: Setup,
@@ -36,71 +44,87 @@ class CiderBtw(SelfCritical):
         alpha_r: Weight = 0.0,
     ) -> None:
         stored, _ = read_tensors(setup.aids["similar_images"] / AID, "similar images")
-        scores = stored["between"]  # [images, references]
-        self.weights = lambda_w - alpha_w * scores / (scores.amax(1, keepdim=True) + 1e-8)
-        terms = (1.0, WeightedCider(self.weights)), (-alpha_r, Between(stored["similar"]))
-        super().__init__(WeightedSum(*terms), **setup.rl)
+        scores = stored["between"]  # [images, references], from `references_between`
+        highest = scores.amax(1, keepdim=True) + 1e-8
+        self.reference_weights = lambda_w - alpha_w * scores / highest
+        reward = WeightedSum(
+            (1.0, WeightedCider(self.reference_weights)),
+            (-alpha_r, SimilarImagesCider(stored["similar"])),
+        )
+        super().__init__(reward, **setup.rl)
         self.setup = setup
 
     def weighted_ce(self) -> CrossEntropy:
-        return WeightedCrossEntropy(self.weights, **self.setup.ce)
+        """Return the objective of the CE stage, which weighs the references in the same way."""
+        return WeightedCrossEntropy(self.reference_weights, **self.setup.ce)
 
 
-class Between(CiderReward):
-    """The mean score against the references of the similar images."""
+class SimilarImagesCider(CiderReward):
+    """The mean CIDEr-D against the references of the `similar` images, [training images, 5]."""
 
     def __init__(self, similar: Tensor) -> None:
         self.similar = similar
 
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
-        return between(self, samples, self.similar[batch.images])
+        return _cider_against_similar(self, samples, self.similar[batch.images])
 
 
 class WeightedCrossEntropy(CrossEntropy):
+    """Cross-entropy with `weights`, [training images, references], on the captions."""
+
     def __init__(self, weights: Tensor, **options: Any) -> None:
         super().__init__(**options)
         self.weights = weights
 
-    def total(self, losses: Tensor, batch: Batch) -> Tensor:
-        own = send(self.weights[batch.images].gather(1, torch.tensor(batch.picks)), losses.device)
-        return (batch.captions.spread(own) * losses).mean()
-
-
-_SIMILAR = 5
-_BATCH_SIZE = 128
+    def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
+        caption_weights = self.weights[batch.images].gather(1, torch.tensor(batch.picks))
+        target_weights = batch.captions.spread(send(caption_weights, losses.device))
+        return (target_weights * losses).mean()
 
 
 @torch.no_grad()
 def similar_images(model: Retriever, split: Split) -> Tensor:
-    """[images, 5]: the other images that have the caption which best fits this one."""
+    """Return, for each image, the 5 others whose captions fit it best: [images, 5]."""
     texts = [[text] for example in split.examples for text in example.tokenized]
+    chunks = []
+    for start in range(0, len(texts), _BATCH_SIZE):
+        captions = model.read(texts[start : start + _BATCH_SIZE], split.device)
+        chunks.append(model.embed_captions(captions)[:, 0])
+    caption_embeddings = torch.cat(chunks)
     counts = torch.tensor([len(example.tokenized) for example in split.examples])
-    owners = torch.arange(len(split)).repeat_interleave(counts).to(split.device)
-    parts = (texts[first : first + _BATCH_SIZE] for first in range(0, len(texts), _BATCH_SIZE))
-    captions = torch.cat([model.embed_captions(model.read(n, split.device))[:, 0] for n in parts])
-    found = []
-    for number, regions in enumerate(split.in_order(_BATCH_SIZE)):
-        cosines = model.embed_images(regions) @ captions.T
-        best = cosines.new_full((len(cosines), len(split)), -torch.inf)
-        best.scatter_reduce_(1, owners.expand_as(cosines), cosines, "amax")
-        best.diagonal(number * _BATCH_SIZE).fill_(-torch.inf)
-        found.append(best.topk(min(_SIMILAR, len(split) - 1)).indices)
-    return torch.cat(found).cpu()
+    image_of_caption = torch.arange(len(split)).repeat_interleave(counts).to(split.device)
 
-
-def between(reward: CiderReward, captions: Sentences, similar: Tensor) -> Tensor:
-    """Each caption's mean CIDEr-D against all references of its image's similar ones."""
-    tokens, lengths = reward.references(similar.flatten().tolist())
-    lengths = lengths.view(len(similar), -1)
-    return reward.cider(captions, Sentences(tokens.view(*lengths.shape, -1), lengths))
+    similar = []
+    for batch_index, regions in enumerate(split.in_order(_BATCH_SIZE)):
+        cosines = model.embed_images(regions) @ caption_embeddings.T  # [batch, all captions]
+        best_cosines = cosines.new_full((len(cosines), len(split)), -torch.inf)  # [batch, images]
+        best_cosines.scatter_reduce_(1, image_of_caption.expand_as(cosines), cosines, "amax")
+        best_cosines.diagonal(batch_index * _BATCH_SIZE).fill_(-torch.inf)  # not the image itself
+        similar.append(best_cosines.topk(min(_SIMILAR_IMAGES, len(split) - 1)).indices)
+    return torch.cat(similar).cpu()
 
 
 def references_between(batches: Batches, similar: Tensor) -> Tensor:
-    """[images, references], and 0 where an image has fewer."""
-    reward, examples = CiderReward(), batches.split.examples
+    """Return each reference's mean CIDEr-D against the references of the `similar` images.
+
+    The result is [images, references], and 0 where an image has fewer references.
+    """
+    reward = CiderReward()
     reward.prepare(batches)
+    examples = batches.split.examples
     scores = torch.zeros(len(examples), max(len(example.tokenized) for example in examples))
     for images in torch.arange(len(examples)).split(_BATCH_SIZE):
-        found = between(reward, reward.references(images.tolist()), similar[images])
-        scores[images, : found.shape[1]] = found.cpu()
+        references = reward.references(images.tolist())
+        batch_scores = _cider_against_similar(reward, references, similar[images])
+        scores[images, : batch_scores.shape[1]] = batch_scores.cpu()
     return scores
+
+
+def _cider_against_similar(reward: CiderReward, captions: Sentences, similar: Tensor) -> Tensor:
+    """Return each caption's mean CIDEr-D against all references of its image's similar ones.
+
+    `similar` is [images, 5], and the result [images, captions].
+    """
+    tokens, lengths = reward.references(similar.flatten().tolist())
+    lengths = lengths.view(len(similar), -1)  # [images, 5 * references]
+    return reward.cider(captions, Sentences(tokens.view(*lengths.shape, -1), lengths))

@@ -19,6 +19,8 @@ _CLIP_SCORE_SCALE = 2.5
     "clip_reward", label="CLIP reward", version=1, needs=("reward_model",), keep_best="reward"
 )
 class ClipReward(SelfCritical):
+    """SCST on a weighted sum of CLIPScore, grammar and CIDEr."""
+
     def __init__(
         self,
         setup: Setup,
@@ -28,26 +30,34 @@ class ClipReward(SelfCritical):
         cider_weight: Weight = 0.0,
     ) -> None:
         model = RewardModel.load(setup.aids["reward_model"], torch.device("cpu"))
-        own = FitAndGrammar(model, clip_weight, grammar_weight)
-        super().__init__(WeightedSum((1.0, own), (cider_weight, CiderReward())), **setup.rl)
+        reward = WeightedSum(
+            (1.0, ClipAndGrammar(model, clip_weight, grammar_weight)),
+            (cider_weight, CiderReward()),
+        )
+        super().__init__(reward, **setup.rl)
 
 
-class FitAndGrammar(Reward):
-    """One pass of the text encoder serves both terms."""
+class ClipAndGrammar(Reward):
+    """CLIPScore plus the probability of being grammatical, from one pass of the text encoder."""
 
     def __init__(self, model: RewardModel, clip_weight: float, grammar_weight: float) -> None:
-        self.model, self.clip_weight, self.grammar_weight = model, clip_weight, grammar_weight
+        self.model = model
+        self.clip_weight = clip_weight
+        self.grammar_weight = grammar_weight
 
     def prepare(self, batches: Batches) -> None:
         super().prepare(batches)
         self.model.to(self.split.device)
 
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
-        texts = list(map(self.split.vocabulary.decode, samples.tokens.flatten(0, 1).tolist()))
-        embedded, verdicts = (
-            each.unflatten(0, samples.lengths.shape) for each in self.model(texts)
-        )
-        cosines = (embedded * self.model.images(self.split, batch.images)[:, None]).sum(-1)
-        fit = _CLIP_SCORE_SCALE * cosines.relu()
-        reward: Tensor = self.clip_weight * fit + self.grammar_weight * verdicts.softmax(-1)[..., 1]
+        texts = [self.split.vocabulary.decode(ids) for ids in samples.tokens.flatten(0, 1).tolist()]
+        text_embeddings, grammar_logits = self.model(texts)
+        text_embeddings = text_embeddings.unflatten(0, samples.lengths.shape)
+        grammar_logits = grammar_logits.unflatten(0, samples.lengths.shape)
+
+        image_embeddings = self.model.images(self.split, batch.images)
+        cosines = (text_embeddings * image_embeddings[:, None]).sum(-1)  # [images, samples]
+        clip_scores = _CLIP_SCORE_SCALE * cosines.relu()
+        grammar_probs = grammar_logits.softmax(-1)[..., 1]
+        reward: Tensor = self.clip_weight * clip_scores + self.grammar_weight * grammar_probs
         return reward

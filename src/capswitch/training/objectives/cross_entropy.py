@@ -15,6 +15,11 @@ from capswitch.training.objective import Objective, Outcome
 
 
 class CrossEntropy(Objective[Captioner]):
+    """Teacher forcing, in which a growing share of the inputs may be the model's samples.
+
+    The share rises by `sampling_increase` every `sampling_every` epochs, up to `sampling_max`.
+    """
+
     def __init__(
         self,
         *,
@@ -29,43 +34,44 @@ class CrossEntropy(Objective[Captioner]):
         self.sampling_max = sampling_max
 
     def sampling_share(self, epoch: int) -> float:
+        """Return the share of inputs that scheduled sampling replaces in this epoch."""
         return min(self.sampling_increase * (epoch // self.sampling_every), self.sampling_max)
 
     def __call__(self, model: Captioner, batch: Batch) -> Outcome:
         share = self.sampling_share(batch.epoch)
-        captions = with_own_words(model, batch, share) if share else batch.captions
-        hidden, taught = model.body.lesson(batch.regions, captions)
+        captions = with_sampled_inputs(model, batch, share) if share else batch.captions
+        hidden, captions = model.body.lesson(batch.regions, captions)
         if self.label_smoothing:
-            losses = smoothed_loss(
-                model.classifier(hidden), taught.targets, self.label_smoothing, "none"
-            )
+            logits = model.classifier(hidden)
+            losses = smoothed_loss(logits, captions.targets, self.label_smoothing, "none")
         else:
-            losses = model.classifier.surprise(hidden, taught.targets)
-        return Outcome(self.total(losses, replace(batch, captions=taught)), {}, len(losses))
+            losses = model.classifier.surprise(hidden, captions.targets)
+        loss = self.reduce(losses, replace(batch, captions=captions))
+        return Outcome(loss, {}, len(losses))
 
-    def total(self, losses: Tensor, batch: Batch) -> Tensor:
-        """From one loss for each target."""
+    def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
+        """Return the batch's loss, given that of each target: [targets] -> []."""
         return losses.mean()
 
 
 def smoothed_loss(
     logits: Tensor, targets: Tensor, smoothing: float, reduction: str = "mean"
 ) -> Tensor:
-    """KL divergence from a target that spreads `smoothing` evenly over the wrong words."""
+    """Return the KL divergence from a target that spreads `smoothing` over the wrong words."""
     if not smoothing:
         return cross_entropy(logits, targets, reduction=reduction)
-    size = logits.shape[-1]
-    each = smoothing / (size - 1)
-    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(each)
+    vocabulary_size = logits.shape[-1]
+    per_wrong_word = smoothing / (vocabulary_size - 1)
     # PyTorch spreads its share over all words, the right one too.
-    return (
-        cross_entropy(logits, targets, reduction=reduction, label_smoothing=each * size) - entropy
-    )
+    over_all_words = per_wrong_word * vocabulary_size
+    loss = cross_entropy(logits, targets, reduction=reduction, label_smoothing=over_all_words)
+    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(per_wrong_word)
+    return loss - entropy
 
 
 @torch.no_grad()
-def with_own_words(model: Captioner, batch: Batch, share: float) -> Forced:
-    """Replace that share of the inputs with draws from the model's previous step."""
+def with_sampled_inputs(model: Captioner, batch: Batch, share: float) -> Forced:
+    """Return the batch's captions, with that share of the inputs drawn from the model instead."""
     inputs = batch.captions.inputs.clone()
     state = DecoderState(model, batch.regions, None, width=inputs.shape[1])
     for step in range(1, inputs.shape[2]):
@@ -83,8 +89,9 @@ def set_frequency_bias(model: Captioner, split: Split) -> None:
 
     From a flat bias, a small LSTM saturates its cells to learn the frequencies, and is slow after.
     """
-    end = model.vocabulary.end
-    captions = (caption for image in range(len(split)) for caption in split.encoded(image))
-    tokens = torch.tensor([token for caption in captions for token in (*caption, end)])
-    counts = tokens.bincount(minlength=len(model.vocabulary)).clamp(min=1)
+    tokens = []
+    for image in range(len(split)):
+        for caption in split.encoded(image):
+            tokens += [*caption, model.vocabulary.end]
+    counts = torch.tensor(tokens).bincount(minlength=len(model.vocabulary)).clamp(min=1)
     model.output.bias.copy_((counts / counts.sum()).log())

@@ -20,12 +20,12 @@ from capswitch.models.captioner import Captioner
 from capswitch.training.objective import Objective, Outcome, Setup
 
 
-def gaussian_kl(mean: Tensor, log_deviation: Tensor, prior_mean: Tensor, prior: float) -> Tensor:
-    """From a diagonal Gaussian to one whose deviation is `prior`, summed over the last axis."""
-    log_ratio = log_deviation - math.log(prior)
-    return (((2 * log_ratio).exp() + ((mean - prior_mean) / prior) ** 2 - 1) / 2 - log_ratio).sum(
-        -1
-    )
+def gaussian_kl(mean: Tensor, log_std: Tensor, prior_mean: Tensor, prior_std: float) -> Tensor:
+    """Return KL(diagonal Gaussian || isotropic prior), summed over the last axis."""
+    log_std_ratio = log_std - math.log(prior_std)
+    variance_ratio = (2 * log_std_ratio).exp()
+    squared_distance = ((mean - prior_mean) / prior_std) ** 2
+    return ((variance_ratio + squared_distance - 1) / 2 - log_std_ratio).sum(-1)
 
 
 class Posterior(nn.Module):
@@ -33,23 +33,31 @@ class Posterior(nn.Module):
 
     def __init__(self, body: Cvae) -> None:
         super().__init__()
-        (words, size), (components, latent) = body.words.weight.shape, body.means.shape
-        self.words, self.image = nn.Embedding(words, size), nn.Linear(body.hidden_size, size)
-        self.lstm = nn.LSTM(size, body.hidden_size, batch_first=True)
-        self.heads = nn.Linear(body.hidden_size, components * 2 * latent)
-        self.components = components
+        vocabulary_size, embedding_size = body.words.weight.shape
+        self.component_count, latent_size = body.means.shape
+        self.words = nn.Embedding(vocabulary_size, embedding_size)
+        self.image = nn.Linear(body.hidden_size, embedding_size)
+        self.lstm = nn.LSTM(embedding_size, body.hidden_size, batch_first=True)
+        self.heads = nn.Linear(body.hidden_size, self.component_count * 2 * latent_size)
 
-    def forward(self, image: Tensor, captions: Forced, component: Tensor) -> Tensor:
-        """[2, captions, latent]: the mean and the log-deviation, both relative to the prior's."""
-        words = self.words(captions.inputs[:, 0, 1:])
-        read, _ = self.lstm(torch.cat([self.image(image)[:, None], words], 1))
+    def forward(self, images: Tensor, captions: Forced, components: Tensor) -> Tensor:
+        """Return the mean and the log-std, both relative to the prior's: [2, captions, latent].
+
+        Each caption has a pooled image, [captions, hidden], and a component's index, [captions].
+        """
+        embeddings = self.words(captions.inputs[:, 0, 1:])
+        # The image takes the place of the start token.
+        outputs, _ = self.lstm(torch.cat([self.image(images)[:, None], embeddings], 1))
         lengths = captions.total(torch.ones_like(captions.targets))
-        last = read.take_along_dim(lengths[..., None] - 1, 1)[:, 0]
-        heads: Tensor = self.heads(last).float().view(len(last), self.components, 2, -1)
-        return heads[torch.arange(len(last), device=last.device), component].transpose(0, 1)
+        last_outputs = outputs.take_along_dim(lengths[..., None] - 1, 1)[:, 0]
+        rows = torch.arange(len(last_outputs), device=last_outputs.device)
+        gaussians: Tensor = self.heads(last_outputs).float()
+        gaussians = gaussians.view(len(rows), self.component_count, 2, -1)
+        return gaussians[rows, components].transpose(0, 1)
 
 
-def _body(model: Captioner) -> Cvae:
+def _cvae_body(model: Captioner) -> Cvae:
+    """Return the model's body, with its type narrowed."""
     assert isinstance(model.body, Cvae)
     return model.body
 
@@ -63,36 +71,56 @@ def _body(model: Captioner) -> Cvae:
     sampling=("draw_set", "spread"),
 )
 class LowerBound(Objective[Captioner]):
+    """The negative evidence lower bound (ELBO), with a single Gaussian as the prior."""
+
     def __init__(self, setup: Setup, *, spread: Weight = 1.0, kl_weight: Weight = 0.1) -> None:
-        self.spread, self.kl_weight = spread, kl_weight
+        self.spread = spread
+        self.kl_weight = kl_weight
 
     def trained_with(self, model: Captioner) -> list[Tensor]:
-        self.posterior = Posterior(_body(model)).to(model.output.weight.device)
+        """Create the posterior, which only training needs, and return its weights."""
+        self.posterior = Posterior(_cvae_body(model)).to(model.output.weight.device)
         return list(self.posterior.parameters())
 
-    def components(self, body: Cvae, image: Tensor, batch: Batch) -> tuple[Tensor, Tensor | float]:
-        """One for each caption, and the loss of the layer that must tell them without captions."""
-        return image.new_zeros(batch.captions.lengths.numel(), dtype=torch.long), 0.0
+    def choose_components(
+        self, body: Cvae, images: Tensor, batch: Batch
+    ) -> tuple[Tensor, Tensor | float]:
+        """Return a component of the prior for each caption, and the loss of predicting them.
+
+        The body must predict them from the image, as it has no caption when it decodes.
+        """
+        caption_count = batch.captions.lengths.numel()
+        return images.new_zeros(caption_count, dtype=torch.long), 0.0
 
     def __call__(self, model: Captioner, batch: Batch) -> Outcome:
-        body, captions, width = _body(model), batch.captions.apart(), len(batch.picks[0])
-        image, deviation = body.pooled(batch.regions), body.prior_deviation
-        component, detection = self.components(body, image, batch)
-        shift, log_scale = self.posterior(image.repeat_interleave(width, 0), captions, component)
-        prior_mean = body.means[component]
-        mean, log_deviation = prior_mean + deviation * shift, log_scale + math.log(deviation)
-        latents = mean + log_deviation.exp() * torch.randn_like(mean)
-        hidden = body(batch.regions.repeated(width)._replace(latents=latents), captions)
-        surprise = cross_entropy(model.classifier(hidden), captions.targets)
-        kl = gaussian_kl(mean, log_deviation, prior_mean, deviation)
-        # Both are sums over a caption, here divided by the batch's words.
-        loss = surprise + self.kl_weight * kl.sum() / len(hidden) + detection
-        return Outcome(loss, {"surprise": surprise, "kl": kl.mean()}, len(hidden))
+        body = _cvae_body(model)
+        captions = batch.captions.apart()
+        captions_per_image = len(batch.picks[0])
+        images = body.pooled(batch.regions)
+        components, component_loss = self.choose_components(body, images, batch)
+
+        caption_images = images.repeat_interleave(captions_per_image, 0)
+        shift, log_scale = self.posterior(caption_images, captions, components)
+        prior_mean = body.means[components]
+        prior_std = body.prior_deviation
+        mean = prior_mean + prior_std * shift
+        log_std = log_scale + math.log(prior_std)
+        latents = mean + log_std.exp() * torch.randn_like(mean)
+
+        regions = batch.regions.repeated(captions_per_image)._replace(latents=latents)
+        hidden = body(regions, captions)
+        nll = cross_entropy(model.classifier(hidden), captions.targets)
+        kl = gaussian_kl(mean, log_std, prior_mean, prior_std)
+        # The bound sums both over a caption. Here both are divided by the batch's words.
+        loss = nll + self.kl_weight * kl.sum() / len(hidden) + component_loss
+        return Outcome(loss, {"surprise": nll, "kl": kl.mean()}, len(hidden))
 
     def draw_set(self, model: Captioner, regions: Regions, count: int, **options: Any) -> Decoded:
-        """Each caption is the greedy one for a draw from the prior, widened by `spread`."""
-        body, regions = _body(model), regions.repeated(count)
-        means = body.means[draw(body.components(body.pooled(regions)))]
+        """Return the greedy captions for `count` latents from the prior, widened by `spread`."""
+        body = _cvae_body(model)
+        regions = regions.repeated(count)
+        components = draw(body.components(body.pooled(regions)))
+        means = body.means[components]
         latents = means + self.spread * body.prior_deviation * torch.randn_like(means)
         return greedy(model, regions._replace(latents=latents), **options).grouped(count)
 
@@ -106,35 +134,47 @@ class LowerBound(Objective[Captioner]):
     sampling=("draw_set", "spread"),
 )
 class MixtureBound(LowerBound):
+    """The negative ELBO with a mixture as the prior: a Gaussian for each kind of object."""
+
     def __init__(self, setup: Setup, *, spread: Weight = 1.0, kl_weight: Weight = 0.1) -> None:
         super().__init__(setup, spread=spread, kl_weight=kl_weight)
 
     def prepare(self, model: Captioner, batches: Batches) -> None:
-        shares = object_shares(batches.split, len(_body(model).means))
+        shares = object_shares(batches.split, len(_cvae_body(model).means))
         self.shares = shares.to(batches.split.device)
 
-    def components(self, body: Cvae, image: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        shares = self.shares[send(torch.tensor(batch.images), image.device)]
-        drawn = draw(shares.log().repeat_interleave(len(batch.picks[0]), 0))
-        return drawn, cross_entropy(body.components(image).float(), shares)
+    def choose_components(self, body: Cvae, images: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Draw one of its image's objects for each caption. The body learns to predict them."""
+        shares = self.shares[send(torch.tensor(batch.images), images.device)]
+        captions_per_image = len(batch.picks[0])
+        components = draw(shares.log().repeat_interleave(captions_per_image, 0))
+        return components, cross_entropy(body.components(images).float(), shares)
 
 
-def object_shares(split: Split, objects: int) -> Tensor:
-    """[images, objects], each row summing to 1. Any data set and language can give these.
+def object_shares(split: Split, object_count: int) -> Tensor:
+    """Return [images, objects], where the objects that an image's references name share 1 evenly.
 
     The objects are the words that depend most on the image: those which two references of one image
-    share more often than two of any images do.
+    share more often than two of any images do. So they need no labels, in any language.
     """
-    counts = [Counter(n for own in split.encoded(i) for n in set(own)) for i in range(len(split))]
-    single, double = np.zeros((2, max(objects, len(split.vocabulary))))
-    for example, own in zip(split.examples, counts, strict=True):
-        references = len(example.tokenized)
-        for word, count in own.items():
-            single[word] += count / references
-            double[word] += (
-                count / references * ((count - 1) / (references - 1) if references > 1 else 1)
-            )
-    words = np.argsort(single**2 / len(split) - double, kind="stable")[:objects].tolist()
-    has = torch.tensor([[word in own for word in words] for own in counts], dtype=torch.float32)
-    has[~has.any(1)] = 1
-    return has / has.sum(1, keepdim=True)
+    size = max(object_count, len(split.vocabulary))
+    # The probabilities that one reference has a word, and that two have it, summed over images.
+    in_one = np.zeros(size)
+    in_two = np.zeros(size)
+    words_of_images = []
+    for image in range(len(split)):
+        references = split.encoded(image)
+        counts = Counter(word for reference in references for word in set(reference))
+        words_of_images.append(set(counts))
+        for word, count in counts.items():
+            in_first = count / len(references)
+            in_second = (count - 1) / (len(references) - 1) if len(references) > 1 else 1
+            in_one[word] += in_first
+            in_two[word] += in_first * in_second
+    in_two_by_chance = in_one**2 / len(split)
+    objects = np.argsort(in_two_by_chance - in_two, kind="stable")[:object_count].tolist()
+
+    rows = [[word in words for word in objects] for words in words_of_images]
+    is_named = torch.tensor(rows, dtype=torch.float32)
+    is_named[~is_named.any(1)] = 1  # an image with none of the objects could have any
+    return is_named / is_named.sum(1, keepdim=True)

@@ -17,12 +17,17 @@ _MARGIN = 0.2
 
 @objective("disc_cap", label="DiscCap", version=1, needs=("listener",), keep_best="reward")
 class DiscCap(SelfCritical):
+    """SCST on CIDEr, less `weight` times the listener's loss."""
+
     def __init__(self, setup: Setup, *, weight: Weight = 1.0) -> None:
-        loss = ListenerLoss(Listener.load(setup.aids["listener"], torch.device("cpu")))
-        super().__init__(WeightedSum((1.0, CiderReward()), (-weight, loss)), **setup.rl)
+        listener = Listener.load(setup.aids["listener"], torch.device("cpu"))
+        reward = WeightedSum((1.0, CiderReward()), (-weight, ListenerLoss(listener)))
+        super().__init__(reward, **setup.rl)
 
 
 class ListenerLoss(Reward):
+    """The listener's hinge loss for each sample, with the rest of the batch as negatives."""
+
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
 
@@ -32,12 +37,18 @@ class ListenerLoss(Reward):
 
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
         captions = Forced.of(samples, self.split.vocabulary.start, self.split.device)
-        return hardest_negatives(self.listener.all_pairs(batch.regions, captions).float()).T
+        cosines = self.listener.all_pairs(batch.regions, captions).float()
+        return hardest_negative_loss(cosines).T
 
 
-def hardest_negatives(cosines: Tensor) -> Tensor:
-    """[samples, the caption's image, image] -> hinge losses, [samples, images]."""
-    own = cosines.diagonal(dim1=1, dim2=2)
-    same = torch.eye(cosines.shape[1], dtype=torch.bool, device=cosines.device)
-    others = cosines.masked_fill(same, -torch.inf)
-    return (_MARGIN + others.amax(1) - own).relu() + (_MARGIN + others.amax(2) - own).relu()
+def hardest_negative_loss(cosines: Tensor) -> Tensor:
+    """Return each pair's hinge loss against its hardest negative caption and image, as in VSE++.
+
+    `cosines` are [samples, the caption's image, image], and the result is [samples, images].
+    """
+    positives = cosines.diagonal(dim1=1, dim2=2)
+    is_positive = torch.eye(cosines.shape[1], dtype=torch.bool, device=cosines.device)
+    negatives = cosines.masked_fill(is_positive, -torch.inf)
+    caption_loss = (_MARGIN + negatives.amax(1) - positives).relu()
+    image_loss = (_MARGIN + negatives.amax(2) - positives).relu()
+    return caption_loss + image_loss

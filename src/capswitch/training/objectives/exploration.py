@@ -1,4 +1,4 @@
-"""The second paper's rivals: SCST with a bonus for exploring, or with a mixed reward."""
+"""The baselines of Shi et al. (2021): SCST with a bonus for exploring, or with a mixed reward."""
 
 import torch
 from torch import Tensor
@@ -12,10 +12,13 @@ from capswitch.training.objectives.self_critical import Rollout, SelfCritical
 from capswitch.training.rewards.cider import CiderReward, MaxCider
 from capswitch.training.rewards.reward import WeightedSum
 
+_HASH_BITS = 32
+_COUNTERS_PER_IMAGE = 1024  # hashes share a counter where they agree modulo the table's size
+
 
 @objective("entropy", label="Entropy bonus", version=1, select="human_curve")
 class Entropy(SelfCritical):
-    """Also paid for the entropy of each next word."""
+    """SCST, with `eta` times the mean entropy of the next word taken off the loss."""
 
     def __init__(self, setup: Setup, *, eta: Weight = 0.003) -> None:
         super().__init__(**setup.rl)
@@ -28,13 +31,12 @@ class Entropy(SelfCritical):
         return Outcome(loss - self.eta * entropy, logged | {"entropy": entropy}, targets)
 
 
-_BITS = 32
-_COUNTERS_PER_IMAGE = 1024  # codes share a counter where they agree modulo the table's size
-
-
 @objective("count_bonus", label="Count bonus", version=1, select="human_curve")
 class CountBonus(SelfCritical):
-    """Tang et al. 2017: a bonus for hidden states that are seldom reached."""
+    """SCST with a bonus for hidden states that are seldom reached (Tang et al. 2017).
+
+    Visits are counted by SimHash: the side that a state lies on, for each of 32 random planes.
+    """
 
     def __init__(self, setup: Setup, *, eta: Weight = 0.1) -> None:
         super().__init__(**setup.rl)
@@ -44,25 +46,29 @@ class CountBonus(SelfCritical):
 
     def prepare(self, model: Captioner, batches: Batches) -> None:
         super().prepare(model, batches)
-        device, size = batches.split.device, _COUNTERS_PER_IMAGE * len(batches.split) + 1
-        self.planes = torch.randn(model.body.hidden_size, _BITS).to(device)
-        self.bit_values = (2 ** torch.arange(_BITS)).to(device)
-        self.visits = torch.zeros(size, dtype=torch.int32, device=device)
+        device = batches.split.device
+        self.planes = torch.randn(model.body.hidden_size, _HASH_BITS).to(device)
+        self.bit_values = (2 ** torch.arange(_HASH_BITS)).to(device)
+        counter_count = _COUNTERS_PER_IMAGE * len(batches.split) + 1
+        self.visits = torch.zeros(counter_count, dtype=torch.int32, device=device)
 
     def state(self) -> dict[str, Tensor]:
         return {"visits": self.visits}
 
     def rewards(self, rollout: Rollout, batch: Batch) -> Tensor:
-        sides = rollout.hidden.float() @ self.planes > 0
-        codes = (sides * self.bit_values).sum(-1) % len(self.visits)
-        self.visits.index_add_(0, codes, torch.ones_like(codes, dtype=torch.int32))
-        bonus = rollout.forced.total(self.visits[codes].float().rsqrt()) / rollout.sentences.lengths
-        return super().rewards(rollout, batch) + self.eta * bonus
+        """Count the visits, and add each caption's mean of 1 / sqrt(visits) to its reward."""
+        bits = rollout.hidden.float() @ self.planes > 0
+        counters = (bits * self.bit_values).sum(-1) % len(self.visits)  # [targets]
+        self.visits.index_add_(0, counters, torch.ones_like(counters, dtype=torch.int32))
+        token_bonuses = self.visits[counters].float().rsqrt()
+        bonuses = rollout.forced.total(token_bonuses) / rollout.sentences.lengths
+        return super().rewards(rollout, batch) + self.eta * bonuses
 
 
 @objective("weighted_reward", label="Weighted reward", version=1, select="human_curve")
 class WeightedReward(SelfCritical):
-    """A mix of CIDEr and max-CIDEr."""
+    """SCST on a mix of CIDEr and max-CIDEr, where `alpha` is the share of the latter."""
 
     def __init__(self, setup: Setup, *, alpha: Share = 0.5) -> None:
-        super().__init__(WeightedSum((1 - alpha, CiderReward()), (alpha, MaxCider())), **setup.rl)
+        reward = WeightedSum((1 - alpha, CiderReward()), (alpha, MaxCider()))
+        super().__init__(reward, **setup.rl)

@@ -11,18 +11,23 @@ from capswitch.training.objective import Objective, Outcome
 
 
 class GuidedCrossEntropy(Objective[Captioner]):
-    """Each word's logit is lowered by its fit in training alone, so the model learns to add it.
+    """Cross-entropy with each word's logit lowered by `guidance` times its `word_fits` score.
 
-    `heard` is the training split, with the listener's features.
+    Only training lowers it, so the model learns to add that score. `listener_split` is the training
+    split, with the listener's features.
     """
 
-    def __init__(self, listener: Listener, heard: Split, guidance: float) -> None:
-        self.listener, self.heard, self.guidance = listener, heard, guidance
+    def __init__(self, listener: Listener, listener_split: Split, guidance: float) -> None:
+        self.listener = listener
+        self.listener_split = listener_split
+        self.guidance = guidance
 
     def __call__(self, model: Captioner, batch: Batch) -> Outcome:
-        hidden, taught = model.body.lesson(batch.regions, batch.captions)
+        hidden, captions = model.body.lesson(batch.regions, batch.captions)
         with torch.no_grad():
-            fits = word_fits(self.listener, self.heard.regions(batch.images), model.vocabulary)
-        images = taught.positions // taught.inputs[0].numel()
-        logits = model.classifier(hidden).sub(fits[images], alpha=self.guidance)
-        return Outcome(cross_entropy(logits, taught.targets), {}, len(logits))
+            listener_regions = self.listener_split.regions(batch.images)
+            word_scores = word_fits(self.listener, listener_regions, model.vocabulary)
+        inputs_per_image = captions.inputs[0].numel()
+        image_of_target = captions.positions // inputs_per_image
+        logits = model.classifier(hidden).sub(word_scores[image_of_target], alpha=self.guidance)
+        return Outcome(cross_entropy(logits, captions.targets), {}, len(logits))

@@ -16,12 +16,16 @@ from capswitch.training.objective import Outcome, Setup
 from capswitch.training.objectives.self_critical import Rollout, SelfCritical, leave_one_out
 from capswitch.training.rewards.cider import MaxCider
 
-_LARGEST_LOG_RATIO = 30.0  # its exponential, squared by Adam, is still finite
+_MAX_LOG_RATIO = 30.0  # its exponential, squared by Adam, is still finite
 
 
 @objective("partial_off_policy", label="Partial off-policy", version=1, select="human_curve")
 class PartialOffPolicy(SelfCritical):
-    """With probability epsilon, the frozen CE model writes an image's samples, for max-CIDEr."""
+    """SCST in which, with probability `epsilon`, the frozen CE model writes an image's samples.
+
+    Those off-policy samples are rewarded with max-CIDEr. `weights` chooses their importance
+    weights, and `advantage` how their rewards become advantages.
+    """
 
     def __init__(
         self,
@@ -32,50 +36,64 @@ class PartialOffPolicy(SelfCritical):
         advantage: Literal["reward", "positive", "leave_one_out", "greedy"] = "positive",
     ) -> None:
         super().__init__(**setup.rl)
-        self.epsilon, self.weights, self.advantage = epsilon, weights, advantage
-        self.nearest = MaxCider()
+        self.epsilon = epsilon
+        self.weighting = weights
+        self.advantage = advantage
+        self.max_cider = MaxCider()
 
     def prepare(self, model: Captioner, batches: Batches) -> None:
         super().prepare(model, batches)
-        self.nearest.prepare(batches)
+        self.max_cider.prepare(batches)
         self.frozen = copy.deepcopy(model).requires_grad_(False).eval()
 
     def __call__(self, model: Captioner, batch: Batch) -> Outcome:
-        # At epsilon 0 no random number is drawn, so that the run is that of SCST.
-        off = torch.rand(len(batch.images)) < self.epsilon if self.epsilon else torch.tensor(False)
-        if not off.any():
+        if self.epsilon == 0:  # draw no random number, so that the run is that of SCST
             return super().__call__(model, batch)
-        drawn = self._draw_mixed(model, batch.regions, off)
-        rollout = Rollout.of(model, batch.regions, drawn.sentences)
+        is_off_policy = torch.rand(len(batch.images)) < self.epsilon
+        if not is_off_policy.any():
+            return super().__call__(model, batch)
+        samples, sampler_log_probs = self._draw_mixed(model, batch.regions, is_off_policy)
+        rollout = Rollout.of(model, batch.regions, samples)
         with torch.no_grad():
             rewards = self.rewards(rollout, batch)
             on_policy = rewards - self.baselines(model, batch, rewards)
-            log_ratios = -rollout.forced.total(rollout.surprise) - drawn.log_probs
-            off_policy = self._weights(log_ratios) * self._advantages(model, batch, drawn.sentences)
-            is_off = send(off, rewards.device)[:, None]
-        return self.outcome(rollout, rewards, torch.where(is_off, off_policy, on_policy))
+            model_log_probs = -rollout.forced.total(rollout.nll)
+            weights = self._importance_weights(model_log_probs - sampler_log_probs)
+            off_policy = weights * self._off_policy_advantages(model, batch, samples)
+            mask = send(is_off_policy, rewards.device)[:, None]
+            advantages = torch.where(mask, off_policy, on_policy)
+        return self.outcome(rollout, rewards, advantages)
 
-    def _draw_mixed(self, model: Captioner, regions: Regions, off: Tensor) -> Decoded:
-        device, parts = regions.features.device, []
-        for writer, own in ((model, ~off), (self.frozen, off)):
-            if own.any():
-                drawn = self.draw(writer, regions.take(send(own.nonzero()[:, 0], device)))
-                parts.append((*drawn.sentences, drawn.log_probs))
-        places = send(off.argsort(stable=True).argsort(), device)
-        tokens, lengths, log_probs = (torch.cat(each)[places] for each in zip(*parts, strict=True))
+    def _draw_mixed(self, model: Captioner, regions: Regions, is_off_policy: Tensor) -> Decoded:
+        """Sample from the frozen model where `is_off_policy`, [images], or else from `model`."""
+        device = regions.features.device
+        parts = []
+        for captioner, mask in ((model, ~is_off_policy), (self.frozen, is_off_policy)):
+            if mask.any():
+                images = send(mask.nonzero()[:, 0], device)
+                parts.append(self.draw(captioner, regions.take(images)))
+        # The parts have the on-policy images first. These rows put them in the batch's order.
+        rows = send(is_off_policy.argsort(stable=True).argsort(), device)
+        tokens = torch.cat([part.sentences.tokens for part in parts])[rows]
+        lengths = torch.cat([part.sentences.lengths for part in parts])[rows]
+        log_probs = torch.cat([part.log_probs for part in parts])[rows]
         return Decoded(Sentences(tokens, lengths), log_probs)
 
-    def _weights(self, log_ratios: Tensor) -> Tensor:
-        if self.weights == "one":
+    def _importance_weights(self, log_ratios: Tensor) -> Tensor:
+        """Return each sample's weight, from log(the model's probability / the frozen model's)."""
+        if self.weighting == "one":
             return torch.ones_like(log_ratios)
-        return log_ratios.clamp(max=_LARGEST_LOG_RATIO if self.weights == "exact" else 0).exp()
+        limit = _MAX_LOG_RATIO if self.weighting == "exact" else 0
+        return log_ratios.clamp(max=limit).exp()
 
-    def _advantages(self, model: Captioner, batch: Batch, drawn: Sentences) -> Tensor:
-        rewards = self.nearest(drawn, batch)
+    def _off_policy_advantages(self, model: Captioner, batch: Batch, samples: Sentences) -> Tensor:
+        """Return each sample's advantage in max-CIDEr: [images, samples]."""
+        rewards = self.max_cider(samples, batch)
         if self.advantage == "reward":
             return rewards
         if self.advantage == "greedy" or self.samples == 1:  # one sample has no others
-            signed = rewards - self.nearest(self.greedy_captions(model, batch.regions), batch)
+            baselines = self.max_cider(self.greedy_captions(model, batch.regions), batch)
         else:
-            signed = rewards - leave_one_out(rewards)
-        return signed.relu() if self.advantage == "positive" else signed
+            baselines = leave_one_out(rewards)
+        advantages = rewards - baselines
+        return advantages.relu() if self.advantage == "positive" else advantages

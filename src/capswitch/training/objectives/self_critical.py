@@ -19,35 +19,42 @@ class Rollout(NamedTuple):
     """Captions that were sampled without gradients, and then scored in one pass with them."""
 
     sentences: Sentences
-    forced: Forced
+    forced: Forced  # the same captions, laid out for teacher forcing
     hidden: Tensor  # [targets, hidden]
     classifier: Classifier
-    surprise: Tensor  # [targets]: minus the log-probability
+    nll: Tensor  # [targets]: the negative log-likelihood of each sampled token
 
     @classmethod
     def of(cls, model: Captioner, regions: Regions, sentences: Sentences) -> "Rollout":
+        """Run the model over the sampled `sentences` by teacher forcing, with gradients."""
         # Mixed precision caches its casts, and those made while sampling carry no gradient.
         torch.clear_autocast_cache()
         forced = Forced.of(sentences, model.vocabulary.start, regions.features.device)
         hidden = model.body(regions, forced)
-        surprise = model.classifier.surprise(hidden, forced.targets)
-        return cls(sentences, forced, hidden, model.classifier, surprise)
+        nll = model.classifier.surprise(hidden, forced.targets)
+        return cls(sentences, forced, hidden, model.classifier, nll)
 
     @property
     def logits(self) -> Tensor:
-        """[targets, vocabulary]. Each use computes them."""
+        """Return [targets, vocabulary], computed anew at each use."""
         return self.classifier(self.hidden)
 
     def loss(self, advantages: Tensor) -> Tensor:
-        """The mean, over all sampled tokens, of -advantage * log-probability."""
-        return (self.forced.spread(advantages) * self.surprise).mean()
+        """Return the mean over all tokens of `nll` times the `advantages`, [images, samples]."""
+        return (self.forced.spread(advantages) * self.nll).mean()
 
 
 def leave_one_out(rewards: Tensor) -> Tensor:
+    """Return, for each sample, the mean reward of its image's other ones: [images, samples]."""
     return (rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)
 
 
 class SelfCritical(Objective[Captioner]):
+    """REINFORCE on `samples` captions for each image. The reward is CIDEr unless one is given.
+
+    The `baseline` is "greedy", the reward of the greedy caption, or "leave_one_out".
+    """
+
     def __init__(
         self,
         reward: Reward | None = None,
@@ -65,31 +72,37 @@ class SelfCritical(Objective[Captioner]):
         self.reward.prepare(batches)
 
     def __call__(self, model: Captioner, batch: Batch) -> Outcome:
-        rollout = Rollout.of(model, batch.regions, self.draw(model, batch.regions).sentences)
+        samples = self.draw(model, batch.regions).sentences
+        rollout = Rollout.of(model, batch.regions, samples)
         with torch.no_grad():
             rewards = self.rewards(rollout, batch)
             baselines = self.baselines(model, batch, rewards)
         return self.outcome(rollout, rewards, rewards - baselines)
 
     def draw(self, model: Captioner, regions: Regions) -> Decoded:
+        """Sample captions for each image, without gradients."""
         with torch.no_grad():
             return sample(model, regions, self.samples, max_steps=self.max_steps)
 
     def rewards(self, rollout: Rollout, batch: Batch) -> Tensor:
+        """Return the reward of each sample: [images, samples]."""
         return self.reward(rollout.sentences, batch)
 
     def baselines(self, model: Captioner, batch: Batch, rewards: Tensor) -> Tensor:
+        """Return what to subtract from the rewards: [images, 1] or [images, samples]."""
         if self.baseline == "greedy":
             return self.reward(self.greedy_captions(model, batch.regions), batch)
         return leave_one_out(rewards)
 
     def outcome(self, rollout: Rollout, rewards: Tensor, advantages: Tensor) -> Outcome:
+        """Return the policy-gradient loss, with the mean reward, baseline and advantage to log."""
         logged = {"reward": rewards, "baseline": rewards - advantages, "advantage": advantages}
         means = {name: values.mean() for name, values in logged.items()}
-        return Outcome(rollout.loss(advantages), means, len(rollout.surprise))
+        return Outcome(rollout.loss(advantages), means, len(rollout.nll))
 
     def greedy_captions(self, model: Captioner, regions: Regions) -> Sentences:
-        training = model.training
+        """Return each image's greedy caption, decoded with dropout off."""
+        was_training = model.training
         decoded = greedy(model.eval(), regions, max_steps=self.max_steps)
-        model.train(training)
+        model.train(was_training)
         return decoded.sentences

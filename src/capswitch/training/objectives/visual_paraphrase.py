@@ -18,38 +18,64 @@ from capswitch.models.captioner import Captioner
 from capswitch.training.objective import Objective, Outcome, Setup
 from capswitch.training.objectives.cross_entropy import smoothed_loss
 
-_ORDERS = (1, 2, 3)
+_NGRAM_ORDERS = (1, 2, 3)
 
 
 def richness(references: Sequence[Sequence[str]]) -> list[NDArray[np.float64]]:
-    """Tdiv: for n from 1 to 3, a caption's summed idf of n-grams over the mean of all captions."""
+    """Return an array for each image, with how informative each of its references is.
 
-    def grams(caption: str, n: int) -> list[tuple[str, ...]]:
-        words = caption.split()
-        return [tuple(words[first : first + n]) for first in range(len(words) - n + 1)]
+    This is the paper's Tdiv: a caption's summed idf of n-grams, over the mean of that for all
+    captions, added up for n from 1 to 3.
+    """
+    reference_counts = [len(captions) for captions in references]
+    scores = np.zeros(sum(reference_counts))
+    for order in _NGRAM_ORDERS:
+        idf_sums = _summed_idf(references, order)
+        scores += idf_sums / (idf_sums.mean() or 1)
+    return np.split(scores, np.cumsum(reference_counts)[:-1])
 
-    total = np.zeros(sum(map(len, references)))
-    for n in _ORDERS:
-        images = Counter(g for own in references for g in {g for c in own for g in grams(c, n)})
-        captions = (grams(caption, n) for own in references for caption in own)
-        sums = np.array([sum(math.log(len(references) / images[g]) for g in c) for c in captions])
-        total += sums / (sums.mean() or 1)
-    return np.split(total, np.cumsum([len(own) for own in references])[:-1])
+
+def _summed_idf(references: Sequence[Sequence[str]], order: int) -> NDArray[np.float64]:
+    """Return the summed idf of each caption's n-grams, [all captions]. A document is an image."""
+    document_counts: Counter[tuple[str, ...]] = Counter()
+    for captions in references:
+        document_counts.update({ngram for text in captions for ngram in _ngrams(text, order)})
+    idf = {ngram: math.log(len(references) / count) for ngram, count in document_counts.items()}
+    sums = []
+    for captions in references:
+        for text in captions:
+            sums.append(sum(idf[ngram] for ngram in _ngrams(text, order)))
+    return np.array(sums)
+
+
+def _ngrams(caption: str, order: int) -> list[tuple[str, ...]]:
+    words = caption.split()
+    return [tuple(words[start : start + order]) for start in range(len(words) - order + 1)]
 
 
 @objective(
     "visual_paraphrase", label="Visual Paraphrase", version=1, architecture="visual_paraphrase"
 )
 class VisualParaphrase(Objective[Captioner]):
+    """Cross-entropy of the draft on a plain reference, and of the caption on a richer one."""
+
     def __init__(self, setup: Setup, *, margin: Weight = 0.1) -> None:
-        self.margin, self.smoothing = margin, setup.ce.get("label_smoothing", 0.0)
+        self.margin = margin
+        self.smoothing = setup.ce.get("label_smoothing", 0.0)
 
     def prepare(self, model: Captioner, batches: Batches) -> None:
+        """List each image's (plain, rich) pairs of references that differ by over the margin."""
         self.batches = batches
-        self.pairs = [
-            [(a, b) for a, b in permutations(range(len(own)), 2) if own[b] > own[a] + self.margin]
-            for own in richness([example.tokenized for example in batches.split.examples])
-        ]
+        self.pairs = []
+        for scores in richness([example.tokenized for example in batches.split.examples]):
+            pairs = permutations(range(len(scores)), 2)
+            self.pairs.append(
+                [
+                    (plain, rich)
+                    for plain, rich in pairs
+                    if scores[rich] > scores[plain] + self.margin
+                ]
+            )
         if not any(self.pairs):
             raise CapswitchError(
                 "visual_paraphrase: no image has one caption that is richer than another. Give "
@@ -57,21 +83,36 @@ class VisualParaphrase(Objective[Captioner]):
             )
 
     def __call__(self, model: Captioner, batch: Batch) -> Outcome:
-        """Each image gives as many pairs as the batch has captions of it, or all that it has."""
-        body, most = model.body, len(batch.picks[0])
+        body = model.body
         assert isinstance(body, Paraphraser)
-        drawn = [
-            (image, *self.pairs[image][n])
-            for image in batch.images
-            for n in torch.randperm(len(self.pairs[image]))[:most].tolist()
-        ]
-        images, *both = zip(*drawn or [(batch.images[0], 0, 0)], strict=True)
+        drawn = self._draw_pairs(batch)
+        has_pairs = bool(drawn)
+        if not has_pairs:  # the loop still needs a loss with a graph, so use a filler
+            drawn = [(batch.images[0], 0, 0)]
+        images, plain_picks, rich_picks = zip(*drawn, strict=True)
         regions = self.batches.split.regions(images)
-        plain, rich = (self.batches.captions(images, [[n] for n in picks]) for picks in both)
-        drafted = body.drafter(regions, plain)
-        draft_loss = smoothed_loss(
-            body.draft_output(drafted).float(), plain.targets, self.smoothing
-        )
-        hidden = body(regions._replace(latents=plain.padded(drafted)[:, 0]), rich)
+        plain = self.batches.captions(images, [[pick] for pick in plain_picks])
+        rich = self.batches.captions(images, [[pick] for pick in rich_picks])
+
+        draft_hidden = body.drafter(regions, plain)
+        draft_logits = body.draft_output(draft_hidden).float()
+        draft_loss = smoothed_loss(draft_logits, plain.targets, self.smoothing)
+        hidden = body(regions._replace(latents=plain.padded(draft_hidden)[:, 0]), rich)
         loss = draft_loss + smoothed_loss(model.classifier(hidden), rich.targets, self.smoothing)
-        return Outcome(loss * bool(drawn), {"draft_loss": draft_loss}, len(hidden))
+        if not has_pairs:
+            loss = loss * 0
+        return Outcome(loss, {"draft_loss": draft_loss}, len(hidden))
+
+    def _draw_pairs(self, batch: Batch) -> list[tuple[int, int, int]]:
+        """Return random (image, plain, rich), for each image as many as the batch has captions.
+
+        An image with fewer pairs gives all that it has.
+        """
+        captions_per_image = len(batch.picks[0])
+        drawn = []
+        for image in batch.images:
+            pairs = self.pairs[image]
+            for index in torch.randperm(len(pairs))[:captions_per_image].tolist():
+                plain, rich = pairs[index]
+                drawn.append((image, plain, rich))
+        return drawn

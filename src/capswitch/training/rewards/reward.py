@@ -9,17 +9,23 @@ from capswitch.data.batches import Batch, Batches, Sentences
 
 
 class Reward(ABC):
+    """A score for sampled captions, which `SelfCritical` trains the model to raise."""
+
     def prepare(self, batches: Batches) -> None:
-        self.split, self.max_words = batches.split, batches.max_words
+        """Get ready to score captions of these batches' images. It is called once, before any."""
+        self.split = batches.split
+        self.max_words = batches.max_words
 
     @abstractmethod
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
-        """[images, samples]."""
+        """Return the reward of each sampled caption: [images, samples]."""
 
 
 class WeightedSum(Reward):
+    """The sum of (weight, reward) terms. A term of weight 0 is never computed."""
+
     def __init__(self, *terms: tuple[float, Reward]) -> None:
-        self.terms = [(weight, reward) for weight, reward in terms if weight]
+        self.terms = [(weight, reward) for weight, reward in terms if weight != 0]
 
     def prepare(self, batches: Batches) -> None:
         for _, reward in self.terms:
