@@ -24,6 +24,7 @@ lint: install
 # The files that are written from the code. Tests hold them current.
 generate: install
 	$(ACTIVE) python tools/write_catalogue.py
+	$(ACTIVE) python tools/write_parameters_page.py
 
 install: .venv/installed
 

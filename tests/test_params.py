@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 
 import pytest
@@ -6,6 +7,7 @@ from dvc.utils.serialize import load_yaml
 
 from capswitch.api.workspace import preset_params
 from capswitch.cli import main
+from capswitch.config import schema
 from capswitch.config.loading import default_values, flatten, load_params
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import comparisons
@@ -86,7 +88,9 @@ def test_seed_is_one_value_or_a_list(load):
     assert load("seed: [3, 1, 3]").seed == [3, 1]
 
 
-@pytest.mark.parametrize("preset", sorted(n.stem for n in CHECKOUT.glob("workflow/presets/*")))
+@pytest.mark.parametrize(
+    "preset", sorted(path.stem for path in CHECKOUT.glob("workflow/presets/*"))
+)
 def test_a_preset_keeps_the_comments_and_a_key_on_each_line(load, preset):
     text = preset_params(preset, ["decode.beam_size=3", "finetune.lr=[1e-4, 1e-5]"])
     assert re.search(r"^  beam_size: 3$", text, re.MULTILINE)
@@ -101,11 +105,17 @@ def test_the_scenes_preset_is_the_checkouts_params(load):
 
 def test_the_coco_preset_has_the_papers_settings(load):
     coco, paper = load(preset_params("coco")), load("seed: 0")
-    sizes = [each.architectures.model_dump(exclude={"vinvl": {"bert"}}) for each in (coco, paper)]
-    assert sizes[0] == sizes[1]
+    differing = {"vinvl": {"bert"}}
+    assert coco.architectures.model_dump(exclude=differing) == paper.architectures.model_dump(
+        exclude=differing
+    )
     for stage in ("ce", "rl"):
-        ours, theirs = (getattr(each, stage).for_model("updown") for each in (coco, paper))
-        assert dict(ours) == dict(theirs) | {"validate_every": 3000, "per_model": ours.per_model}
+        preset = getattr(coco, stage).for_model("updown")
+        defaults = getattr(paper, stage).for_model("updown")
+        assert dict(preset) == dict(defaults) | {
+            "validate_every": 3000,
+            "per_model": preset.per_model,
+        }
     assert coco.ce.for_model("transformer").schedule == "noam"
     assert (coco.vocabulary.rule, coco.finetune.procedure) == ("toolkit", "noisy")
 
@@ -117,6 +127,21 @@ def test_every_key_is_in_the_docs():
     documented = set(re.findall(r"\w+", " ".join(pages)))
     keys |= {key: 0 for method in comparisons().values() for key in method.keys}
     assert {part for key in keys for part in key.split(".")} <= documented
+
+
+def parameters_page():
+    return runpy.run_path(CHECKOUT / "tools" / "write_parameters_page.py")["page_text"]()
+
+
+def test_the_parameters_page_is_current():
+    page = (CHECKOUT / "docs" / "parameters.md").read_text()
+    assert page == parameters_page(), "Run `make generate`."
+
+
+def test_the_page_is_refused_while_a_key_lacks_its_meaning(monkeypatch):
+    monkeypatch.setattr(schema.Features.model_fields["grid"], "description", None)
+    with pytest.raises(ValueError, match=r"Give features\.grid a meaning"):
+        parameters_page()
 
 
 def test_init_makes_a_committed_study_without_telemetry(tmp_path, monkeypatch):
