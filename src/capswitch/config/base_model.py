@@ -27,10 +27,11 @@ def is_chat_model(place: str) -> bool:
     return config.get("model_type") not in CAPTIONER_TYPES
 
 
-def _is_built_in(kind: Any) -> bool:
+def _is_built_in(model_type: Any) -> bool:
+    """Return whether transformers has the code for this type of model."""
     from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 
-    return kind in CONFIG_MAPPING_NAMES
+    return model_type in CONFIG_MAPPING_NAMES
 
 
 def _read_json(path: Path | None) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def _read_json(path: Path | None) -> dict[str, Any]:
 
 
 def _index_of_shards(place: str) -> Path | None:
+    """Return the file that lists the shards of the weights, or None if none can be had."""
     if Path(place).is_dir():
         return Path(place, _INDEX)
     if index := cached_file(place, _INDEX):
@@ -60,15 +62,21 @@ def require_memory(place: str, device: str) -> None:
     """Refuse a model whose weights alone do not fit. One in a single file is small enough."""
     index = _read_json(_index_of_shards(place))
     needed = index.get("metadata", {}).get("total_size", 0)
-    where, room = "this machine", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if gpu_count(device):
-        listed = output_of(
-            "nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"
-        )
-        if sizes := [int(each) << 20 for each in (listed or "").split() if each.isdecimal()]:
-            where, room = "a GPU here", max(sizes)
-    if needed > room:
+    gpu_sizes = _gpu_memory_bytes() if gpu_count(device) else []
+    if gpu_sizes:
+        where = "a GPU here"
+        available = max(gpu_sizes)
+    else:
+        where = "this machine"
+        available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > available:
         raise CapswitchError(
             f"base: the weights of '{place}' take {needed / 1e9:.0f} GB, and {where} has "
-            f"{room / 1e9:.0f} GB. Choose a smaller model, or a larger machine."
+            f"{available / 1e9:.0f} GB. Choose a smaller model, or a larger machine."
         )
+
+
+def _gpu_memory_bytes() -> list[int]:
+    """Return the memory of each NVIDIA GPU here."""
+    output = output_of("nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits")
+    return [int(mebibytes) * 2**20 for mebibytes in (output or "").split() if mebibytes.isdecimal()]

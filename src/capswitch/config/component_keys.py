@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, create_model
+from pydantic import Field, create_model
 
 from capswitch.config.schema import AsList, OneOrMore, Params, Section
 from capswitch.core.errors import CapswitchError
@@ -16,87 +16,117 @@ from capswitch.core.registry import (
     METRICS,
     OBJECTIVES,
     Component,
+    Registry,
     comparisons,
 )
 
 # The sections whose keys several components share, each with the key that chooses among them.
-_SHARED = {
+_SHARED_SECTIONS = {
     "finetune": (CLASSIFIER_LOSSES, "methods"),
     "decode": (DECODERS, "decoder"),
     "evaluate": (METRICS, "metrics"),
 }
-_IN_A_FILE_NAME = Annotated[str, Field(pattern=r"^[\w.+-]+$")]
+_FILE_NAME_PART = Annotated[str, Field(pattern=r"^[\w.+-]+$")]
 
 
 class _Schedule(Section):
-    """An objective's own, in place of those of `rl`."""
+    """The keys that an objective may set in place of those of `rl`."""
 
     lr: OneOrMore[Positive] | None = None
     epochs: OneOrMore[Count] | None = None
 
 
 def params_class(values: Mapping[str, Any]) -> type[Params]:
-    """Where components share a key, it has the range and default of one that is chosen."""
-    sizes = {name: _single(_section(Section, [each])) for name, each in ARCHITECTURES.items()}
-    grids: dict[str, Any] = {}
-    for name, each in comparisons().items():
-        grid: Any = _section(_Schedule if name in OBJECTIVES else Section, [each], listed=True)
-        grids[name] = Annotated[list[grid], Field(min_length=1), AsList], [grid()]
-    sections = {
-        "architectures": _section(Section, [], sizes),
-        "comparisons": _section(_base("comparisons"), [], grids),
-    }
-    for name, (registry, key) in _SHARED.items():
-        given = values.get(name)
-        chosen = given.get(key) if isinstance(given, Mapping) else None
-        chosen = chosen if isinstance(chosen, list) else [chosen]
-        ordered = sorted(registry.values(), key=lambda n: (n.name in chosen, not n.declared_at))
-        sections[name] = _section(_base(name), ordered, listed=name == "finetune")
-    fields: dict[str, Any] = {name: _single(section) for name, section in sections.items()}
+    """Return `Params` with the keys of all components, for checking these values.
+
+    Where components share a key, it has the range and default of one that `values` chooses.
+    """
+    sections = {"architectures": _architectures_section(), "comparisons": _comparisons_section()}
+    for name, (registry, choice_key) in _SHARED_SECTIONS.items():
+        section_values = values.get(name)
+        chosen = section_values.get(choice_key) if isinstance(section_values, Mapping) else None
+        components = _chosen_last(registry, chosen if isinstance(chosen, list) else [chosen])
+        sections[name] = _with_keys(_schema_of(name), components, as_grid=name == "finetune")
+    fields: dict[str, Any] = {name: (section, section()) for name, section in sections.items()}
     return create_model("Params", __base__=Params, **fields)
 
 
-def _base(section: str) -> type[Section]:
-    kind: type[Section] = type(Params.model_fields[section].default)
-    return kind
+def _architectures_section() -> type[Section]:
+    """Return a section with a subsection of keys for each architecture."""
+    fields = {}
+    for name, architecture in ARCHITECTURES.items():
+        sizes = _with_keys(Section, [architecture])
+        fields[name] = (sizes, sizes())
+    return _subclass(Section, fields)
 
 
-def _single(section: type[Section]) -> tuple[type[Section], Section]:
-    return section, section()
+def _comparisons_section() -> type[Section]:
+    """Return `comparisons` with a key for each method, which takes a grid or a list of grids."""
+    fields = {}
+    for name, method in comparisons().items():
+        base = _Schedule if name in OBJECTIVES else Section
+        grid: Any = _with_keys(base, [method], as_grid=True)
+        fields[name] = (Annotated[list[grid], Field(min_length=1), AsList], [grid()])
+    return _subclass(_schema_of("comparisons"), fields)
 
 
-def _section(
-    base: type[Section],
-    components: Iterable[Component],
-    more: Mapping[str, Any] | None = None,
-    *,
-    listed: bool = False,
+def _chosen_last(registry: Registry, chosen: list[Any]) -> list[Component]:
+    """Return the components by rising priority: chosen ones last, and ours after a plug-in's."""
+
+    def priority(component: Component) -> tuple[bool, bool]:
+        return component.name in chosen, component.name not in registry.plugged
+
+    return sorted(registry.values(), key=priority)
+
+
+def _schema_of(name: str) -> type[Section]:
+    """Return the class that schema.py gives this section of `Params`."""
+    section: type[Section] = type(Params.model_fields[name].default)
+    return section
+
+
+def _with_keys(
+    base: type[Section], components: Iterable[Component], *, as_grid: bool = False
 ) -> type[Section]:
-    """A `listed` key is an axis of a grid."""
-    fields = dict(more or {})
+    """Return `base` with the components' keys. Of two with one name, the later counts.
+
+    With `as_grid`, each key takes a list of values to try.
+    """
+    fields: dict[str, Any] = {}
     for component in components:
-        for key, (kind, default) in component.keys.items():
+        for key, (annotation, default) in component.keys.items():
             if key in base.model_fields or hasattr(base, key) or key.startswith("_"):
                 raise CapswitchError(f"{component.declared_at}: '{key}' is taken. Rename that key.")
-            axis: Any = _IN_A_FILE_NAME if kind is str else kind
-            fields[key] = (OneOrMore[axis], [default]) if listed else (kind, default)
-    closed = ConfigDict(extra="forbid")
-    return create_model(base.__name__, __base__=base, __cls_kwargs__=dict(closed), **fields)
+            if as_grid:  # a cell's values go into the name of its folder
+                item: Any = _FILE_NAME_PART if annotation is str else annotation
+                fields[key] = (OneOrMore[item], [default])
+            else:
+                fields[key] = (annotation, default)
+    return _subclass(base, fields)
 
 
-def rival_defaults(params: Params) -> Iterator[str]:
-    """One key cannot have two defaults."""
-    for name, (registry, choice) in _SHARED.items():
-        section, defaults = getattr(params, name), dict[str, Any]()
-        chosen = getattr(section, choice)
-        for component in map(registry.__getitem__, chosen if isinstance(chosen, list) else ()):
-            for key in component.keys.keys() - section.model_fields_set:
-                if defaults.setdefault(key, component.keys[key]) != component.keys[key]:
-                    yield f"{name}.{key}: {component.name} shares it, with another default. Set it."
+def _subclass(base: type[Section], fields: Mapping[str, Any]) -> type[Section]:
+    """Return `base` with these (type, default) fields too. It refuses any other key."""
+    return create_model(base.__name__, __base__=base, __cls_kwargs__={"extra": "forbid"}, **fields)
+
+
+def conflicting_defaults(params: Params) -> Iterator[str]:
+    """Yield a message for each unset key that two chosen components declare differently."""
+    for name, (registry, choice_key) in _SHARED_SECTIONS.items():
+        section = getattr(params, name)
+        chosen = getattr(section, choice_key)
+        if not isinstance(chosen, list):
+            continue
+        first_declared: dict[str, Any] = {}
+        for method in chosen:
+            keys = registry[method].keys
+            for key in keys.keys() - section.model_fields_set:
+                if first_declared.setdefault(key, keys[key]) != keys[key]:
+                    yield f"{name}.{key}: {method} shares it, with another default. Set it."
 
 
 def cells_of(grids: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Every combination of every grid, under the ending of its name, such as '-epsilon0.1'."""
+    """Return every combination of every grid, by the suffix of its name, such as '-epsilon0.1'."""
     cells = {}
     for grid in grids:
         # The schedule's keys come last.
@@ -104,6 +134,8 @@ def cells_of(grids: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
         axes = {key: grid[key] for key in keys if grid[key] is not None}
         for values in product(*axes.values()):
             cell = dict(zip(axes, values, strict=True))
-            words = (each if isinstance(each, str) else f"{k}{each}" for k, each in cell.items())
-            cells["".join(f"-{word}" for word in words)] = cell
+            suffix = ""
+            for key, value in cell.items():
+                suffix += f"-{value}" if isinstance(value, str) else f"-{key}{value}"
+            cells[suffix] = cell
     return cells

@@ -30,8 +30,8 @@ FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
 def former_defaults(version: int = 1) -> dict[str, Any]:
     """Return, by dotted key, the defaults of that version which differ from today's."""
     defaults: dict[str, Any] = {}
-    for later in range(version, PARAMS_VERSION):
-        defaults = FORMER_DEFAULTS[later] | defaults
+    for later_version in range(version, PARAMS_VERSION):
+        defaults = FORMER_DEFAULTS[later_version] | defaults  # the earliest entry wins
     return defaults
 
 

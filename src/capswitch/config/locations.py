@@ -1,4 +1,4 @@
-"""Where a study's own inputs are, and what they hold."""
+"""Find the files that params.yaml names: a study's data, plug-ins and base model."""
 
 import os
 import re
@@ -11,42 +11,50 @@ from capswitch.data.training_pictures import TRAINING_PICTURES
 
 
 def home() -> Path:
-    """The study's folder, also from inside the copy in which DVC runs a queued experiment."""
-    root, here = Path(os.environ.get("DVC_ROOT", ".")).resolve(), Path.cwd()
+    """Return the study's folder, also from the copy in which DVC runs a queued experiment."""
+    root = Path(os.environ.get("DVC_ROOT", ".")).resolve()
+    here = Path.cwd()
     return root if here.is_relative_to(root / ".dvc" / "tmp") else here
 
 
 def user_path(text: str | None) -> str | None:
+    """Return a path from params.yaml as an absolute one. A relative one starts at the study."""
     return None if text is None else str(home() / os.path.expanduser(text))
 
 
 def plugin_files(listed: Iterable[str]) -> list[str]:
-    """A queued experiment takes its own copy of a file that Git tracks."""
-    return [str(Path(n).absolute() if Path(n).exists() else user_path(n)) for n in listed]
+    """Return the plug-ins' absolute paths. A queued experiment uses its copy, if it has one."""
+    return [
+        str(Path(file).absolute() if Path(file).exists() else user_path(file)) for file in listed
+    ]
 
 
 def is_hub_name(text: str) -> bool:
-    """Like 'microsoft/git-base-coco', where no folder has the name before the slash."""
-    spelt = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text)
-    return bool(spelt) and not (home() / text).parent.exists()
+    """Return whether it reads like 'microsoft/git-base-coco', and 'microsoft' is no folder here."""
+    looks_like_one = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None
+    return looks_like_one and not (home() / text).parent.exists()
 
 
 def is_hugging_face(base: str | None) -> bool:
-    return bool(base and (is_hub_name(base) or Path(str(user_path(base)), "config.json").is_file()))
+    """Return whether `base` is a Hugging Face model, by its name on the Hub or its folder."""
+    if not base:
+        return False
+    return is_hub_name(base) or Path(str(user_path(base)), "config.json").is_file()
 
 
 def base_pictures(base: str | None) -> str | None:
     """Return the path of the list of pictures that `base` was trained on, if it has one."""
-    listed = f"{base}/{TRAINING_PICTURES}"
-    return listed if base and Path(str(user_path(listed))).is_file() else None
+    path = f"{base}/{TRAINING_PICTURES}"
+    return path if base and Path(str(user_path(path))).is_file() else None
 
 
 def find_source(path: str, image_root: str | None) -> Source:
+    """Return the caption files, split lists and image folder of `data.path` and `data.images`."""
     return Source.find(Path(path), Path(image_root) if image_root else None)
 
 
 def content_digest(source: Source, digests: Digests, images: Iterable[str]) -> str:
-    """A user's data counts by its content, whatever its path."""
+    """Return the digest of a user's captions, splits and images, whatever their path."""
     annotations: list[str] = [digests.of(path) for path in source.annotations]
     if len(source.captions) > 1:  # their names carry meaning
         root = os.path.commonpath(source.captions)
@@ -58,7 +66,7 @@ def content_digest(source: Source, digests: Digests, images: Iterable[str]) -> s
 
 
 def data_name(name: str, path: str | None) -> str:
-    """What to call a study's data set, from `data.name` and `data.path`."""
+    """Return what to call a study's data set, from `data.name` and `data.path`."""
     if path is None:
         return {"scenes": "generated scenes", "flickr8k": "Flickr8k", "coco": "COCO"}[name]
     place = Path(os.path.normpath(str(user_path(path.removesuffix("*.txt")))))

@@ -7,10 +7,11 @@ from capswitch.core.registry import OBJECTIVES
 
 
 def remarks(params: Params) -> Iterator[str]:
+    """Yield a sentence for each setting that is ignored, or whose results are easy to misread."""
     trained = [method for method in params.comparisons.methods if method in OBJECTIVES]
     if params.base and trained:
         yield f"Left out, as base brings no CE model to start from: {', '.join(trained)}."
-    absent = [n for n in params.comparisons.switch_on if n not in ("ce", *trained)]
+    absent = [name for name in params.comparisons.switch_on if name not in ("ce", *trained)]
     if trained and absent:
         yield f"No switch goes on {', '.join(absent)}: comparisons.methods does not list it."
     if (
@@ -24,27 +25,26 @@ def remarks(params: Params) -> Iterator[str]:
         methods = ", ".join(with_listener)
         yield f"The retriever's R@K columns flatter {methods}, trained with the listener."
     if params.rerank.enabled and params.evaluate.retriever is None:
-        judged = "judge" in params.evaluate.metrics
+        if "judge" in params.evaluate.metrics:
+            advice = "The judge's do not."
+        else:
+            advice = "For a fair R@K, add judge to evaluate.metrics."
         flattered = "reranked and distilled" if params.distil.enabled else "reranked"
         yield (
             f"The retriever's R@K columns flatter {flattered}, whose listener shares that model's "
-            "features and training data. "
-            + (
-                "The judge's do not."
-                if judged
-                else "For a fair R@K, add judge to evaluate.metrics."
-            )
+            f"features and training data. {advice}"
         )
-    wanted = {
+    papers_setup = {
         "its detector features (features.path)": params.features.path,
         "its retriever, VSE++ (evaluate.retriever)": params.evaluate.retriever,
     }
-    lacking = [what for what, given in wanted.items() if not given]
-    if params.data.name == "coco" and lacking:
-        yield f"These numbers are not comparable with the paper's, without {' and '.join(lacking)}."
+    missing = [description for description, path in papers_setup.items() if not path]
+    if params.data.name == "coco" and missing:
+        yield f"These numbers are not comparable with the paper's, without {' and '.join(missing)}."
 
 
 def _learns_from_listener(params: Params, method: str) -> bool:
+    """Return whether the listener is this method's reward, or stands in for its reward model."""
     needs = OBJECTIVES[method].needs
     stands_in = "reward_model" in needs and params.comparisons.reward_model == "listener"
     return "listener" in needs or stands_in

@@ -287,8 +287,8 @@ class Reinforcement(Training):
 class Finetune(OpenSection):
     methods: OneOrMore[ClassifierLoss] = key(
         ["sft", "wft"],
-        "`wft` gives the rows `wft` and `wft_bp`. Also [`tau_norm`, `focal` and "
-        "`anti_focal`](comparisons.md#methods), with keys of their own.",
+        "`wft` gives the rows `wft` and `wft_bp`. Also "
+        "[`tau_norm`, `focal` and `anti_focal`](comparisons.md#methods), with keys of their own.",
     )
     lr: OneOrMore[Positive] = key(
         [1e-3, 1e-4, 1e-5, 1e-6],
@@ -522,8 +522,8 @@ class Params(Section):
     )
     base: Name | None = key(
         None,
-        "A finished model's folder or a Hugging Face captioner, [in place "
-        "of](own-checkpoint.md#run-only-the-switch) `models`, `ce` and `rl`.",
+        "A finished model's folder or a Hugging Face captioner, "
+        "[in place of](own-checkpoint.md#run-only-the-switch) `models`, `ce` and `rl`.",
     )
     prompt: str = key("Describe this image in one short sentence.", "What the chat model is asked.")
     plugins: AnyNumberOf[Name] = key(
