@@ -16,7 +16,7 @@ from capswitch.config.loading import flatten, parse_yaml, validate
 from capswitch.core import plugins
 from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
-from capswitch.core.registry import CLASSIFIER_LOSSES
+from capswitch.core.registry import CLASSIFIER_LOSSES, REGISTRIES
 from capswitch.metrics.own_retriever import OwnRetriever
 from capswitch.provenance.records import Record
 from capswitch.provenance.staleness import changes
@@ -29,14 +29,15 @@ from helpers import CHECKOUT, batches_of, command, command_json, tiny_model
 from studies import client_of, runs_of
 
 MANUAL = (CHECKOUT / "docs" / "plugins.md").read_text()
-CODE, SETTINGS = (re.findall(rf"```{n}\n(.*?)```", MANUAL, re.DOTALL) for n in ("python", "yaml"))
+CODE = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+SETTINGS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
 def forget_plugins(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
-    for registry in plugins._REGISTRIES:
+    for registry in REGISTRIES:
         registry.plugged.clear()
 
 
@@ -50,7 +51,7 @@ def from_wheel(study, tmp_path):
 
 def follow_the_manual(study, kind):
     """Copy one example, with its settings, as the study's only plug-in."""
-    (number,) = (n for n, code in enumerate(CODE) if f"@{kind}(" in code)
+    (number,) = (index for index, code in enumerate(CODE) if f"@{kind}(" in code)
     (study.folder / "my_ideas.py").write_text(CODE[number])
     settings = flatten(parse_yaml(SETTINGS[number], "the manual"))
     study.set(settings | {"plugins": ["my_ideas.py"]})
@@ -95,7 +96,7 @@ def test_the_metric_alone_reaches_the_summary_mlflow_and_the_report(from_wheel):
 
     test = summary_of(study).query("split == 'test'").set_index("method")["long_words"]
     captions = json.loads((study.results / "decode_test/att2in-seed0/ce.json").read_text())
-    words = [word for each in captions for word in each["caption"].split()]
+    words = [word for entry in captions for word in entry["caption"].split()]
     assert test["ce"] == sum(len(word) > 5 for word in words) / len(captions) > 0
     assert logged_test_scores(study, "long_words") == pytest.approx(test.to_dict(), abs=1e-4)
     table = (study.results / "report" / "tables" / "main.md").read_text()
@@ -156,8 +157,8 @@ def test_a_plugged_cross_entropy_is_sft(split, tmp_path):
 
 
 def test_score_takes_a_plugins_metric(tmp_path, capsys):
-    (tmp_path / "said.csv").write_text("1.jpg,An enormous elephant!\n2.jpg,a cat")
-    given = [tmp_path / "said.csv", "--references", tmp_path / "said.csv", "--plugin"]
+    (tmp_path / "captions.csv").write_text("1.jpg,An enormous elephant!\n2.jpg,a cat")
+    given = [tmp_path / "captions.csv", "--references", tmp_path / "captions.csv", "--plugin"]
     given += [tmp_path / "idea.py", "--metrics", "long_words"]
     (tmp_path / "idea.py").write_text(CODE[0])
     assert command_json(capsys, "score", *given)["long_words"] == 1

@@ -17,10 +17,12 @@ _SETTLED_NS = 2_000_000_000
 
 
 def digest_of(value: Any) -> str:
+    """Return 16 hex digits for a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path | str) -> str:
+    """Return 16 hex digits for a file's content."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
@@ -30,35 +32,38 @@ def visible_files(root: Path) -> Iterator[str]:
     return _visible_files(root, Path(), [root.resolve()])
 
 
-def _visible_files(root: Path, inside: Path, entered: list[Path]) -> Iterator[str]:
-    """`entered` holds the real path of each folder on the way here."""
-    _, subfolders, files = next(os.walk(root / inside), ("", [], []))
-    # An LMDB's lock changes when it is read.
-    yield from (f"{inside}/{n}" for n in files if not n.startswith(".") and n != "lock.mdb")
+def _visible_files(root: Path, relative: Path, ancestors: list[Path]) -> Iterator[str]:
+    """Yield the files under root/relative. `ancestors` are the real paths of the way there."""
+    _, subfolders, files = next(os.walk(root / relative), ("", [], []))
+    for name in files:
+        if not name.startswith(".") and name != "lock.mdb":  # reading an LMDB changes its lock
+            yield f"{relative}/{name}"
     for name in subfolders:
-        target = (root / inside / name).resolve()
-        is_loop = any(folder.is_relative_to(target) for folder in entered)
+        target = (root / relative / name).resolve()
+        is_loop = any(folder.is_relative_to(target) for folder in ancestors)
         if not name.startswith(".") and not is_loop:
-            yield from _visible_files(root, inside / name, [*entered, target])
+            yield from _visible_files(root, relative / name, [*ancestors, target])
 
 
 class Digests:
-    """Reads a file again only when its size or its times have changed."""
+    """A cache of files' digests. It reads a file again only if its size or times have changed."""
 
     def __init__(self) -> None:
-        self.known: dict[str, Any] = {}
+        self.known: dict[str, Any] = {}  # by path: [size, mtime, ctime], and the digest
         self.changed = False
         with suppress(OSError, ValueError, TypeError, RecursionError):
             self.known = {**json.loads(_CACHE.read_bytes())}
 
     def of(self, path: Path) -> str:
-        """A file by its content; a folder by its visible files' names and contents."""
+        """Return the digest of a file, or of the names and contents of a folder's files."""
         return self.files(path, visible_files(path)) if path.is_dir() else self.file(str(path))
 
     def files(self, root: Path, names: Iterable[str]) -> str:
+        """Return one digest for these files under `root`, with their names."""
         return digest_of({name: self.file(f"{root}/{name}") for name in names})
 
     def file(self, path: str) -> str:
+        """Return a file's digest, from the cache if the file is unchanged."""
         status = os.stat(path)
         signature = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         match self.known.get(path):
@@ -67,10 +72,12 @@ class Digests:
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
         digest = file_digest(path)
         if settled:
-            self.known[path], self.changed = [signature, digest], True
+            self.known[path] = [signature, digest]
+            self.changed = True
         return digest
 
     def save(self) -> None:
+        """Write the cache to disk, if it has new entries."""
         if self.changed:
             with suppress(OSError):  # only a cache: a full disk must not stop us here
                 write_json(_CACHE, self.known, indent=None)

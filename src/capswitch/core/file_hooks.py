@@ -45,7 +45,7 @@ _MACHINERY = (
     *("linecache", "inspect", user_code.__name__),
 )
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR")
-_waiting = dict(_SILENT_FUNCTIONS)  # for their modules to be imported
+_not_yet_wrapped = dict(_SILENT_FUNCTIONS)  # until their modules are imported
 
 
 @cache
@@ -58,6 +58,7 @@ def install() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """Report the files of an audit event, if user code caused it."""
     if event not in _EVENTS:
         return
     frames = _frames_below_user_code(sys._getframe().f_back)
@@ -66,9 +67,12 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _frames_below_user_code(frame: FrameType | None) -> list[FrameType] | None:
-    """Return None also for Python's machinery, and for what the listeners do to record a use."""
+    """Return the frames up to the user code that called `frame`, or None if none did.
+
+    It is None also within Python's import machinery, and while the listeners record a use.
+    """
     frames = user_code.frames_below_user_code(frame)
-    if frames is None or any(_module_of(each).startswith(_MACHINERY) for each in frames):
+    if frames is None or any(_module_of(call).startswith(_MACHINERY) for call in frames):
         return None
     return frames
 
@@ -114,18 +118,21 @@ def _listings(event: str, arguments: tuple[Any, ...], frames: list[FrameType]) -
 
 
 def _split_pattern(pattern: Path) -> FileUse:
-    folder = next((each for each in pattern.parents if not glob.has_magic(str(each))), pattern)
+    """Return a glob as the listing of its deepest folder without wildcards."""
+    folder = next((path for path in pattern.parents if not glob.has_magic(str(path))), pattern)
     return FileUse("list", str(folder), str(pattern.relative_to(folder)))
 
 
 def _paths(values: Iterable[Any]) -> list[str]:
-    paths = [os.fsdecode(each) for each in values if isinstance(each, str | bytes | os.PathLike)]
+    """Return those of the values that can be paths, as text."""
+    paths = [os.fsdecode(value) for value in values if isinstance(value, str | bytes | os.PathLike)]
     return [path for path in paths if path and "\0" not in path]
 
 
 def _wrap_imported_libraries() -> None:
-    for module_name in [name for name in _waiting if name in sys.modules]:
-        for dotted_name in _waiting.pop(module_name):
+    """Wrap the silent functions of each library that has been imported since the last call."""
+    for module_name in [name for name in _not_yet_wrapped if name in sys.modules]:
+        for dotted_name in _not_yet_wrapped.pop(module_name):
             *class_names, name = dotted_name.split(".")
             owner: Any = sys.modules[module_name]
             for class_name in class_names:
@@ -135,19 +142,23 @@ def _wrap_imported_libraries() -> None:
 
 
 def _wrap(owner: Any, name: str) -> None:
+    """Replace `owner.name` by a function that also reports the file that it is given."""
     function: Callable[..., Any] = getattr(owner, name)
 
     @wraps(function)
     def reporting(*args: Any, **kwargs: Any) -> Any:
         frames = _frames_below_user_code(sys._getframe().f_back)
         paths = [] if frames is None else _given_files(name, args, kwargs)
-        before = {path: _stamp(path) for path in paths}
+        before = {path: _size_and_mtime(path) for path in paths}
         try:
             if function is object.__init__:  # a class in Rust has done its work in __new__
                 return None
             return function(*args, **kwargs)
         finally:
-            uses = [FileUse("read" if _stamp(n) == before[n] else "write", n) for n in paths]
+            uses = []
+            for path in paths:
+                is_unchanged = _size_and_mtime(path) == before[path]
+                uses.append(FileUse("read" if is_unchanged else "write", path))
             _report(uses, frames or [])
 
     is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
@@ -156,14 +167,14 @@ def _wrap(owner: Any, name: str) -> None:
 
 def _given_files(function_name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
     """Return the first path among a function's arguments. An LMDB's is that of its folder."""
-    given = [each for each in (*args, *kwargs.values()) if isinstance(each, str | os.PathLike)]
+    given = [value for value in (*args, *kwargs.values()) if isinstance(value, str | os.PathLike)]
     paths = _paths(given[:1])
     if function_name == "open":
         return [f"{path}/data.mdb" if os.path.isdir(path) else path for path in paths]
     return paths
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def _size_and_mtime(path: str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except OSError:
@@ -172,13 +183,15 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 def _report(uses: Iterable[FileUse], frames: list[FrameType]) -> None:
+    """Report these uses, except of libraries' files and of caches that a library reads unasked."""
     for use in uses:
         path = os.path.abspath(use.path)
         if user_code.is_library(path) or path.startswith(("/proc/", "/sys/")):
             continue
         is_librarys_choice = bool(frames) and not _was_passed(path, frames[-1])
-        if use.action == "write" or not (is_librarys_choice and _is_cache_or_system(path)):
-            user_code.report(use)
+        if use.action != "write" and is_librarys_choice and _is_cache_or_system(path):
+            continue
+        user_code.report(use)
 
 
 def _was_passed(path: str, callee: FrameType) -> bool:
@@ -187,8 +200,8 @@ def _was_passed(path: str, callee: FrameType) -> bool:
     given = [values.get(name) for name in names]
     given += values.get(varargs or "", ())
     given += values.get(keywords or "", {}).values()
-    given = [each for each in given if isinstance(each, str | os.PathLike)]
-    return any(is_inside(path, os.path.abspath(each)) for each in _paths(given))
+    given = [value for value in given if isinstance(value, str | os.PathLike)]
+    return any(is_inside(path, os.path.abspath(argument)) for argument in _paths(given))
 
 
 def _is_cache_or_system(path: str) -> bool:
@@ -203,7 +216,7 @@ def _is_cache_or_system(path: str) -> bool:
     if path.startswith(f"{home}/."):
         parents.append(home)
     # A study may lie under one of these, so each of their subfolders is judged alone.
-    folders += (
-        str(each) for each in (Path(path), *Path(path).parents) if str(each.parent) in parents
-    )
-    return any(is_inside(path, each) and not is_inside(os.getcwd(), each) for each in folders)
+    for ancestor in (Path(path), *Path(path).parents):
+        if str(ancestor.parent) in parents:
+            folders.append(str(ancestor))
+    return any(is_inside(path, folder) and not is_inside(os.getcwd(), folder) for folder in folders)

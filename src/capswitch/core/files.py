@@ -10,13 +10,13 @@ from typing import Any
 from capswitch.core.errors import CapswitchError
 
 FORMAT_VERSION = 1
-_LATER_FORMATS = {"record": 2}
+_LATER_FORMATS = {"record": 2}  # the kinds of file whose format has changed since
 UNFINISHED_SUFFIX = ".writing"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only once it is whole and on disk."""
+    """Yield a scratch path that replaces `path` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}{UNFINISHED_SUFFIX}")
     try:
@@ -45,17 +45,20 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
 
 
 def format_header(kind: str) -> dict[str, Any]:
+    """Return the keys that name the format of this kind of file, and its newest version."""
     return {"format": f"capswitch.{kind}", "version": _LATER_FORMATS.get(kind, FORMAT_VERSION)}
 
 
 def check_header(header: Any, kind: str, path: Path) -> None:
+    """Raise an error unless the header is of this kind, and of a version that we can read."""
     if not isinstance(header, Mapping) or header.get("format") != f"capswitch.{kind}":
-        if kind == "record":  # whose path nobody has typed
+        if kind == "record":  # nobody typed its path, so the file itself is at fault
             raise damaged(path, "it is no record")
         raise CapswitchError(f"{path} is not a capswitch {kind} file. Check the path.")
     if not str(header.get("version")).isdecimal():
         raise damaged(path, "it has no version")
-    if int(header["version"]) > (newest := format_header(kind)["version"]):
+    newest = format_header(kind)["version"]
+    if int(header["version"]) > newest:
         raise CapswitchError(
             f"{path} has format version {header['version']}, and this capswitch reads up to "
             f"{newest}. Upgrade capswitch."
@@ -63,6 +66,7 @@ def check_header(header: Any, kind: str, path: Path) -> None:
 
 
 def write_document(path: Path, kind: str, body: Mapping[str, Any], indent: int | None = 1) -> None:
+    """Write `body` as JSON, after the name and version of its format."""
     write_json(path, {**format_header(kind), **body}, indent)
 
 
@@ -79,6 +83,7 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
 
 
 def damaged(path: Path, cause: object) -> CapswitchError:
+    """Return the error to raise for a file of ours that cannot be read."""
     return CapswitchError(
         f"{path} is damaged ({cause}). Restore it from a copy, or delete it to have it made again."
     )

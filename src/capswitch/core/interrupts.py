@@ -15,29 +15,33 @@ class Interrupted(Exception):
 
 
 class SavePoints:
-    """Inside this context, a stop signal waits for the next `offer`."""
+    """A context in which a stop signal waits for the next `offer`, so that the job saves first."""
 
     def __init__(self, every_seconds: float, agree: Callable[[bool], bool] = bool) -> None:
         self.every_seconds = every_seconds
-        self.agree = agree  # several processes must stop at the same step
+        self.agree = agree  # whether any process is stopping: all must stop at the same step
         self.saved_at = time.monotonic()
         self.stopping = False
         self.former_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self.former_handlers = {stop: signal.signal(stop, self._ask) for stop in STOP_SIGNALS}
+            for stop in STOP_SIGNALS:
+                self.former_handlers[stop] = signal.signal(stop, self._request_stop)
         return self
 
     def __exit__(self, *_: object) -> None:
         for stop, handler in self.former_handlers.items():
             signal.signal(stop, handler)
 
-    def _ask(self, _signal: int, _frame: FrameType | None) -> None:
+    def _request_stop(self, _signal: int, _frame: FrameType | None) -> None:
         self.stopping = True
 
     def offer(self, save: Callable[[], None], *, force: bool = False) -> None:
-        """Call wherever the state is whole. Saves if it is time, and stops if asked to."""
+        """Save if it is time, and raise `Interrupted` after a stop signal.
+
+        Call it wherever the job's state is consistent.
+        """
         stopping = self.agree(self.stopping)
         if force or stopping or time.monotonic() - self.saved_at >= self.every_seconds:
             save()

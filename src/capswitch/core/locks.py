@@ -6,7 +6,7 @@ from typing import IO
 
 
 def acquire(path: Path, *, wait: bool) -> IO[str] | None:
-    """Hold the lock until the returned file is closed. None means that another process has it."""
+    """Return a file that holds the lock until it is closed, or None if another process has it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     file = path.open("a")
     try:
@@ -20,6 +20,7 @@ def acquire(path: Path, *, wait: bool) -> IO[str] | None:
 
 
 def is_held(path: Path) -> bool:
+    """Return whether another process holds the lock."""
     file = acquire(path, wait=False)
     if file:
         file.close()

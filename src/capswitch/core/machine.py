@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def output_of(*command: str) -> str | None:
-    """What a program prints, or None if it is absent or fails."""
+    """Return what a program prints, or None if it is absent or fails."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):
@@ -17,7 +17,7 @@ def output_of(*command: str) -> str | None:
 
 
 def cpu_count() -> int:
-    """The CPUs that this process may use, within a container's quota."""
+    """Return how many CPUs this process may use, within a container's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     count = len(affinity(0)) if affinity else os.cpu_count() or 1
     with suppress(OSError, ValueError):
@@ -27,26 +27,31 @@ def cpu_count() -> int:
 
 
 def gpu_count(device: str) -> int:
-    """How many accelerators jobs would share under this `device` setting."""
+    """Return how many accelerators jobs would share under this `device` setting."""
     if device == "cpu":
         return 0
     if os.uname().sysname == "Darwin":
         return int(os.uname().machine == "arm64")
-    listed = (output_of("nvidia-smi", "--list-gpus") or "").splitlines()
-    count = sum(line.startswith("GPU") for line in listed)
+    lines = (output_of("nvidia-smi", "--list-gpus") or "").splitlines()
+    count = sum(line.startswith("GPU") for line in lines)
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
-    return max(count, device != "auto")
+    if device != "auto":  # the user names one, though nvidia-smi may not see it from here
+        return max(count, 1)
+    return count
 
 
 def ask_for_huge_pages() -> None:
-    """Fewer page faults for each step's large tensors. Call it before the first tensor is made."""
+    """Have PyTorch put large tensors on huge pages. Call it before the first tensor is made.
+
+    That saves page faults at each step.
+    """
     with suppress(OSError):
         if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def peak_megabytes() -> int:
-    """The most memory that this process has held."""
-    unit = 1 if os.uname().sysname == "Darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 10**6
+    """Return the most memory that this process has held."""
+    bytes_per_unit = 1 if os.uname().sysname == "Darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit // 10**6

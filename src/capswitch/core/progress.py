@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 
 def progress_bar(label: str, total: int | None, done: int = 0, unit: str = "step") -> "tqdm[Any]":
+    """Return a bar that redraws twice a second on a terminal, and twice a minute in a log."""
     seconds = 0.5 if sys.stderr.isatty() else 30
     return tqdm(
         desc=label,
@@ -23,5 +24,5 @@ def progress_bar(label: str, total: int | None, done: int = 0, unit: str = "step
 
 
 def say(message: str) -> None:
-    """Print a line without breaking a bar."""
+    """Print a line to stderr, without breaking a bar."""
     tqdm.write(message, file=sys.stderr)

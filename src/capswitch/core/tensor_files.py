@@ -16,13 +16,15 @@ from capswitch.core.files import check_header, damaged, format_header, write_byt
 def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
 ) -> None:
-    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    owners = {each.untyped_storage().data_ptr(): name for name, each in on_host.items()}
-    for name in on_host.keys() - owners.values():  # tied weights, which safetensors refuses
-        on_host[name] = on_host[name].clone()
+    """Write the tensors atomically, with the format's name and `notes`, which must be JSON."""
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # safetensors refuses tied weights, so all but one name of each storage get a copy.
+    name_by_storage = {tensor.untyped_storage().data_ptr(): name for name, tensor in on_cpu.items()}
+    for name in on_cpu.keys() - name_by_storage.values():
+        on_cpu[name] = on_cpu[name].clone()
     # One metadata key: safetensors writes several in a random order, which would change digests.
     header = json.dumps({**format_header(kind), "notes": notes or {}})
-    write_bytes(path, save(on_host, metadata={"capswitch": header}))
+    write_bytes(path, save(on_cpu, metadata={"capswitch": header}))
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

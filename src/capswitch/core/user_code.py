@@ -55,7 +55,7 @@ def run_file(path: Path, name: str) -> ModuleType:
 
 
 def forget_edited_helpers() -> None:
-    """Have user modules imported afresh, if one of them has changed since it was run."""
+    """Drop the user's modules from `sys.modules`, if one has changed since it was run."""
     files = {Path(file): _sources[file] for file in _helpers.values()}
     if all(path.is_file() and path.read_bytes() == source for path, source in files.items()):
         return
@@ -70,6 +70,7 @@ def source_of(file: str) -> bytes:
 
 
 def is_user_code(file: str) -> bool:
+    """Return whether this file has been run as a plug-in, a retriever or a module of theirs."""
     return file in _sources
 
 
@@ -83,6 +84,7 @@ def is_library(path: str) -> bool:
 
 
 def is_inside(path: str, folder: str) -> bool:
+    """Return whether `path` is the folder or lies under it, by their text alone."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
@@ -103,7 +105,7 @@ def frames_below_user_code(frame: FrameType | None) -> list[FrameType] | None:
 
 
 def report(use: FileUse) -> None:
-    """Put a use down to the file that is being loaded, if any, and tell the listeners."""
+    """Record a use under the file that is being loaded, if any, and call the listeners."""
     if _loading:
         _uses_at_load[_loading[-1]].add(use)
     for listener in listeners:
@@ -122,7 +124,10 @@ def uses_at_load(file: str) -> set[FileUse]:
 
 
 def _run_source(module: ModuleType, file: str) -> None:
-    """Compile afresh: Python's cache misses an edit that keeps the size and the second."""
+    """Run a file as this module, from its source.
+
+    Python's cache of bytecode would miss an edit that keeps the file's size and its second.
+    """
     _sources[file] = Path(file).read_bytes()
     _uses_at_load.pop(file, None)
     # Python raises no event for importing a module that is loaded already, but calls this.
@@ -135,7 +140,10 @@ def _run_source(module: ModuleType, file: str) -> None:
 
 
 def _exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-    """Stand in for Python's loader, which `import` and `spec_from_file_location` both use."""
+    """Run a module that user code imports from its source, and any other as Python does.
+
+    It replaces the method that `import` and `spec_from_file_location` both use.
+    """
     file = os.fspath(loader.path)
     if is_library(file) or frames_below_user_code(sys._getframe()) is None:
         _python_exec_module(loader, module)
@@ -156,11 +164,12 @@ def _import(
             report(FileUse("read", str(Path(importer).parent / f"{name.replace('.', '/')}.py")))
         raise
     full_name = module.__name__ if level else name
-    _report_modules([full_name, *(f"{full_name}.{each}" for each in fromlist or ())])
+    _report_modules([full_name, *(f"{full_name}.{member}" for member in fromlist or ())])
     return module
 
 
 def _import_module(name: str, package: str | None = None) -> ModuleType:
+    """Do `importlib.import_module`, and report the module if user code asked for it."""
     module = _python_import_module(name, package)
     if is_user_code(sys._getframe(1).f_code.co_filename):
         _report_modules([importlib.util.resolve_name(name, package)])
