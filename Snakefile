@@ -14,7 +14,7 @@ rule all:
     input:
         "results/summary/record.json",
         expand("results/export/{name}/record.json", name=EXPORTS),
-        when(P.report.enabled, "results/report/report.html"),
+        when(PARAMS.report.enabled, "results/report/report.html"),
 
 
 launcher.read_rules(rules.all.input)

@@ -15,6 +15,7 @@ from capswitch.data.tokens import tokenize
 from capswitch.metrics.evaluation import System
 from capswitch.metrics.scoring import score_systems
 from capswitch.pipeline.launcher import read_plan
+from capswitch.stages import STAGES
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.scoring import evaluation_of
 from capswitch.stages.shared.task import Task
@@ -41,7 +42,8 @@ def main() -> None:
 
     plan = read_plan({"evaluate": {"metrics": _METRICS}})
     job = plan.jobs["score_test/human"]
-    test = evaluation_of(Inputs(Task(job, plan.context, job.folder)), "test")
+    task = Task(job, plan.context, job.folder)
+    test = evaluation_of(Inputs(task), STAGES["score_test"].params(task), "test")
     places = list(map({image: n for n, image in enumerate(test.ids)}.__getitem__, ids))
     images = test.images and [test.images[n] for n in places]
     pairs = replace(test, examples=[test.examples[n] for n in places], images=images)

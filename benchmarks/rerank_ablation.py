@@ -25,11 +25,12 @@ from capswitch.models.matching.retriever import Listener, Retriever
 from capswitch.models.stepwise import fixed_weights
 from capswitch.pipeline.launcher import read_plan
 from capswitch.report.formats import Cell, Table, markdown
+from capswitch.stages import STAGES
 from capswitch.stages.shared.generate import images_at_once, search_of
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import read_scores, read_selection
-from capswitch.stages.shared.systems import chosen_systems
 from capswitch.stages.shared.task import Task
+from capswitch.stages.shared.variants import chosen_variants
 from capswitch.switch.bundle import dial
 from capswitch.switch.selection import DISTILLED, RERANKED
 
@@ -37,7 +38,9 @@ _WIDER = 60
 
 
 def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]:
-    task, systems, decode = inputs.task, chosen_systems(inputs), inputs.params.decode
+    task, systems = inputs.task, chosen_variants(inputs)
+    params = STAGES["export"].params(task)
+    decode = params.decode
     name = read_selection(task.folder("selection"))["chosen"][RERANKED]
     settings = read_scores(task.folder("dial"))[name]["system"]["settings"]
     rl, switch = systems["rl"], systems["wft_bp"]
@@ -45,11 +48,11 @@ def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]
     listener = inputs.model(Listener, "listener")
 
     def plain(system: Any) -> list[str]:
-        search = search_of(inputs, system.classifier)
+        search = search_of(decode, system.classifier)
         return caption_split(system.model, split, search, decode.batch_size)
 
     def reranked(system: Any, weights: dict[str, float], **changed: Any) -> list[str]:
-        options = task.params.rerank.options | changed
+        options = params.rerank.options | changed
         size = images_at_once(decode.batch_size, options["beam_size"])
         with fixed_weights():
             batches = (

@@ -7,7 +7,6 @@ import pytest
 from dvc.utils.serialize import load_yaml
 
 from capswitch.config import schema
-from capswitch.config.job_params import JobParams
 from capswitch.config.loading import flatten
 from capswitch.pipeline.launcher import read_plan
 from capswitch.provenance.execution import run_stage
@@ -134,14 +133,6 @@ def test_dvc_yaml_agrees_with_the_rules(inside):
             if job.id in made:
                 made.update(job.needs)
         assert {f"results/{plan.jobs[job_id].stage}" for job_id in made} == expected
-
-
-def test_a_stage_cannot_read_a_key_that_its_rule_leaves_out():
-    params = JobParams.declared({"vocabulary": {"max_words": 9}})
-    assert params.vocabulary.max_words == 9
-    for read in (lambda: params.vocabulary.min_count, lambda: params.rl, lambda: params.seed):
-        with pytest.raises(AttributeError):
-            read()
 
 
 @pytest.mark.parametrize("job", ["retriever", "listener", f"ce/{RUN}", f"rl/{RUN}"])

@@ -1,9 +1,9 @@
 # The objectives and samplers that the papers compare themselves with, and a plug-in's own.
 
-NLI_MODEL = study.by_content(P.comparisons.nli_model)
-REWARD_MODEL = study.by_content(P.comparisons.reward_model)
-# What an objective can declare that it needs.
-PREPARED = {
+COMPARISONS = study.comparisons
+LISTENER_REWARDS = PARAMS.comparisons.reward_model == "listener"
+# The file for each aid that an objective can declare under `needs`.
+AID_FILES = {
     "listener": LISTENER,
     "similar_images": "results/aids/similar_images/record.json",
     "entailment": "results/aids/entailment/record.json",
@@ -11,27 +11,35 @@ PREPARED = {
 }
 
 
-def is_aid(*names):
-    return lambda job: job.aid in names
+def aid_needs_listener(wildcards):
+    if wildcards.aid == "reward_model":
+        return LISTENER_REWARDS
+    return wildcards.aid == "similar_images"
 
 
-# Those that are made with our listener, with a model like CLIP, and with any large model.
-by_listener = is_aid("similar_images", *["reward_model"] * (REWARD_MODEL == "listener"))
-by_clip = is_aid(*["reward_model"] * (REWARD_MODEL != "listener"))
-by_network = is_aid("reward_model", *["entailment"] * (NLI_MODEL != "word_overlap"))
+def aid_needs_images(wildcards):
+    return wildcards.aid == "reward_model" and not LISTENER_REWARDS
 
 
-def is_in_place_of_rl(job):
-    return not study.starts_anew(job)
+def starting_weights(wildcards):
+    """Return the CE weights that a cell goes on from: its method's, the study's, or none."""
+    if COMPARISONS.starts_anew(wildcards.cell):
+        return []
+    if ce_stage := COMPARISONS.ce_stage_of(COMPARISONS.retrainings[wildcards.cell]):
+        return f"results/retrain/{wildcards.run}-{ce_stage}/weights.safetensors"
+    return f"results/ce/{wildcards.run}/weights.safetensors"
 
 
-def starting_weights(job):
-    own = study.own_ce(study.retrainings[job.cell])
-    return f"results/{f'retrain/{job.run}-{own}' if own else f'ce/{job.run}'}/weights.safetensors"
+def retraining_epochs(wildcards):
+    return COMPARISONS.epochs(RunId.parse(wildcards.run), wildcards.cell)
 
 
-def has_switch(job):
-    return study.has_switch(job.method)
+def decodes_with_ce(wildcards):
+    return TRAINS and "ce" in COMPARISONS.bases(wildcards.method)
+
+
+def decodes_with_rl(wildcards):
+    return "rl" in COMPARISONS.bases(wildcards.method)
 
 
 rule aids:
@@ -40,8 +48,8 @@ rule aids:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
-        listener=when(by_listener, LISTENER),
-        images=when(by_clip, IMAGES),
+        listener=when(aid_needs_listener, LISTENER),
+        images=when(aid_needs_images, IMAGES),
         stale=if_stale("aids"),
     output:
         record=update("results/aids/{aid}/record.json"),
@@ -55,12 +63,7 @@ rule aids:
     resources:
         **sized(16, hours=24),
     params:
-        precision=when(by_network, P.precision),
-        vocabulary=when(is_aid("similar_images", "reward_model"), MAX_WORDS),
-        nli_model=when(is_aid("entailment"), NLI_MODEL),
-        reward_model=when(is_aid("reward_model"), REWARD_MODEL),
-        grammar=when(is_aid("reward_model"), P.comparisons.grammar),
-        evaluate=when(by_clip, study.only("evaluate", "clip_prefix")),
+        **params_of("aids"),
     shell:
         "{WORKER} aids/{wildcards.aid} {log:q}"
 
@@ -71,8 +74,8 @@ rule retrain:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
-        aids=lambda job: [PREPARED[need] for need in study.needs(job.cell)],
-        start=when(is_in_place_of_rl, starting_weights),
+        aids=lambda wildcards: [AID_FILES[aid] for aid in COMPARISONS.aids(wildcards.cell)],
+        start=starting_weights,
         stale=if_stale("retrain"),
     output:
         weights=update("results/retrain/{run}-{cell}/weights.safetensors"),
@@ -82,19 +85,12 @@ rule retrain:
     benchmark:
         "logs/retrain/{run}-{cell}.tsv"
     wildcard_constraints:
-        cell=one_of(study.retrainings),
+        cell=one_of(COMPARISONS.retrainings),
     threads: THREADS
     resources:
-        **sized(16, hours=96, times=lambda job: study.retraining_epochs(job) / 20),
+        **sized(16, hours=96, times=lambda wildcards: retraining_epochs(wildcards) / 20),
     params:
-        model=study.model,
-        seed=study.seed,
-        retrain=lambda job: study.retrainings[job.cell].model_dump(exclude_none=True),
-        precision=P.precision,
-        vocabulary=MAX_WORDS,
-        architectures=when(study.starts_anew, study.sizes),
-        ce=when(study.starts_anew, study.ce),
-        rl=when(is_in_place_of_rl, study.rl),
+        **params_of("retrain"),
     shell:
         "{WORKER} retrain/{wildcards.run}-{wildcards.cell} {log:q}"
 
@@ -108,12 +104,9 @@ rule compare:
         tokens=TOKENS,
         retriever=RETRIEVER,
         images=when(study.looks_at_images("val"), IMAGES),
-        ce=when(
-            lambda job: TRAINS and "ce" in study.bases(job.method),
-            "results/ce/{run}/weights.safetensors",
-        ),
-        rl=when(lambda job: "rl" in study.bases(job.method), "results/rl/{run}/weights.safetensors"),
-        retrained=lambda job: retrained_weights(job.run, job.method),
+        ce=when(decodes_with_ce, "results/ce/{run}/weights.safetensors"),
+        rl=when(decodes_with_rl, "results/rl/{run}/weights.safetensors"),
+        retrained=lambda wildcards: retrained_weights(wildcards.run, wildcards.method),
         captions="results/decode_val/{run}/rl.json",
         stale=if_stale("compare"),
     output:
@@ -124,21 +117,11 @@ rule compare:
     benchmark:
         "logs/compare/{run}-{method}.tsv"
     wildcard_constraints:
-        method=one_of([*P.comparisons.methods, "ce+switch"]),
+        method=one_of([*PARAMS.comparisons.methods, "ce+switch"]),
     threads: THREADS
     resources:
         **sized(16, hours=12),
     params:
-        model=study.model,
-        seed=study.seed,
-        decode=study.decode,
-        diversity=study.diversity,
-        select=SWITCH_BOUNDS,
-        evaluate=study.evaluate("val"),
-        curve_metrics=study.curve_metrics("val"),
-        precision=when(study.looks_at_images("val") or has_switch, P.precision),
-        vocabulary=when(has_switch, MAX_WORDS),
-        finetune=when(has_switch, study.finetune),
-        compare=study.compare,
+        **params_of("compare"),
     shell:
         "{WORKER} compare/{wildcards.run}-{wildcards.method} {log:q}"

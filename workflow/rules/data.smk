@@ -15,7 +15,7 @@ rule data:
     resources:
         **sized(2, hours=6, computes=False),
     params:
-        data=study.data,
+        **params_of("data"),
     shell:
         "{WORKER} data {log:q}"
 
@@ -38,10 +38,7 @@ rule corpus:
     resources:
         **sized(8, hours=1, computes=False),
     params:
-        data=study.without("data", "name", "path", "images", "scenes")
-        | {"needs_images": not P.features.path},
-        vocabulary=study.without("vocabulary", "max_words"),
-        base_pictures=study.base_pictures,
+        **params_of("corpus"),
     shell:
         "{WORKER} corpus {log:q}"
 
@@ -50,7 +47,7 @@ rule features:
     """Run the backbone over every image, or copy the user's own features."""
     input:
         images=IMAGES,
-        names=when(P.features.path, "results/corpus/names.json"),
+        names=when(PARAMS.features.path, "results/corpus/names.json"),
         stale=if_stale("features"),
     output:
         features=update("results/features/features.h5"),
@@ -63,8 +60,7 @@ rule features:
     resources:
         **sized(16, hours=12, processes=EXTRACTORS),
     params:
-        precision=when("grid" in study.features, P.precision),
-        features=study.features,
+        **params_of("features"),
     shell:
         "{WORKER} features {log:q}"
 
@@ -85,8 +81,6 @@ rule image_tokens:
     resources:
         **sized(32, hours=24),
     params:
-        base=study.by_content(P.base),
-        chat=study.only("chat", "image_size"),
-        precision=P.precision,
+        **params_of("image_tokens"),
     shell:
         "{WORKER} image_tokens {log:q}"

@@ -24,11 +24,7 @@ rule decode_val:
     resources:
         **sized(8, hours=4),
     params:
-        model=study.model,
-        seed=study.seed,
-        decode=study.decode,
-        rival_prompt=when(IS_CHAT, lambda _: P.chat.rival_prompt),
-        diversity=study.diversity,
+        **params_of("decode_val"),
     shell:
         "{WORKER} decode_val/{wildcards.run} {log:q}"
 
@@ -54,11 +50,7 @@ rule score_val:
     resources:
         **sized(8, hours=2),
     params:
-        model=study.model,
-        seed=study.seed,
-        evaluate=study.evaluate("val"),
-        curve_metrics=study.curve_metrics("val"),
-        precision=when(study.looks_at_images("val"), P.precision),
+        **params_of("score_val"),
     shell:
         "{WORKER} score_val/{wildcards.run} {log:q}"
 
@@ -75,7 +67,7 @@ rule dial:
         ce=when(TRAINS, "results/ce/{run}/weights.safetensors"),
         rl="results/rl/{run}/weights.safetensors",
         classifiers="results/finetune/{run}/grid.json",
-        listener=when(P.rerank.enabled, LISTENER),
+        listener=when(PARAMS.rerank.enabled, LISTENER),
         captions="results/decode_val/{run}/systems.json",
         scores="results/score_val/{run}/scores.json",
         stale=if_stale("dial"),
@@ -90,16 +82,7 @@ rule dial:
     resources:
         **sized(16, hours=8),
     params:
-        model=study.model,
-        seed=study.seed,
-        decode=study.decode,
-        diversity=study.diversity,
-        select=SWITCH_BOUNDS,
-        evaluate=study.evaluate("val"),
-        curve_metrics=study.curve_metrics("val"),
-        precision=when(study.looks_at_images("val"), P.precision),
-        rerank=study.rerank,
-        dial=P.dial,
+        **params_of("dial"),
     shell:
         "{WORKER} dial/{wildcards.run} {log:q}"
 
@@ -132,17 +115,7 @@ rule distil:
     resources:
         **sized(16, hours=24),
     params:
-        model=study.model,
-        seed=study.seed,
-        precision=P.precision,
-        vocabulary=MAX_WORDS,
-        decode=study.decode,
-        diversity=study.diversity,
-        select=P.select,
-        evaluate=study.evaluate("val"),
-        curve_metrics=study.curve_metrics("val"),
-        rerank=study.rerank,
-        distil=study.without("distil", "enabled"),
+        **params_of("distil"),
     shell:
         "{WORKER} distil/{wildcards.run} {log:q}"
 
@@ -157,14 +130,14 @@ rule decode_test:
         ce=when(TRAINS, "results/ce/{run}/weights.safetensors"),
         rl="results/rl/{run}/weights.safetensors",
         classifiers="results/finetune/{run}/grid.json",
-        listener=when(P.rerank.enabled, LISTENER),
-        dial=when(P.rerank.enabled, "results/dial/{run}/scores.json"),
-        distilled=when(P.distil.enabled, DISTILLED),
+        listener=when(PARAMS.rerank.enabled, LISTENER),
+        dial=when(PARAMS.rerank.enabled, "results/dial/{run}/scores.json"),
+        distilled=when(PARAMS.distil.enabled, DISTILLED),
         scores="results/score_val/{run}/scores.json",
-        compared=lambda job: expand(
+        compared=lambda wildcards: expand(
             "results/compare/{run}-{method}/scores.json",
-            run=job.run,
-            method=study.compared(job.run),
+            run=wildcards.run,
+            method=study.comparisons.methods_of(wildcards.run),
         ),
         stale=if_stale("decode_test"),
     output:
@@ -179,13 +152,7 @@ rule decode_test:
     resources:
         **sized(8, hours=2),
     params:
-        model=study.model,
-        seed=study.seed,
-        decode=study.decode,
-        rival_prompt=when(IS_CHAT, lambda _: P.chat.rival_prompt),
-        diversity=study.diversity,
-        select=P.select if P.rerank.enabled else SWITCH_BOUNDS,
-        rerank=study.rerank,
+        **params_of("decode_test"),
     shell:
         "{WORKER} decode_test/{wildcards.run} {log:q}"
 
@@ -198,7 +165,7 @@ rule score_test:
         features=FEATURES,
         retriever=RETRIEVER,
         images=when(study.looks_at_images("test"), IMAGES),
-        matcher=when("tiger" in P.evaluate.metrics, "results/matcher/weights.safetensors"),
+        matcher=when("tiger" in PARAMS.evaluate.metrics, "results/matcher/weights.safetensors"),
         captions=when(is_model, "results/decode_test/{run}/systems.json"),
         stale=if_stale("score_test"),
     output:
@@ -210,14 +177,10 @@ rule score_test:
         "logs/score_test/{run}.tsv"
     wildcard_constraints:
         run=f"{RUN}|human",
-    threads: lambda job: threads_of(f"score_test/{job.run}")
+    threads: lambda wildcards: threads_of(f"score_test/{wildcards.run}")
     resources:
         **sized(16, hours=4),
     params:
-        model=when(is_model, study.model),
-        seed=when(is_model, study.seed),
-        evaluate=study.evaluate("test"),
-        curve_metrics=study.curve_metrics("test"),
-        precision=when(study.looks_at_images("test"), P.precision),
+        **params_of("score_test"),
     shell:
         "{WORKER} score_test/{wildcards.run} {log:q}"

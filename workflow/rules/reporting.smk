@@ -2,24 +2,28 @@
 
 # It stands for the whole folder, and so for what was found about the data.
 CORPUS_FOLDER = "results/corpus/record.json"
-COMPARED = [(run, method) for run in study.runs for method in study.compared(run)]
-EXPORTS = [*study.runs, *(f"{run}-{method}" for run, method in COMPARED if study.retrained(method))]
-SINGLE_JOBS = "data|corpus|features|image_tokens|retriever|matcher|listener|summary|report"
+COMPARED = [(run, method) for run in study.runs for method in COMPARISONS.methods_of(run)]
+COMPARED_RUNS = [run for run in study.runs if COMPARISONS.methods_of(run)]
+OBJECTIVES = [method for method in PARAMS.comparisons.methods if COMPARISONS.trained_cells(method)]
+EXPORTS = [*study.runs, *(f"{run}-{method}" for run, method in COMPARED if method in OBJECTIVES)]
+SINGLE_JOBS = "|".join(name for name, stage in STAGES.items() if not stage.wildcards)
 # What `snakemake --report` shows. The report's folder has more.
-TABLES = ["main", "custom", "paired", "comparisons", "grid", *["sets"] * P.wants_sets]
+TABLES = ["main", "custom", "paired", "comparisons", "grid", *when(PARAMS.wants_sets, ["sets"])]
 FIGURES = [
     "trade_off-{model}",
     "word_frequencies-{model}",
-    *["training-{model}"] * TRAINS,
-    *["diversity-{model}-set_cider-self_cider"] * P.wants_sets,
+    *when(TRAINS, ["training-{model}"]),
+    *when(PARAMS.wants_sets, ["diversity-{model}-set_cider-self_cider"]),
 ]
 
 
-def is_rl(job):
-    return not job.variant
+def is_rl(wildcards):
+    """Return whether the export is the RL model's, and not an objective's."""
+    return not wildcards.variant
 
 
 def shown(path, category):
+    """Return an output of the report that Snakemake's own report shows too."""
     return report(update(f"results/report/{path}"), category=category)
 
 
@@ -36,11 +40,13 @@ rule export:
         classifiers=when(is_rl, "results/finetune/{run}/grid.json"),
         val_captions=when(is_rl, "results/decode_val/{run}/rl.json"),
         selection=when(is_rl, "results/decode_test/{run}/selection.json"),
-        listener=when(is_rl, when(P.rerank.enabled, LISTENER)),
-        dial=when(is_rl, when(P.rerank.enabled, "results/dial/{run}/scores.json")),
-        distilled=when(is_rl, when(P.distil.enabled, DISTILLED)),
-        retrained=lambda job: retrained_weights(job.run, job.variant[1:]),
-        compared=when(lambda job: job.variant, "results/compare/{run}{variant}/scores.json"),
+        listener=when(is_rl, when(PARAMS.rerank.enabled, LISTENER)),
+        dial=when(is_rl, when(PARAMS.rerank.enabled, "results/dial/{run}/scores.json")),
+        distilled=when(is_rl, when(PARAMS.distil.enabled, DISTILLED)),
+        retrained=lambda wildcards: retrained_weights(wildcards.run, wildcards.variant[1:]),
+        compared=when(
+            lambda wildcards: wildcards.variant, "results/compare/{run}{variant}/scores.json"
+        ),
         stale=if_stale("export"),
     output:
         folder=update(directory("results/export/{run}{variant}")),
@@ -53,16 +59,12 @@ rule export:
     benchmark:
         "logs/export/{run}{variant}.tsv"
     wildcard_constraints:
-        variant=one_of(["", *(f"-{n}" for n in P.comparisons.methods if study.retrained(n))]),
+        variant=one_of(["", *(f"-{method}" for method in OBJECTIVES)]),
     threads: THREADS
     resources:
         **sized(8, hours=1),
     params:
-        model=study.model,
-        seed=study.seed,
-        method=lambda job: job.variant[1:] or None,
-        decode=study.decode,
-        rerank=when(is_rl, study.rerank),
+        **params_of("export"),
     shell:
         "{WORKER} export/{wildcards.run}{wildcards.variant} {log:q}"
 
@@ -90,10 +92,7 @@ rule diagnosis:
     resources:
         **sized(8, hours=4),
     params:
-        model=study.model,
-        seed=study.seed,
-        report=study.only("report", "sampled_images"),
-        decode=study.only("decode", "max_steps", "batch_size"),
+        **params_of("diagnosis"),
     shell:
         "{WORKER} diagnosis/{wildcards.run} {log:q}"
 
@@ -107,13 +106,15 @@ rule summary:
         rl=for_runs("results/rl/{run}/weights.safetensors"),
         retrained=[
             f"results/retrain/{run}-{cell}/weights.safetensors"
-            for run in dict(COMPARED)
-            for cell in study.retrainings
-            if FROM_SCRATCH
+            for run in COMPARED_RUNS
+            for cell in COMPARISONS.retrainings
+            if study.is_from_scratch
         ],
         val_scores=for_runs("results/score_val/{run}/scores.json"),
-        dial=when(P.rerank.enabled or P.dial.detail, for_runs("results/dial/{run}/scores.json")),
-        distilled=when(P.distil.enabled, for_runs(DISTILLED)),
+        dial=when(
+            PARAMS.rerank.enabled or PARAMS.dial.detail, for_runs("results/dial/{run}/scores.json")
+        ),
+        distilled=when(PARAMS.distil.enabled, for_runs(DISTILLED)),
         compared=[f"results/compare/{run}-{method}/scores.json" for run, method in COMPARED],
         captions=for_runs("results/decode_test/{run}/systems.json"),
         test_scores=for_runs("results/score_test/{run}/scores.json", "human"),
@@ -130,9 +131,7 @@ rule summary:
     resources:
         **sized(2, hours=1, computes=False),
     params:
-        runs=study.runs,
-        pinned=launcher.pinned_runs,
-        remarks=lambda _: study.remarks,
+        **params_of("summary", pinned=launcher.pinned_runs),
     shell:
         "{WORKER} summary {log:q}"
 
@@ -144,8 +143,10 @@ rule report:
         corpus=CORPUS,
         images=IMAGES,
         val_scores=for_runs("results/score_val/{run}/scores.json"),
-        dial=when(P.rerank.enabled or P.dial.detail, for_runs("results/dial/{run}/scores.json")),
-        distilled=when(P.distil.enabled, for_runs(DISTILLED)),
+        dial=when(
+            PARAMS.rerank.enabled or PARAMS.dial.detail, for_runs("results/dial/{run}/scores.json")
+        ),
+        distilled=when(PARAMS.distil.enabled, for_runs(DISTILLED)),
         compared=[f"results/compare/{run}-{method}/scores.json" for run, method in COMPARED],
         captions=for_runs("results/decode_test/{run}/systems.json"),
         test_scores=for_runs("results/score_test/{run}/scores.json", "human"),
@@ -172,12 +173,7 @@ rule report:
     resources:
         **sized(4, hours=1, computes=False),
     params:
-        runs=study.runs,
-        data_name=lambda _: study.data_name,
-        report=lambda _: study.only("report", "table", "examples"),
-        comparisons=P.comparisons.model_dump(
-            include={"methods", "switch_on", *P.comparisons.methods}, exclude_none=True
-        ),
+        **params_of("report"),
     shell:
         "{WORKER} report {log:q}"
 

@@ -20,10 +20,9 @@ rule retriever:
         "logs/{stage}.tsv"
     threads: threads_of("retriever")
     resources:
-        **sized(16, hours=6, times=P.retriever.epochs / 30),
+        **sized(16, hours=6, times=PARAMS.retriever.epochs / 30),
     params:
-        vocabulary=MAX_WORDS,
-        retriever=study.matching("retriever"),
+        **params_of("retriever"),
     shell:
         "{WORKER} retriever {log:q}"
 
@@ -44,10 +43,9 @@ rule matcher:
         "logs/{stage}.tsv"
     threads: threads_of("matcher")
     resources:
-        **sized(16, hours=12, times=P.retriever.epochs / 30),
+        **sized(16, hours=12, times=PARAMS.retriever.epochs / 30),
     params:
-        vocabulary=MAX_WORDS,
-        matcher=study.without("retriever", "text_encoder"),
+        **params_of("matcher"),
     shell:
         "{WORKER} matcher {log:q}"
 
@@ -68,10 +66,9 @@ rule listener:
         "logs/{stage}.tsv"
     threads: threads_of("listener")
     resources:
-        **sized(16, hours=12, times=P.listener.epochs / 30),
+        **sized(16, hours=12, times=PARAMS.listener.epochs / 30),
     params:
-        vocabulary=MAX_WORDS,
-        listener=study.matching("listener"),
+        **params_of("listener"),
     shell:
         "{WORKER} listener {log:q}"
 
@@ -94,16 +91,14 @@ rule ce:
     priority: 1  # the longest chain of jobs starts here
     threads: threads_of("ce") * TRAINERS
     resources:
-        **sized(16, hours=48, times=lambda job: study.ce(job)["epochs"] / 30, processes=TRAINERS),
+        **sized(
+            16,
+            hours=48,
+            times=lambda wildcards: study.ce(model_of(wildcards)).epochs / 30,
+            processes=TRAINERS,
+        ),
     params:
-        model=study.model,
-        seed=study.seed,
-        precision=P.precision,
-        vocabulary=MAX_WORDS,
-        architectures=when(FROM_SCRATCH, study.sizes),
-        ce=when(FROM_SCRATCH, study.ce),
-        base=study.by_content(P.base),
-        prompt=when(IS_CHAT, lambda _: P.prompt),
+        **params_of("ce"),
     shell:
         "{WORKER} ce/{wildcards.run} {log:q}"
 
@@ -130,17 +125,11 @@ rule rl:
         **sized(
             16,
             hours=96,
-            times=lambda job: TRAINS * study.rl(job)["epochs"] / 20,
+            times=lambda wildcards: study.rl(model_of(wildcards)).epochs / 20 if TRAINS else 0,
             processes=TRAINERS,
         ),
     params:
-        model=study.model,
-        seed=study.seed,
-        precision=when(TRAINS or IS_CHAT, P.precision),
-        prompt=when(IS_CHAT and not TRAINS, lambda _: P.prompt),
-        vocabulary=when(TRAINS, MAX_WORDS),
-        rl=when(TRAINS, study.rl),
-        base=when(not TRAINS, study.by_content(P.base)),
+        **params_of("rl"),
     shell:
         "{WORKER} rl/{wildcards.run} {log:q}"
 
@@ -164,8 +153,7 @@ rule states:
     resources:
         **sized(32, hours=24),
     params:
-        model=study.model,
-        vocabulary=MAX_WORDS,
+        **params_of("states"),
     shell:
         "{WORKER} states/{wildcards.run} {log:q}"
 
@@ -189,12 +177,8 @@ rule finetune:
         "logs/finetune/{run}.tsv"
     threads: threads_of("finetune")
     resources:
-        **sized(16, hours=6, times=P.finetune.epochs),
+        **sized(16, hours=6, times=PARAMS.finetune.epochs),
     params:
-        model=study.model,
-        seed=study.seed,
-        precision=P.precision,
-        vocabulary=MAX_WORDS,
-        finetune=study.finetune,
+        **params_of("finetune"),
     shell:
         "{WORKER} finetune/{wildcards.run} {log:q}"

@@ -1,114 +1,112 @@
-"""What a stage is handed: the `params:` of its rule, typed again, and nothing else."""
+"""The sections that several stages have in their `Params`.
 
-from collections.abc import Mapping
-from typing import Any, Literal
+Each has only those keys of its namesake in schema.py that a job reads. Ranges and defaults are the
+schema's business, so these give types alone.
+"""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import ConfigDict, Field
 
 from capswitch.config import schema
 from capswitch.config.schema import OpenSection, Section
 from capswitch.core.param_types import Value
 
-Settings = dict[str, Value]
+Part = TypeVar("Part", bound=Section)
+Settings = dict[str, Value]  # a component's keys
+
+# A limit on the length of captions. A plan may hold 'auto', but `run` is always given the number.
+if TYPE_CHECKING:
+    Limit = int
+else:
+    Limit = schema.CountOrAuto
 
 
-class Data(schema.Data):
-    content: str | None = None  # the digest of a user's own
-    needs_images: bool = True
+def part_of(section: Section, kind: type[Part], **changes: Any) -> Part:
+    """Return the keys of `section` that `kind` declares, with any changes."""
+    return kind.model_validate(section.model_dump(include=set(kind.model_fields)) | changes)
 
 
-class Rerank(schema.Rerank):
-    decode: OpenSection  # what its beam takes of that section
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.decode.model_dump() | self.pick(["beam_size", "prefer_ended", "guidance"])
+def absent_if_none() -> Any:
+    """Return the default of a key that a job's record leaves out unless it has a value."""
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
-# A task has put numbers in place of `auto` before a stage reads these.
-class Vocabulary(schema.Vocabulary):
-    max_words: int = 16
+class Data(Section):
+    """How the captions are read and split, wherever they are."""
+
+    model_config = ConfigDict(extra="ignore")  # so that it can be made from a whole `data`
+
+    skip_faulty: bool
+    known_faulty: list[str | int]
+    split: schema.Splitting
+    subset: schema.Subset
+    columns: schema.Columns
+    encoding: str | None
+    separator: str | None
+    sheet: str | None
+    needs_images: bool
 
 
-class CrossEntropy(schema.CrossEntropy):
-    max_steps: int = 20
+class WordLimit(Section):
+    max_words: Limit
 
 
-class Reinforcement(schema.Reinforcement):
-    max_steps: int = 20
+class CrossEntropy(schema.Loop):
+    max_steps: Limit
+    frequency_bias: bool
+    label_smoothing: float
+    sampling_increase: float
+    sampling_every: int
+    sampling_max: float
 
 
-class Decode(schema.Decode):
-    max_steps: int = 20
+class Reinforcement(schema.Loop):
+    max_steps: Limit
+    baseline: str
+    samples: int
 
 
 class Retrain(Section):
+    """One setting of an objective."""
+
     method: str
     settings: Settings
-    loop: Settings | None = None  # in place of keys of `rl`; None for the method's own CE stage
+    loop: Settings | None = absent_if_none()  # in place of keys of `rl`; None for a CE stage
 
 
-class Compare(Section):
-    rule: Literal["r_at_1", "human_curve"]
-    method: str | None = None  # an objective
-    sampler: str | None = None
-    cells: list[list[Any]] = []  # each the ending of a name, and its settings
-    switch_on: str | None = None
+class Decode(schema.Decode):
+    max_steps: Limit
 
 
-class JobParams(Section):
-    """The defaults only make every key optional: `declared` removes them, unless they are empty."""
-
-    model: str = "att2in"
-    seed: int = 0
-    base: str | None = None
-    base_pictures: str | None = None  # the digest of its list of training pictures
-    prompt: str | None = None
-    rival_prompt: str | None = None
-    chat: schema.Chat = schema.Chat()
-    precision: str = "auto"
-    data: Data = Data()
-    vocabulary: Vocabulary = Vocabulary()
-    features: schema.Features = schema.Features()
-    retriever: schema.Retriever = schema.Retriever()
-    matcher: schema.Retriever = schema.Retriever()
-    listener: schema.Listener = schema.Listener()
-    architectures: dict[str, Settings] = {}
-    ce: CrossEntropy = CrossEntropy()
-    rl: Reinforcement = Reinforcement()
-    finetune: schema.Finetune = schema.Finetune()
-    decode: Decode = Decode()
-    diversity: schema.Diversity | None = None
-    dial: schema.Dial = schema.Dial()
-    rerank: Rerank | None = None
-    distil: schema.Distil = schema.Distil()
-    select: schema.Select = schema.Select()
-    evaluate: schema.Evaluate = schema.Evaluate()
-    curve_metrics: list[str] | None = None
-    report: schema.Report = schema.Report()
-    # Of the comparisons:
-    nli_model: str | None = None
-    reward_model: str | None = None
-    grammar: schema.Grammar = schema.Grammar()
-    retrain: Retrain | None = None
-    compare: Compare | None = None
-    method: str | None = None  # whose chosen model is exported
-    comparisons: dict[str, Any] = {}  # for the report to print
-    data_name: str = ""  # likewise
-    # Of the summary:
-    runs: list[str] = []
-    pinned: list[str] = []
-    remarks: list[str] = []
-
-    @classmethod
-    def declared(cls, values: Mapping[str, Any]) -> "JobParams":
-        """Reading any other key is an AttributeError, as a change to it would rerun nothing."""
-        params = cls.model_validate(values)
-        _remove_defaults(params)
-        return params
+class SetSize(Section):
+    captions: int
 
 
-def _remove_defaults(section: Section) -> None:
-    for key, value in list(vars(section).items()):
-        if key not in section.model_fields_set and value not in (None, []):
-            del vars(section)[key]
-        elif isinstance(value, Section):
-            _remove_defaults(value)
+class Rerank(Section):
+    beam_size: int
+    detail: list[float]
+    length_weight: list[float]
+    listener_weight: list[float]
+    prefer_ended: bool
+    guidance: float
+    decode: OpenSection  # the keys that its beam takes from that section
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments of `rerank.propose`."""
+        return self.decode.model_dump() | self.pick(["beam_size", "prefer_ended", "guidance"])
+
+
+class SwitchBounds(Section):
+    min_cider_share: float
+    max_chair_rise: float | None
+
+
+class Evaluate(OpenSection):
+    metrics: list[str]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keys that those metrics read, and `retriever` if the user gives one."""
+        return self.pick(sorted(self.model_fields_set - {"metrics"}))

@@ -24,7 +24,6 @@ from capswitch.core.interrupts import Interrupted
 from capswitch.core.machine import peak_megabytes
 from capswitch.core.plugins import load_plugins
 from capswitch.core.progress import say
-from capswitch.core.registry import load_entry
 from capswitch.provenance import backups, user_files
 from capswitch.provenance.job_spec import JobSpec
 from capswitch.provenance.publishing import outputs, publish
@@ -40,26 +39,25 @@ from capswitch.provenance.staleness import (
     why_stale,
 )
 from capswitch.provenance.torchrun import run_in_processes
-from capswitch.stages import CONCLUSIONS, COSTLY_STAGES
+from capswitch.stages import CONCLUSIONS, STAGES
 from capswitch.stages.shared.task import Context, Finished, Job, Task
 from capswitch.training.files import CHECKPOINT
 
 FAILED = ".failed"
-_SECONDS = ".seconds"
-_DONE = ".done"
-# These look up only the components that they run. They load no plug-in without need, since
-# loading one can change PyTorch's global settings, and with them the weights.
-_ISOLATED_STAGES = ("data", "corpus", "retriever", "matcher", "listener", *COSTLY_STAGES)
+_SECONDS = ".seconds"  # the time of earlier attempts
+_DONE = ".done"  # the stage's notes, once only publishing is left
 
 
 def carry_out(spec: JobSpec) -> None:
+    """Run the job under its lock, unless its folder is current or pinned."""
     job = spec.job
     if locks.is_held(job.lock):
         say(f"{job.id}: waiting for an earlier process that is still working on it.")
     with ExitStack() as stack:
         if lock := locks.acquire(job.lock, wait=True):
             stack.enter_context(lock)
-        before, read = Record.find(job.folder), input_digests(job)
+        before = Record.find(job.folder)
+        read = input_digests(job)
         if lacking := [path for path in read if read[path] is None]:
             raise CapswitchError(f"{some(lacking)} changed during the run. Run again.")
         if before and spec.pinned:
@@ -88,19 +86,22 @@ def _renewed(record: Record, spec: JobSpec) -> Record:
 
 
 def run_stage(task: Task) -> None:
+    """Call the stage's `run` in this process, with the plug-ins that it needs."""
     job = task.job
     _load_user_code(job, task.context)
-    if job.stage not in CONCLUSIONS and (other := versions_of(job).items() - job.versions.items()):
-        raise CapswitchError(f"The {some(sorted(dict(other)))} changed during the run. Run again.")
+    if job.stage not in CONCLUSIONS:
+        versions = versions_of(job)
+        if changed := [key for key in versions if versions[key] != job.versions.get(key)]:
+            raise CapswitchError(f"The {some(sorted(changed))} changed during the run. Run again.")
     with user_files.logging_uses(task, code_files(job, task.context)):
-        load_entry(f"capswitch.stages.{job.stage}:run")(task)
+        STAGES[job.stage].run(task)
 
 
 def _load_user_code(job: Job, context: Context) -> None:
     """Load the plug-ins if the job may look one up, if only for a label, and watch their files."""
     if runs_plugin(job) or code_files(job, context):
         file_hooks.install()
-    if runs_plugin(job) or job.stage not in _ISOLATED_STAGES:
+    if runs_plugin(job) or not STAGES[job.stage].is_isolated:
         _load_plugins_once(tuple(context.plugins))
 
 
@@ -119,6 +120,7 @@ def _resumable_folder(spec: JobSpec, read: Read) -> Path | None:
 
 
 def _new_folder(job: Job, read: Read) -> Path:
+    """Return the folder for a new attempt at the job."""
     folder = job.unfinished / f"{job.fingerprint}-{digest_of(read)}"
     if (folder / user_files.LOG).exists():  # work from other contents of the user's files
         return folder.with_name(f"{folder.name}-{time.time_ns()}")
@@ -126,39 +128,20 @@ def _new_folder(job: Job, read: Read) -> Path:
 
 
 def _run(spec: JobSpec, read: Read) -> None:
+    """Resume or begin an attempt, finish it, and make it the job's folder."""
     job = spec.job
     resumable = _resumable_folder(spec, read)
-    is_new = resumable is None
     work = resumable or _new_folder(job, read)
     Record(job, read).write(work, ATTEMPT)
     for leftover in (work / FAILED, *work.rglob(f".*{UNFINISHED_SUFFIX}")):
         leftover.unlink(missing_ok=True)
-    if (
-        is_new
-        and not spec.forced
-        and (kept_notes := backups.restore(job, read, spec.context, work))
-    ):
+    may_restore = resumable is None and not spec.forced
+    if may_restore and (kept_notes := backups.restore(job, read, spec.context, work)):
         write_document(work / _DONE, "notes", kept_notes)
         say(f"{job.id}: put back as it was before DVC's checkout.")
     # Hashing large outputs takes a while, and a kill during it must not cost the stage.
     if not (work / _DONE).exists():
-        task = Task(
-            job, spec.context, work, history=_history(job, {}) if job.stage == "report" else {}
-        )
-        seconds = round(_timed_stage(task), 1)
-        notes: dict[str, Any] = {
-            "seconds": seconds,
-            "commit": spec.context.commit,
-            "code": code_digest(),
-        }
-        notes |= {**_package_versions(), "peak_megabytes": peak_megabytes()}
-        if files := code_files(job, spec.context):
-            notes[USER_FILES] = user_files.finished_list(work, files)
-        if input_digests(job) != read:
-            shutil.rmtree(work)
-            raise CapswitchError(f"The inputs of {job.id} changed while it ran. Run again.")
-        write_document(work / _DONE, "notes", task.notes | notes)
-        say(f"{job.id}: done in {timedelta(seconds=round(seconds))}.")
+        _do_work(spec, read, work)
     (work / CHECKPOINT).unlink(missing_ok=True)
     # After a kill, the user's own files may stand among the outputs already.
     if (record := Record.find(work)) is None:
@@ -169,20 +152,44 @@ def _run(spec: JobSpec, read: Read) -> None:
     backups.back_up(job)
 
 
+def _do_work(spec: JobSpec, read: Read, work: Path) -> None:
+    """Run the stage in the folder `work`, and mark that as done with the notes for its record."""
+    job = spec.job
+    history = _history(job, {}) if job.stage == "report" else {}
+    task = Task(job, spec.context, work, history=history)
+    seconds = round(_timed_stage(task), 1)
+    notes: dict[str, Any] = {
+        "seconds": seconds,
+        "commit": spec.context.commit,
+        "code": code_digest(),
+        **_package_versions(),
+        "peak_megabytes": peak_megabytes(),
+    }
+    if files := code_files(job, spec.context):
+        notes[USER_FILES] = user_files.finished_list(work, files)
+    if input_digests(job) != read:
+        shutil.rmtree(work)
+        raise CapswitchError(f"The inputs of {job.id} changed while it ran. Run again.")
+    write_document(work / _DONE, "notes", task.notes | notes)
+    say(f"{job.id}: done in {timedelta(seconds=round(seconds))}.")
+
+
 def _history(job: Job, found: dict[str, Finished]) -> dict[str, Finished]:
-    """All that the job rests on, each after its own inputs."""
+    """Add all jobs that this one rests on to `found`, each after its own inputs, and return it."""
     for need in job.needs:
         if need not in found and (record := record_of(need)):
-            _history(record.job, found)[need] = Finished(record.job, record.notes)
+            _history(record.job, found)
+            found[need] = Finished(record.job, record.notes)
     return found
 
 
 def _timed_stage(task: Task) -> float:
     """Run the stage, and return the seconds that it took, with those of earlier attempts."""
-    tally, started = task.out / _SECONDS, time.monotonic()
+    seconds_file = task.out / _SECONDS
+    started = time.monotonic()
     earlier = 0.0
     with suppress(OSError, ValueError):
-        earlier = float(tally.read_text())
+        earlier = float(seconds_file.read_text())
     try:
         if (processes := task.context.processes_of(task.job)) > 1:
             run_in_processes(task, processes)
@@ -190,7 +197,7 @@ def _timed_stage(task: Task) -> float:
             run_stage(task)
     except BaseException as error:
         with suppress(OSError):
-            write_text(tally, str(earlier + time.monotonic() - started))
+            write_text(seconds_file, str(earlier + time.monotonic() - started))
             if not isinstance(error, Interrupted | KeyboardInterrupt):
                 (task.out / FAILED).touch()
         raise
@@ -198,6 +205,7 @@ def _timed_stage(task: Task) -> float:
 
 
 def _package_versions() -> dict[str, str]:
+    """Return the versions of those libraries that the stage has imported."""
     versions: dict[str, str] = {}
     for package in ("capswitch", "torch", "transformers", "pycocoevalcap"):
         if package in sys.modules:

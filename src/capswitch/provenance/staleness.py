@@ -11,19 +11,13 @@ from capswitch.core.digests import Digests, digest_of, file_digest
 from capswitch.core.errors import some
 from capswitch.core.plugins import plugged
 from capswitch.core.registry import (
-    ARCHITECTURES,
-    CLASSIFIER_LOSSES,
-    DECODERS,
     METRICS,
-    OBJECTIVES,
     PACKAGE,
-    SAMPLERS,
     Component,
-    bodies_of,
 )
 from capswitch.provenance import migration, user_files
 from capswitch.provenance.records import Read, Record
-from capswitch.stages import CONCLUSIONS, READERS_VERSION, VERSIONS
+from capswitch.stages import CONCLUSIONS, STAGES
 from capswitch.stages.shared.task import Context, Job
 
 ATTEMPT = ".attempt.json"  # the record of a folder that is unfinished
@@ -32,34 +26,14 @@ CHANGED_USER_FILES = "Changed among the files that your code reads"
 
 @cache
 def code_digest() -> str:
-    """Of all capswitch. Only the summary and the report run again for it."""
+    """Return a digest of all capswitch. Only the summary and the report run again for it."""
     files = [*PACKAGE.rglob("*.py"), *PACKAGE.glob("report/templates/*")]
     return digest_of({str(file.relative_to(PACKAGE)): file_digest(file) for file in files})
 
 
 def components_of(job: Job) -> dict[str, Component]:
     """Return the components whose code the job runs, under keys such as 'metric cider'."""
-    params = flatten(job.params)
-    model = None if job.stage.startswith("score_") else job.params.get("model")
-    decodes_tuned = "classifiers" in job.inputs or job.stage == "export"
-    used = [
-        (bodies_of(str(model)), [model]),
-        (ARCHITECTURES, job.params.get("architectures", ())),  # a method may have its own
-        (ARCHITECTURES, _plugin_architecture_of(params.get("compare.method"))),
-        (CLASSIFIER_LOSSES, (job.lineage if decodes_tuned else params).get("finetune.methods", ())),
-        (DECODERS, [params.get("decode.decoder")]),
-        (OBJECTIVES, [params.get("retrain.method")]),
-        (OBJECTIVES, [n for n in [params.get("compare.method")] if n and OBJECTIVES[n].sampling]),
-        (SAMPLERS, [params.get("compare.sampler")]),
-        (METRICS, [*params.get("evaluate.metrics", ()), *params.get("curve_metrics", ())]),
-    ]
-    return {f"{among.kind} {n}": among[n] for among, names in used for n in names if n}
-
-
-def _plugin_architecture_of(method: str | None) -> list[str]:
-    """Return the architecture that an objective trains, if that comes from a plug-in."""
-    architecture = OBJECTIVES[method].architecture if method else ""
-    return [architecture] if architecture in ARCHITECTURES.plugged else []
+    return STAGES[job.stage].components(job)
 
 
 def runs_plugin(job: Job) -> bool:
@@ -70,7 +44,11 @@ def runs_plugin(job: Job) -> bool:
 def code_files(job: Job, context: Context) -> user_files.CodeFiles:
     """Return the user's Python files that the job runs, by what each is to it."""
     components = components_of(job) if runs_plugin(job) else {}
-    files = {key: Path(each.plugin_file) for key, each in components.items() if each.plugin_file}
+    files = {
+        key: Path(component.plugin_file)
+        for key, component in components.items()
+        if component.plugin_file
+    }
     retriever = job.params.get("evaluate", {}).get("retriever")
     if retriever in context.places:
         files["retriever"] = Path(context.places[retriever])
@@ -84,7 +62,7 @@ def changed_user_files(record: Record, job: Job, context: Context, digests: Dige
 
 def with_present_plugin_versions(before: Job, now: Job) -> Job:
     """Return `before`, with today's version for each plug-in that only was digested otherwise."""
-    renamed = {(each.former_version, each.version) for each in plugged()}
+    renamed = {(component.former_version, component.version) for component in plugged()}
     unchanged = {
         key: version
         for key, version in now.versions.items()
@@ -94,22 +72,26 @@ def with_present_plugin_versions(before: Job, now: Job) -> Job:
 
 
 def versions_of(job: Job) -> dict[str, int | str]:
-    if job.stage in CONCLUSIONS:
+    """Return the versions of the job's stage and of all that it runs, by name."""
+    stage = STAGES[job.stage]
+    if stage.version is None:
         return {"capswitch": code_digest()}
-    used = {key: component.version for key, component in components_of(job).items()}
-    if job.stage == "corpus" and "data.content" in job.lineage:
-        used["the readers"] = READERS_VERSION
-    return {f"stage {job.stage}": VERSIONS[job.stage], **used}
+    versions = {key: component.version for key, component in stage.components(job).items()}
+    return {f"stage {job.stage}": stage.version, **versions, **stage.other_versions(job)}
 
 
 def changed_versions(before: Job, now: Job) -> list[str]:
-    changed = (key for key in now.versions if before.versions.get(key, 1) != now.versions[key])
-    return [key if now.stage in CONCLUSIONS else f"the version of {key}" for key in changed]
+    """Return a phrase for each version that differs. One that `before` does not name was 1."""
+    changed = [key for key in now.versions if before.versions.get(key, 1) != now.versions[key]]
+    if now.stage in CONCLUSIONS:
+        return changed
+    return [f"the version of {key}" for key in changed]
 
 
 def changed_values(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Return what differs, by dotted key. One that an earlier capswitch lacked had its default."""
-    old, sections = dict(before), {key.partition(".")[0] for key in before}
+    old = dict(before)
+    sections = {key.partition(".")[0] for key in before}
     if added := [key for key in now if key not in old and key.partition(".")[0] in sections]:
         defaults = values_when_absent()
         old |= {key: defaults[key] for key in added if key in defaults}
@@ -121,12 +103,13 @@ def changed_values(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[st
 
 
 def changed_inputs(record: Record, read: Read) -> list[str]:
+    """Return the inputs that are missing, or are not what the record's job read."""
     paths = {**read, **record.read}
     return [path for path in paths if read.get(path) is None or read[path] != record.read.get(path)]
 
 
 def changes(record: Record, job: Job, read: Read) -> list[str]:
-    """What the job would do otherwise than its record says."""
+    """Return how the job differs from its record: in parameters or versions, then in inputs."""
     values = changed_values(flatten(record.job.params), flatten(job.params))
     versions = changed_versions(with_present_plugin_versions(record.job, job), job)
     causes = (versions or values) if job.stage in CONCLUSIONS else (values or versions)
@@ -134,7 +117,7 @@ def changes(record: Record, job: Job, read: Read) -> list[str]:
 
 
 def newly_computable(record: Record, context: Context) -> list[str]:
-    """Metrics that it left empty, and that this machine can compute."""
+    """Return the metrics that the record's job left empty, and that can be computed here."""
     empty = (METRICS[name] for name in record.notes.get("unavailable", ()) if name in METRICS)
     lacking = [metric.name for metric in empty if metric.slow or metric.reads]
     blocked = context.missing_metrics(record.job, lacking) if lacking else {}
@@ -153,15 +136,16 @@ def why_stale(
     """Return why the job must run, or None if its folder is current."""
     if record is None:
         return "Not made yet"
-    for kind, names in _faults(record, job, read, context, digests, pinned):
+    for kind, names in _checks(record, job, read, context, digests, pinned):
         if names:
             return f"{kind}: {some(names, 3)}"
     return None
 
 
-def _faults(
+def _checks(
     record: Record, job: Job, read: Read, context: Context, digests: Digests, pinned: bool
 ) -> Iterator[tuple[str, list[Any]]]:
+    """Yield each kind of staleness with its cases, lazily, as the later checks hash files."""
     yield "Changed", changes(record, job, read)
     if not pinned:
         yield CHANGED_USER_FILES, changed_user_files(record, job, context, digests)
@@ -181,8 +165,8 @@ def attempts_at(job: Job, read: Read) -> Iterator[Path]:
     There are several only if a file that the user's code reads has changed between them.
     """
     for folder in sorted(job.unfinished.glob("*-*"), reverse=True):
-        begun = Record.find(folder, ATTEMPT)
-        if begun is None and (values := migration.attempt(folder, job, read)):
-            begun = Record.of(values)
-        if begun and not changes(begun, job, read):
+        attempt = Record.find(folder, ATTEMPT)
+        if attempt is None and (values := migration.attempt(folder, job, read)):
+            attempt = Record.of(values)
+        if attempt and not changes(attempt, job, read):
             yield folder

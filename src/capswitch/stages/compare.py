@@ -1,118 +1,204 @@
 """Stage `compare`: try one method's settings on validation, and caption test with the chosen."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from capswitch.config.job_params import Compare
-from capswitch.core.files import write_document
-from capswitch.core.progress import say
-from capswitch.core.registry import SAMPLERS, trained_as
-from capswitch.metrics.cider_d import text_cider
-from capswitch.metrics.evaluation import System as Captions
-from capswitch.metrics.scoring import Scored, score_systems
-from capswitch.models.captioner import Captioner
-from capswitch.stages.decode_test import choose
-from capswitch.stages.finetune import tune_grid
-from capswitch.stages.shared.generate import described, generate, generate_all
-from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.outputs import GRID, list_systems, read_captions, write_captions
-from capswitch.stages.shared.scoring import entries, evaluation_of, score_captions, write_scores
-from capswitch.stages.shared.systems import System, switched
-from capswitch.stages.shared.task import RESULTS, Task
-from capswitch.switch.selection import Bounds
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
 
+from capswitch.config import schema
+from capswitch.config.job_params import (
+    Decode,
+    Evaluate,
+    SetSize,
+    SwitchBounds,
+    WordLimit,
+    absent_if_none,
+    part_of,
+)
+from capswitch.config.schema import Section
+from capswitch.core.registry import (
+    ARCHITECTURES,
+    CLASSIFIER_LOSSES,
+    OBJECTIVES,
+    SAMPLERS,
+    comparisons,
+)
+from capswitch.core.run_id import RunId
+from capswitch.stages import finetune
+from capswitch.stages.shared.comparisons import SWITCH_ON_CE
+from capswitch.stages.shared.components import (
+    Components,
+    body,
+    decoder,
+    metrics,
+    named,
+)
+from capswitch.stages.shared.outputs import (
+    GRID,
+    Description,
+    read_captions,
+    retrained_folder,
+)
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import RESULTS, Lineage, Task
 
-class _Trial:
-    def __init__(self, inputs: Inputs, rule: str) -> None:
-        self.inputs, self.task, self.rule = inputs, inputs.task, rule
-        self.evaluation = evaluation_of(inputs, "val")
-        self.captions: dict[str, Captions] = {}
-        self.descriptions: dict[str, Any] = {}
-        self.scored = Scored({}, {}, {})
-        self.chosen: dict[str, str] = {}
-        self.warnings: list[str] = []
-        self.tested: dict[str, Any] = {}
+if TYPE_CHECKING:
+    from capswitch.models.captioner import Captioner
+    from capswitch.stages.shared.inputs import Inputs
+    from capswitch.stages.shared.trial import Trial
+    from capswitch.stages.shared.variants import Variant
 
-    def validate(self, systems: Iterable[System], base: Captions) -> None:
-        """Score them on validation, and choose each method's cell."""
-        task, captions = self.task, {}
-        for system in systems:
-            say(f"{task.job.id}: {system.name}")
-            captions[system.name] = replace(generate(self.inputs, system, "val"), base=base)
-            write_captions(task.out, system.name, self.evaluation.ids, captions[system.name])
-            self.descriptions[system.name] = described(self.inputs, system)
-        scored = score_captions(task, self.evaluation, captions)
-        self.scored = scored._replace(columns=self.scored.columns | scored.columns)
-        self.captions |= captions
-        listed = entries(self.evaluation, captions, self.descriptions, scored)
-        chosen, warnings = choose(task, listed, self._bounds(base), self.rule)
-        self.chosen, self.warnings = self.chosen | chosen, self.warnings + warnings
-
-    def _bounds(self, base: Captions) -> Bounds:
-        evaluation, rule = self.evaluation, self.task.params.select
-        metrics = ["chair"] * (rule.max_chair_rise is not None)
-        columns = score_systems(evaluation, metrics, {"": replace(base, sets=())}).columns[""]
-        scores = {key: column.value for key, column in columns.items()}
-        scores["cider"] = text_cider(evaluation.references, evaluation.official(base.captions))
-        return Bounds.of(scores, rule.min_cider_share, rule.max_chair_rise)
-
-    def test(self, systems: Iterable[System]) -> None:
-        kept = [system for system in systems if system.name in self.chosen.values()]
-        self.tested |= generate_all(self.inputs, kept, "test", self.task.out / "test")
+VERSION = 1
 
 
-def run(task: Task) -> None:
-    inputs, own = Inputs(task), task.params.compare
-    assert own
-    trial = _Trial(inputs, own.rule)
-    if own.cells:
-        base = read_captions(task.folder("captions"), "rl", trial.evaluation.ids)
-        trial.validate(_cells(inputs, own), base)
-        trial.test(_cells(inputs, own))
-    if own.switch_on:
-        folder = retrained(task, trial.chosen[own.method]) if own.method else task.folder("ce")
-        model = inputs.model(Captioner, folder)
-        if own.method:
-            base = trial.captions[trial.chosen[own.method]]
-        else:
-            base = generate(inputs, System("ce", {}, model, model.classifier), "val")
-        tune_grid(inputs, model, folder.relative_to(RESULTS).as_posix(), task.out / GRID)
-        trial.validate(_switches(task, own, model), base)
-        trial.test(_switches(task, own, model))
-    write_scores(task, trial.evaluation, trial.captions, trial.descriptions, trial.scored)
-    list_systems(task.out / "test", "test", trial.tested)
-    selection = {"chosen": trial.chosen, "warnings": trial.warnings}
-    write_document(task.out / "selection.json", "selection", selection)
+class Compare(Section):
+    method: str | None = absent_if_none()  # an objective
+    sampler: str | None = absent_if_none()
+    cells: list[list[Any]] | None = absent_if_none()  # each the ending of a name, and its settings
+    switch_on: str | None = absent_if_none()  # the method whose model also gets the switch
+    rule: Literal["r_at_1", "human_curve"]  # what chooses a cell
 
 
-def retrained(task: Task, cell: str) -> Path:
-    return task.folders("retrained")[
-        f"{task.params.model}-seed{task.params.seed}-{trained_as(cell)}"
-    ]
+class Params(Section):
+    model: str
+    seed: int
+    decode: Decode
+    diversity: SetSize | None = None
+    select: SwitchBounds
+    evaluate: Evaluate
+    curve_metrics: list[str] | None = None
+    precision: str | None = None
+    # For the switch:
+    vocabulary: WordLimit | None = None
+    finetune: schema.Finetune | None = None
+    compare: Compare
 
 
-def _switches(task: Task, own: Compare, model: Captioner) -> Iterator[System]:
-    """Each also names the models that its base was trained with."""
-    used = {k: v for _, cell in own.cells for k, v in cell.items() if k.endswith("_model")}
-    for system in switched(task.out / GRID, model, str(own.switch_on)):
-        settings = system.description["settings"] | used
-        yield system._replace(description=system.description | {"settings": settings})
+def select(study: Study, run: RunId, method: str) -> Params:
+    switch = finetune.select(study, run) if study.comparisons.has_switch(method) else None
+    return Params(
+        model=run.model,
+        seed=run.seed,
+        decode=study.decode,
+        diversity=study.diversity,
+        select=study.switch_bounds,
+        evaluate=study.evaluate("val"),
+        curve_metrics=study.curve_metrics("val"),
+        precision=switch.precision if switch else study.scoring_precision("val"),
+        vocabulary=switch.vocabulary if switch else None,
+        finetune=switch.finetune if switch else None,
+        compare=_select_method(study, method),
+    )
 
 
-def _cells(inputs: Inputs, own: Compare) -> Iterator[System]:
-    """One model at a time."""
-    if own.method:
-        for ending, settings in own.cells:
-            model = inputs.model(Captioner, retrained(inputs.task, own.method + ending))
-            description = {"method": own.method, "base": "rl", "settings": settings}
-            yield System(own.method + ending, description, model, model.classifier)
-        return
-    sampler = str(own.sampler)
+def _select_method(study: Study, method: str) -> Compare:
+    if method == SWITCH_ON_CE:
+        return Compare(switch_on="ce", rule="r_at_1")
+    section, declared = study.params.comparisons, comparisons()[method]
+    # A cell's settings also name the models that it was trained with.
+    setting_of_aid = {
+        "listener": ("reward_model", "listener"),
+        "similar_images": ("similarity_model", "listener"),
+        "entailment": ("nli_model", study.by_content(section.nli_model)),
+        "reward_model": ("reward_model", study.by_content(section.reward_model)),
+    }
+    aid_models = dict(setting_of_aid[aid] for aid in declared.needs)
+    cells = study.comparisons.cells(method)
+    return Compare(
+        method=method if method in OBJECTIVES else None,
+        sampler=None if method in OBJECTIVES else method,
+        cells=[[ending, settings | aid_models] for ending, settings in cells.items()],
+        switch_on=method if study.comparisons.has_switch(method) else None,
+        rule=declared.select,
+    )
+
+
+def components(params: Params, lineage: Lineage) -> Components:
+    objective = OBJECTIVES[params.compare.method] if params.compare.method else None
+    used = body(params.model)
+    if objective and objective.architecture in ARCHITECTURES.plugged:
+        used |= named(ARCHITECTURES, objective.architecture)
+    if params.finetune:
+        used |= named(CLASSIFIER_LOSSES, *params.finetune.methods)
+    used |= decoder(params.decode.decoder)
+    if objective and objective.sampling:
+        used |= named(OBJECTIVES, objective.name)
+    if params.compare.sampler:
+        used |= named(SAMPLERS, params.compare.sampler)
+    return used | metrics(params.evaluate, params.curve_metrics)
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.stages.shared.inputs import Inputs
+    from capswitch.stages.shared.trial import Trial
+
+    inputs = Inputs(task)
+    trial = Trial(inputs, params, params.compare.rule)
+    if params.compare.cells:
+        cells = _objective_cells if params.compare.method else _sampler_cells
+        rl_captions = read_captions(task.folder("captions"), "rl", trial.evaluation.ids)
+        trial.validate(cells(params, inputs), rl_captions)
+        trial.test(cells(params, inputs))
+    if params.compare.switch_on:
+        _try_switch(params, inputs, trial)
+    trial.write()
+
+
+def _objective_cells(params: Params, inputs: Inputs) -> Iterator[Variant]:
+    """Yield a variant for each setting of the objective, loading one model at a time."""
+    from capswitch.models.captioner import Captioner
+    from capswitch.stages.shared.variants import Variant
+
+    method, run = str(params.compare.method), RunId(params.model, params.seed)
+    for ending, settings in params.compare.cells or ():
+        model = inputs.model(Captioner, retrained_folder(inputs.task, run, method + ending))
+        description = Description(method=method, base="rl", settings=settings)
+        yield Variant(method + ending, description, model, model.classifier)
+
+
+def _sampler_cells(params: Params, inputs: Inputs) -> Iterator[Variant]:
+    """Yield a variant for each setting of the sampler, on the CE and the RL model."""
+    from capswitch.models.captioner import Captioner
+    from capswitch.stages.shared.variants import Variant
+
+    sampler = str(params.compare.sampler)
     for base in filter(inputs.task.has, ("ce", "rl")):
         model = inputs.model(Captioner, base)
         method = sampler if SAMPLERS[sampler].single else f"{base}+{sampler}"
-        for ending, settings in own.cells:
-            description = {"method": method, "base": base, "settings": settings, "decoder": sampler}
-            yield System(method + ending, description, model, model.classifier)
+        for ending, settings in params.compare.cells or ():
+            description = Description(method=method, base=base, settings=settings, decoder=sampler)
+            yield Variant(method + ending, description, model, model.classifier)
+
+
+def _try_switch(params: Params, inputs: Inputs, trial: Trial) -> None:
+    """Fine-tune the grid on the objective's chosen model, or else on CE's, and try its cells."""
+    from capswitch.models.captioner import Captioner
+    from capswitch.stages.shared.variants import untuned
+
+    task, method = inputs.task, params.compare.method
+    if method:
+        folder = retrained_folder(task, RunId(params.model, params.seed), trial.chosen[method])
+        model = inputs.model(Captioner, folder)
+        base_captions = trial.systems[trial.chosen[method]]
+    else:
+        folder = task.folder("ce")
+        model = inputs.model(Captioner, folder)
+        base_captions = trial.maker.generate(untuned("ce", None, model), "val")
+    grid_params = part_of(params, finetune.Params)
+    base_job = folder.relative_to(RESULTS).as_posix()
+    finetune.tune_grid(grid_params, inputs, model, base_job, task.out / GRID)
+    trial.validate(_switch_cells(params.compare, task, model), base_captions)
+    trial.test(_switch_cells(params.compare, task, model))
+
+
+def _switch_cells(compare: Compare, task: Task, model: Captioner) -> Iterator[Variant]:
+    """Yield the grid's variants. Each also names the models that its base was trained with."""
+    from capswitch.stages.shared.variants import grid_variants
+
+    aid_models: dict[str, str] = {}
+    for _, settings in compare.cells or ():
+        aid_models |= {key: value for key, value in settings.items() if key.endswith("_model")}
+    for variant in grid_variants(task.out / GRID, model, str(compare.switch_on)):
+        description = variant.description.copy()
+        description["settings"] = description["settings"] | aid_models
+        yield variant._replace(description=description)

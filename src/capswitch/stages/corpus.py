@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from capswitch.config import schema
-from capswitch.config.job_params import Data
-from capswitch.config.locations import content_digest, find_source
+from capswitch.config.job_params import Data, part_of
+from capswitch.config.locations import base_pictures, content_digest, find_source
+from capswitch.config.schema import Section
 from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import write_document
@@ -21,36 +22,58 @@ from capswitch.data.splitting import Shares
 from capswitch.data.tokens import lacks_spaces
 from capswitch.data.training_pictures import TRAINING_PICTURES, TrainingPictures
 from capswitch.data.vocabulary import Vocabulary
-from capswitch.stages.shared.task import Task
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import Lineage, Task
 
+VERSION = 2
+# The version of how a user's own files are read. Generated and downloaded data do not follow it.
+READERS_VERSION = 3
+ISOLATED = True
 _FEW_IMAGES = 1000
 
 
+class VocabularyRules(Section):
+    min_count: int
+    rule: Literal["train", "toolkit"]
+    tokenizer: Literal["words", "characters"]
+
+
+class Params(Section):
+    data: Data
+    vocabulary: VocabularyRules
+    base_pictures: str | None = None  # the digest of the list of pictures that `base` trained on
+
+
+def select(study: Study) -> Params:
+    return Params(
+        data=part_of(study.params.data, Data, needs_images=not study.params.features.path),
+        vocabulary=part_of(study.params.vocabulary, VocabularyRules),
+        base_pictures=study.by_content(base_pictures(study.params.base)),
+    )
+
+
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return {"the readers": READERS_VERSION} if "data.content" in lineage else {}
+
+
 class Inspection(NamedTuple):
+    """All that reading the data gives. Its faults and warnings are in `reading`."""
+
     reading: Reading
     corpus: Corpus
-    files: dict[str, str]
-    vocabulary: Vocabulary | None
+    files: dict[str, str]  # each picture's file, by image id
+    vocabulary: Vocabulary | None  # None after a fault
     pictures: TrainingPictures
 
 
-def run(task: Task) -> None:
-    digests, context = Digests(), task.context
-    if context.data_path:
-        source = find_source(context.data_path, context.image_root)
-        if (
-            content_digest(source, digests, source.image_files())
-            != task.job.lineage["data.content"]
-        ):
-            raise CapswitchError(f"{context.data_path} changed during the run. Run again.")
-        if source.pictures_inside():
-            source = replace(source, image_root=task.folder("data") / "files")
-    else:
-        source = Source.find(task.folder("data") / "files")
-    listed = task.params.base_pictures
-    base = TrainingPictures.load(Path(context.place(listed))) if listed else None
+def run(params: Params, task: Task) -> None:
+    digests = Digests()
+    source = _source(task, digests)
+    base = None
+    if params.base_pictures:
+        base = TrainingPictures.load(Path(task.context.place(params.base_pictures)))
     reading, corpus, files, vocabulary, pictures = inspect(
-        source, task.params.data, task.params.vocabulary, digests.of, base
+        source, params.data, params.vocabulary, digests.of, base
     )
     for used in reading.used[:3]:
         say(f"Read {used}")
@@ -59,7 +82,7 @@ def run(task: Task) -> None:
     if reading.faults or vocabulary is None:
         raise CapswitchError("\n".join(reading.faults))
     # Features read these two files alone, so a changed caption or split extracts nothing again.
-    images = {image: _described(source, files[image], digests) for image in sorted(files)}
+    images = {image: _describe_picture(source, files[image], digests) for image in sorted(files)}
     write_document(task.out / "images.json", "images", {"images": images}, indent=None)
     names = dict(sorted((example.id, example.file) for example in corpus.examples))
     write_document(task.out / "names.json", "names", {"files": names}, indent=None)
@@ -71,7 +94,21 @@ def run(task: Task) -> None:
     digests.save()
 
 
-def _described(source: Source, file: str, digests: Digests) -> dict[str, str]:
+def _source(task: Task, digests: Digests) -> Source:
+    """Return where the data is. Raise if the user's own has changed since the job was planned."""
+    data_files = task.folder("data") / "files"
+    data_path = task.context.data_path
+    if not data_path:
+        return Source.find(data_files)
+    source = find_source(data_path, task.context.image_root)
+    if content_digest(source, digests, source.image_files()) != task.job.lineage["data.content"]:
+        raise CapswitchError(f"{data_path} changed during the run. Run again.")
+    if source.pictures_inside():  # the stage `data` has unpacked them
+        return replace(source, image_root=data_files)
+    return source
+
+
+def _describe_picture(source: Source, file: str, digests: Digests) -> dict[str, str]:
     """Return all that a picture's features depend on."""
     path = source.image_root / file
     description = {"file": file, "digest": digests.of(path)}
@@ -81,7 +118,7 @@ def _described(source: Source, file: str, digests: Digests) -> dict[str, str]:
 
 
 def _without_paths(warning: str, source: Source) -> str:
-    """Return it without the user's folders, as it goes into the report and the model card."""
+    """Return the warning without the user's folders, for the report and the model card."""
     folders = {str(path.parent) for path in source.annotations} | {str(source.image_root)}
     for folder in sorted(folders, key=len):
         warning = warning.replace(f"{folder}/", "").replace(f"{folder} ", "The data folder ")
@@ -91,21 +128,20 @@ def _without_paths(warning: str, source: Source) -> str:
 def inspect(
     source: Source,
     data: Data,
-    words: schema.Vocabulary,
+    rules: VocabularyRules | schema.Vocabulary,
     digest: Callable[[Path], str],
     base: TrainingPictures | None = None,
 ) -> Inspection:
-    """This is all of `capswitch check`, too."""
-    tokenizer, needs_images = words.tokenizer, data.needs_images
+    """Read and split the data, and gather its faults. `capswitch check` calls this too."""
     shares = Shares(data.split.val, data.split.test, data.split.seed)
     choices = data.pick(["encoding", "separator", "sheet", "skip_faulty"])
     reading = Reading(data.columns.model_dump(), **choices)
     corpus, files, pictures = assemble(
         source,
         reading,
-        tokenizer=tokenizer,
+        tokenizer=rules.tokenizer,
         shares=shares,
-        needs_images=needs_images,
+        needs_images=data.needs_images,
         known_faulty=list(map(str, data.known_faulty)),
         sizes=data.subset.model_dump(exclude={"seed"}, exclude_none=True),
         subset_seed=data.subset.seed,
@@ -113,15 +149,16 @@ def inspect(
         base=base,
     )
     captions = [caption for example in corpus.examples for caption in example.tokenized]
-    if tokenizer == "words" and lacks_spaces(captions[:: len(captions) // 1000 + 1]):
+    if rules.tokenizer == "words" and lacks_spaces(captions[:: len(captions) // 1000 + 1]):
         reading.faults.append(
             "The captions have no spaces between their words, so every score would be near 0. "
             "Set vocabulary.tokenizer to characters."
         )
-    if single := [each.file for each in corpus.examples if len(each.captions) == 1]:
+    with_one_caption = [example.file for example in corpus.examples if len(example.captions) == 1]
+    if with_one_caption:
         reading.warnings.append(
-            f"Only one caption for {some(single, 3)}. CIDEr and RL's reward are noisier there, and "
-            "the Human row needs two."
+            f"Only one caption for {some(with_one_caption, 3)}. CIDEr and RL's reward are "
+            "noisier there, and the Human row needs two."
         )
     if (training := len(corpus.split("train"))) < _FEW_IMAGES:
         reading.warnings.append(
@@ -130,7 +167,7 @@ def inspect(
         )
     vocabulary = None
     try:
-        vocabulary = Vocabulary.build(corpus, words.min_count, words.rule) if captions else None
+        vocabulary = Vocabulary.build(corpus, rules.min_count, rules.rule) if captions else None
     except CapswitchError as error:
         reading.faults.append(str(error))
     return Inspection(reading, corpus, files, vocabulary, pictures)

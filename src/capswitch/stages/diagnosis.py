@@ -1,37 +1,85 @@
-"""Stage `diagnosis`: how often each system says each word, in samples for training images."""
+"""Stage `diagnosis`: how often each variant says each word, in samples for training images."""
 
+import math
 from collections import Counter
 
-from capswitch.core.files import write_document
-from capswitch.data.batches import Split
-from capswitch.decoding.sampling import sample
-from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.systems import chosen_systems
-from capswitch.stages.shared.task import Task
-from capswitch.training.seeding import seed_step
+from capswitch.config.job_params import (
+    Limit,
+    part_of,
+)
+from capswitch.config.schema import Section
+from capswitch.core.files import (
+    write_document,
+)
+from capswitch.core.run_id import RunId
+from capswitch.stages.shared.components import (
+    Components,
+    tuned_model,
+)
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import Lineage, Task
 
-_SAMPLES = 5
+VERSION = 1
+_SAMPLES = 5  # for each image
 
 
-def run(task: Task) -> None:
-    inputs, most = Inputs(task), task.params.report.sampled_images
+class SampledImages(Section):
+    sampled_images: int | None
+
+
+class Sampling(Section):
+    max_steps: Limit
+    batch_size: int
+
+
+class Params(Section):
+    model: str
+    seed: int
+    report: SampledImages
+    decode: Sampling
+
+
+def select(study: Study, run: RunId) -> Params:
+    return Params(
+        model=run.model,
+        seed=run.seed,
+        report=part_of(study.params.report, SampledImages),
+        decode=part_of(study.params.decode, Sampling),
+    )
+
+
+def components(params: Params, lineage: Lineage) -> Components:
+    return tuned_model(params.model, lineage)
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.data.batches import Split
+    from capswitch.decoding.sampling import sample
+    from capswitch.stages.shared.inputs import Inputs
+    from capswitch.stages.shared.variants import chosen_variants
+    from capswitch.training.seeding import seed_step
+
+    inputs = Inputs(task)
     examples = inputs.corpus.split("train")
-    examples = examples[:: -(-len(examples) // most)] if most else examples
-    counts = {"references": Counter(" ".join(" ".join(n.tokenized) for n in examples).split())}
-    for method, (_, _, model, classifier) in chosen_systems(inputs).items():
-        seed_step(inputs.device, task.params.seed, 0)
+    if params.report.sampled_images:
+        examples = examples[:: math.ceil(len(examples) / params.report.sampled_images)]
+    references = (caption for example in examples for caption in example.tokenized)
+    counts = {"references": Counter(" ".join(references).split())}
+    max_steps = params.decode.max_steps
+    for method, (_, _, model, classifier) in chosen_variants(inputs).items():
+        seed_step(inputs.device, params.seed, 0)
         counts[method] = Counter()
         split = Split(examples, inputs.store_of(type(model)), model.vocabulary, inputs.device)
-        for regions in split.in_order(task.params.decode.batch_size):
-            steps = task.params.decode.max_steps
-            drawn = sample(model, regions, _SAMPLES, classifier=classifier, max_steps=steps)
+        for regions in split.in_order(params.decode.batch_size):
+            drawn = sample(model, regions, _SAMPLES, classifier=classifier, max_steps=max_steps)
             for tokens in drawn.sentences.tokens.flatten(0, 1).tolist():
                 counts[method].update(model.vocabulary.decode(tokens).split())
-    frequencies, vocabulary = Counter(inputs.corpus.words("train")), model.vocabulary
-    if not vocabulary.has_whole_words:
-        vocabulary = inputs.vocabulary()
+
+    # List the counts from the commonest training word to the rarest.
+    vocabulary = model.vocabulary if model.vocabulary.has_whole_words else inputs.vocabulary()
+    frequencies = Counter(inputs.corpus.words("train"))
     words = [word for word in vocabulary.words if vocabulary.ids[word] != vocabulary.unknown]
     words.sort(key=lambda word: (-frequencies[word], word))
-    listed = {name: [said[word] for word in words] for name, said in counts.items()}
-    body = {"images": len(examples), "words": words, "counts": listed}
-    write_document(task.out / "word_counts.json", "word counts", body, indent=None)
+    listed = {name: [counter[word] for word in words] for name, counter in counts.items()}
+    document = {"images": len(examples), "words": words, "counts": listed}
+    write_document(task.out / "word_counts.json", "word counts", document, indent=None)

@@ -1,65 +1,136 @@
 """Stage `dial`: on validation, turn the switch by degrees, and try each setting of `reranked`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from capswitch.config import schema
+from capswitch.config.job_params import (
+    Decode,
+    Evaluate,
+    Rerank,
+    SetSize,
+    SwitchBounds,
+)
+from capswitch.config.schema import Section
 from capswitch.core.progress import progress_bar
+from capswitch.core.run_id import RunId
 from capswitch.metrics.evaluation import System
-from capswitch.models.classifier import Classifier
-from capswitch.stages.shared.generate import generate, generate_reranked
-from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.outputs import read_captions, write_captions
-from capswitch.stages.shared.scoring import evaluation_of, write_scores
-from capswitch.stages.shared.systems import chosen_switch
-from capswitch.stages.shared.task import Task
-from capswitch.switch.bundle import dial
+from capswitch.stages.shared.components import (
+    Components,
+    decoder,
+    metrics,
+    tuned_model,
+)
+from capswitch.stages.shared.outputs import (
+    Description,
+    read_captions,
+    write_captions,
+)
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import Lineage, Task
 from capswitch.switch.selection import RERANKED
 
-Tried = tuple[str, dict[str, Any], System]  # method, settings, captions
+if TYPE_CHECKING:
+    from capswitch.stages.shared.generate import CaptionMaker
+    from capswitch.stages.shared.variants import Variant
+
+VERSION = 1
 
 
-class _Sweep:
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs = inputs
-        self.switch = chosen_switch(inputs)
-
-    def at(self, detail: float) -> Classifier:
-        return dial(self.switch.model.classifier, self.switch.classifier, detail)
-
-    def plain(self, detail: float) -> Iterator[Tried]:
-        turned = self.switch._replace(classifier=self.at(detail))
-        yield "dial", {"detail": detail}, generate(self.inputs, turned, "val")
-
-    def reranked(self, detail: float) -> Iterator[Tried]:
-        """One search serves every weighting."""
-        assert self.inputs.params.rerank
-        axes = self.inputs.params.rerank.pick(["length_weight", "listener_weight"])
-        grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-        results = generate_reranked(self.inputs, self.switch.model, self.at(detail), "val", grid)
-        for weights, captions in zip(grid, results, strict=True):
-            yield RERANKED, {"detail": detail, **weights}, captions
+class Params(Section):
+    model: str
+    seed: int
+    decode: Decode
+    diversity: SetSize | None = None
+    select: SwitchBounds
+    evaluate: Evaluate
+    curve_metrics: list[str] | None = None
+    precision: str | None = None
+    rerank: Rerank | None = None
+    dial: schema.Dial
 
 
-def run(task: Task) -> None:
+def select(study: Study, run: RunId) -> Params:
+    return Params(
+        model=run.model,
+        seed=run.seed,
+        decode=study.decode,
+        diversity=study.diversity,
+        select=study.switch_bounds,
+        evaluate=study.evaluate("val"),
+        curve_metrics=study.curve_metrics("val"),
+        precision=study.scoring_precision("val"),
+        rerank=study.rerank,
+        dial=study.params.dial,
+    )
+
+
+def components(params: Params, lineage: Lineage) -> Components:
+    return (
+        tuned_model(params.model, lineage)
+        | decoder(params.decode.decoder)
+        | metrics(params.evaluate, params.curve_metrics)
+    )
+
+
+class _Cell(NamedTuple):
+    method: str
+    settings: dict[str, Any]
+    system: System
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.stages.shared.generate import CaptionMaker
+    from capswitch.stages.shared.inputs import Inputs
+    from capswitch.stages.shared.scoring import evaluation_of, score_captions, write_scores
+    from capswitch.stages.shared.variants import chosen_switch
+
     inputs = Inputs(task)
-    sweep, evaluation = _Sweep(inputs), evaluation_of(inputs, "val")
-    searches = [sweep.plain(detail) for detail in task.params.dial.detail]
-    searches += map(sweep.reranked, task.params.rerank.detail if task.params.rerank else ())
+    switch = chosen_switch(inputs, params.select)
+    evaluation = evaluation_of(inputs, params, "val")
+    rl_captions = read_captions(task.folder("captions"), "rl", evaluation.ids)
+    search_count = len(params.dial.detail) + (len(params.rerank.detail) if params.rerank else 0)
     systems, descriptions = {}, {}
-    base = read_captions(task.folder("captions"), "rl", evaluation.ids)
-    with progress_bar(task.job.id, len(searches), unit="search") as bar:
-        for search in searches:
-            for method, settings, captions in search:
+    with progress_bar(task.job.id, search_count, unit="search") as bar:
+        for cells in _searches(params, CaptionMaker(inputs, params), switch):
+            for method, settings, system in cells:
                 name = "-".join([method, *(f"{key}{value}" for key, value in settings.items())])
-                write_captions(task.out, name, evaluation.ids, captions)
-                systems[name] = replace(captions, base=base)
-                descriptions[name] = {
-                    "method": method,
-                    "base": "rl",
-                    "settings": sweep.switch.description["settings"] | settings,
-                    "decoder": task.params.decode.decoder if method == "dial" else "beam",
-                }
+                write_captions(task.out, name, evaluation.ids, system)
+                systems[name] = replace(system, base=rl_captions)
+                descriptions[name] = Description(
+                    method=method,
+                    base="rl",
+                    settings=switch.description["settings"] | settings,
+                    decoder=params.decode.decoder if method == "dial" else "beam",
+                )
             bar.update()
-    write_scores(task, evaluation, systems, descriptions)
+    scored = score_captions(params, evaluation, systems)
+    write_scores(task, evaluation, systems, descriptions, scored)
+
+
+def _searches(params: Params, maker: CaptionMaker, switch: Variant) -> Iterator[list[_Cell]]:
+    """Yield the cells of each pass over the validation images. One serves every weighting."""
+    from capswitch.switch.bundle import dial
+
+    rl_classifier = switch.model.classifier
+    for detail in params.dial.detail:
+        turned = switch._replace(classifier=dial(rl_classifier, switch.classifier, detail))
+        yield [_Cell("dial", {"detail": detail}, maker.generate(turned, "val"))]
+    rerank = params.rerank
+    if rerank is None:
+        return
+    weightings = [
+        {"length_weight": length_weight, "listener_weight": listener_weight}
+        for length_weight, listener_weight in product(rerank.length_weight, rerank.listener_weight)
+    ]
+    for detail in rerank.detail:
+        classifier = dial(rl_classifier, switch.classifier, detail)
+        systems = maker.rerank(switch.model, classifier, "val", rerank, weightings)
+        yield [
+            _Cell(RERANKED, {"detail": detail, **weights}, system)
+            for weights, system in zip(weightings, systems, strict=True)
+        ]

@@ -1,36 +1,83 @@
 """Stage `export`: a folder that is enough to caption with, and can be copied anywhere."""
 
+from __future__ import annotations
+
 import shutil
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
+from capswitch.config.job_params import (
+    Decode,
+    Rerank,
+)
 from capswitch.config.locations import data_name
-from capswitch.core.files import write_text
+from capswitch.config.schema import Section
+from capswitch.core.files import (
+    write_text,
+)
+from capswitch.core.run_id import RunId
 from capswitch.data.corpus import SPLITS
 from capswitch.data.training_pictures import TRAINING_PICTURES
-from capswitch.models.captioner import Captioner
-from capswitch.models.matching.retriever import Listener
-from capswitch.report.model_card import model_card
-from capswitch.stages.compare import retrained
 from capswitch.stages.shared.cautions import (
     base_cautions,
     data_cautions,
     empty_model_cautions,
     training_cautions,
 )
-from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.outputs import GRID, read_scores, read_selection
-from capswitch.stages.shared.systems import System, chosen_systems, switched
-from capswitch.stages.shared.task import Task
-from capswitch.switch.bundle import BACKBONE, LISTENER, Manifest, classifier_file
+from capswitch.stages.shared.components import (
+    Components,
+    decoder,
+    tuned_model,
+)
+from capswitch.stages.shared.outputs import (
+    GRID,
+    read_scores,
+    read_selection,
+    retrained_folder,
+)
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import Lineage, Task
 from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
 
+if TYPE_CHECKING:
+    from capswitch.models.captioner import Captioner
+    from capswitch.stages.shared.inputs import Inputs
+    from capswitch.stages.shared.variants import Variant
 
-def run(task: Task) -> None:
-    if task.params.method:
-        _export_comparison(Inputs(task), task.params.method)
+VERSION = 3
+
+
+class Params(Section):
+    model: str
+    seed: int
+    method: str | None = None  # the objective whose chosen model is exported; None for RL's
+    decode: Decode
+    rerank: Rerank | None = None
+
+
+def select(study: Study, run: RunId, variant: str) -> Params:
+    """`variant` is empty for the RL model, or else a hyphen and an objective's name."""
+    return Params(
+        model=run.model,
+        seed=run.seed,
+        method=variant.removeprefix("-") or None,
+        decode=study.decode,
+        rerank=None if variant else study.rerank,
+    )
+
+
+def components(params: Params, lineage: Lineage) -> Components:
+    return tuned_model(params.model, lineage) | decoder(params.decode.decoder)
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.stages.shared.inputs import Inputs
+
+    if params.method:
+        _export_comparison(params, Inputs(task), params.method)
     else:
-        _export_run(Inputs(task))
+        _export_run(params, Inputs(task))
     _copy_training_pictures(task)
 
 
@@ -44,21 +91,30 @@ def _copy_training_pictures(task: Task) -> None:
             shutil.copyfile(source, folder / TRAINING_PICTURES)
 
 
-def _export_run(inputs: Inputs) -> None:
-    task, chosen, more = inputs.task, chosen_systems(inputs), {}
-    switches = {name: each for name, each in chosen.items() if each.description["base"] == "rl"}
-    if task.params.rerank:
-        name = read_selection(task.folder("selection"))["chosen"][RERANKED]
-        settings = read_scores(task.folder("dial"))[name]["system"]["settings"]
-        own = {"switch": main_switch(list(switches)), "decode": task.params.rerank.options}
-        more[RERANKED] = settings | own
+def _export_run(params: Params, inputs: Inputs) -> None:
+    """Export the RL model with its chosen switches, and what reranked and distilled need."""
+    from capswitch.models.matching.retriever import Listener
+    from capswitch.stages.shared.variants import chosen_variants
+    from capswitch.switch.bundle import LISTENER, classifier_file
+
+    task = inputs.task
+    chosen = chosen_variants(inputs)
+    switches = {
+        method: variant for method, variant in chosen.items() if variant.description["base"] == "rl"
+    }
+    other_methods = {}
+    if params.rerank:
+        cell = read_selection(task.folder("selection"))["chosen"][RERANKED]
+        settings = read_scores(task.folder("dial"))[cell]["system"]["settings"]
+        search = {"switch": main_switch(list(switches)), "decode": params.rerank.options}
+        other_methods[RERANKED] = settings | search
         inputs.model(Listener, "listener").save(task.out / LISTENER, inputs.store.origin)
     if task.has("distilled"):
-        more[DISTILLED] = read_scores(task.folder("distilled"))[DISTILLED]["system"]["settings"]
-        weights = task.folder("distilled") / "weights.safetensors"
-        shutil.copyfile(weights, classifier_file(task.out, DISTILLED))
-    _write_bundle(inputs, chosen["rl"].model, switches, more)
-    if task.params.model == "pretrained" and not task.has("tokens"):
+        folder = task.folder("distilled")
+        other_methods[DISTILLED] = read_scores(folder)[DISTILLED]["system"]["settings"]
+        shutil.copyfile(folder / "weights.safetensors", classifier_file(task.out, DISTILLED))
+    _write_bundle(params, inputs, chosen["rl"].model, switches, other_methods)
+    if params.model == "pretrained" and not task.has("tokens"):
         from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face
 
         hub = hub_of(task.context.place(inputs.store.origin["backbone"]), inputs.store)
@@ -66,42 +122,64 @@ def _export_run(inputs: Inputs) -> None:
         save_hugging_face(hub, classifier, task.out / "transformers")
 
 
-def _export_comparison(inputs: Inputs, method: str) -> None:
-    """A retrained method's chosen model, with the switch if the study put one on it."""
+def _export_comparison(params: Params, inputs: Inputs, method: str) -> None:
+    """Export an objective's chosen model, with the switch if the study put one on it."""
+    from capswitch.models.captioner import Captioner
+    from capswitch.stages.shared.variants import grid_variants
+
     folder = inputs.task.folder("compared")
     chosen = read_selection(folder)["chosen"]
-    model = inputs.model(Captioner, retrained(inputs.task, chosen[method]))
-    switches = {
-        each.description["method"].removeprefix(f"{method}+"): each
-        for each in (switched(folder / GRID, model, method) if (folder / GRID).is_dir() else ())
-        if each.name in chosen.values()
-    }
-    _write_bundle(inputs, model, switches, {})
+    model = inputs.model(Captioner, _chosen_model_folder(params, inputs.task, method))
+    switches = {}
+    if (folder / GRID).is_dir():
+        for variant in grid_variants(folder / GRID, model, method):
+            if variant.name in chosen.values():
+                switches[variant.description["method"].removeprefix(f"{method}+")] = variant
+    _write_bundle(params, inputs, model, switches, {})
+
+
+def _chosen_model_folder(params: Params, task: Task, method: str) -> Path:
+    cell = read_selection(task.folder("compared"))["chosen"][method]
+    return retrained_folder(task, RunId(params.model, params.seed), cell)
 
 
 def _write_bundle(
-    inputs: Inputs, model: Captioner, switches: Mapping[str, System], more: dict[str, Any]
+    params: Params,
+    inputs: Inputs,
+    model: Captioner,
+    switches: Mapping[str, Variant],
+    other_methods: dict[str, Any],
 ) -> None:
-    task, lineage, decode = inputs.task, inputs.task.job.lineage, inputs.params.decode
+    """Write the model, its classifiers, the manifest, the card, and any backbone of the user's.
+
+    `other_methods` has the settings of the methods that are no classifier, such as reranked.
+    """
+    from capswitch.models.captioner import Captioner
+    from capswitch.report.model_card import model_card
+    from capswitch.switch.bundle import BACKBONE, Manifest
+
+    task, lineage = inputs.task, inputs.task.job.lineage
     origin = inputs.store_of(Captioner).origin
     if model.is_chat:
         main = switches[main_switch(list(switches))].classifier
         cast(Any, model).save_with(main, task.out, origin)
     else:
         model.save(task.out, origin)
+    settings = {method: variant.description["settings"] for method, variant in switches.items()}
     manifest = Manifest(
-        methods={name: each.description["settings"] for name, each in switches.items()} | more,
+        methods=settings | other_methods,
         default=main_switch(list(switches)) if switches else None,
-        decode=decode.options,
-        decoder=decode.decoder,
+        decode=params.decode.options,
+        decoder=params.decode.decoder,
         tokenizer=lineage.get("vocabulary.tokenizer", "words"),
         precision=lineage["precision"],
     )
-    manifest.save(task.out, {name: each.classifier for name, each in switches.items()})
-    cautions = list(_cautions(inputs))
-    card = model_card(manifest, _facts(inputs, model), lineage, task.params.method, cautions)
-    for place in (task.out, *[task.out / "transformers"] * model.is_chat):
-        write_text(place / "README.md", card)
+    manifest.save(task.out, {method: variant.classifier for method, variant in switches.items()})
+    cautions = list(_cautions(params, inputs))
+    card = model_card(manifest, _facts(inputs, model, origin), lineage, params.method, cautions)
+    write_text(task.out / "README.md", card)
+    if model.is_chat:
+        write_text(task.out / "transformers" / "README.md", card)
     if folder := task.context.places.get(inputs.store.origin["backbone"]):
         hidden = shutil.ignore_patterns(".*")
         # copyfile leaves out the source's modes, which may let only its owner read.
@@ -114,30 +192,32 @@ def _write_bundle(
         )
 
 
-def _cautions(inputs: Inputs) -> Iterator[str]:
+def _cautions(params: Params, inputs: Inputs) -> Iterator[str]:
     """Yield those of the study's cautions that concern this model."""
     task = inputs.task
     yield from data_cautions(task.folder("corpus"), inputs.corpus, task.job.lineage)
     yield from base_cautions(task)
-    if task.params.method:
-        cell = read_selection(task.folder("compared"))["chosen"][task.params.method]
-        yield from training_cautions([retrained(task, cell)], task.folder("compared"))
+    if params.method:
+        model = _chosen_model_folder(params, task, params.method)
+        yield from training_cautions([model], task.folder("compared"))
     else:
         models = [task.folder(role) for role in ("ce", "rl", "distilled") if task.has(role)]
         yield from training_cautions(models, task.folder("selection"))
         yield from empty_model_cautions(task.folder("val_captions"))
 
 
-def _facts(inputs: Inputs, model: Captioner) -> dict[str, Any]:
-    """The user's own data goes by its digest, as its path is no part of a result."""
-    lineage, origin = inputs.task.job.lineage, inputs.store_of(Captioner).origin
-    own = lineage.get("data.content")
-    named = data_name(lineage.get("data.name", "scenes"), None)
-    return {
-        "Data": f"the study's own, with the digest {own}" if own else named,
-        **({"Base": lineage["base"]} if "base" in lineage else {}),
-        "Images": ", ".join(f"{len(inputs.corpus.split(name)):,} {name}" for name in SPLITS),
-        "Vocabulary": f"{len(model.vocabulary):,} tokens",
-        **({"Prompt": lineage["prompt"]} if model.is_chat else {}),
-        "Features": origin["backbone"] or "imported: give .npz files in place of pictures",
-    }
+def _facts(inputs: Inputs, model: Captioner, origin: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the model card's facts. A user's data goes by its digest, never by its path."""
+    lineage = inputs.task.job.lineage
+    if digest := lineage.get("data.content"):
+        facts = {"Data": f"the study's own, with the digest {digest}"}
+    else:
+        facts = {"Data": data_name(lineage.get("data.name", "scenes"), None)}
+    if "base" in lineage:
+        facts["Base"] = lineage["base"]
+    facts["Images"] = ", ".join(f"{len(inputs.corpus.split(name)):,} {name}" for name in SPLITS)
+    facts["Vocabulary"] = f"{len(model.vocabulary):,} tokens"
+    if model.is_chat:
+        facts["Prompt"] = lineage["prompt"]
+    facts["Features"] = origin["backbone"] or "imported: give .npz files in place of pictures"
+    return facts

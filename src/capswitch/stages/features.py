@@ -1,52 +1,120 @@
 """Stage `features`: run the backbone over every image, or copy features that the user has."""
 
-from pathlib import Path
+from __future__ import annotations
 
-from capswitch.core.files import read_document
-from capswitch.data.features.backbone import Backbone, backbone_class
-from capswitch.data.features.extraction import extract_features
-from capswitch.data.features.importing import import_features
-from capswitch.stages.shared.inputs import take_device
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capswitch.config.job_params import (
+    absent_if_none,
+    part_of,
+)
+from capswitch.config.schema import Section
+from capswitch.core.files import (
+    read_document,
+)
 from capswitch.stages.shared.revisions import job_revision
+from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Task
 
+if TYPE_CHECKING:
+    from capswitch.data.features.backbone import Backbone
 
-def run(task: Task) -> None:
-    settings, context, store = task.params.features, task.context, task.out / "features.h5"
-    if settings.path:
-        names = read_document(task.file("names"), "names")["files"]
-        boxes, tags = (
-            Path(context.place(n)) if n else None for n in (settings.boxes, settings.tags)
-        )
-        origin = {"backbone": None, "imported": settings.path}
-        source = Path(context.place(settings.path))
-        import_features(names, source, boxes, task.pictures(), store, origin, tags)
+VERSION = 1
+COSTLY = True
+
+
+class GridFeatures(Section):
+    """A backbone's features, pooled to a grid."""
+
+    backbone: str
+    image_size: int | None
+    grid: int
+    batch_size: int
+
+
+class EncoderFeatures(Section):
+    """All tokens from the encoder of the pretrained captioner that is the study's base."""
+
+    backbone: str
+    batch_size: int
+
+
+class ImportedFeatures(Section):
+    """The digests of the user's files."""
+
+    path: str
+    boxes: str | None
+    tags: str | None = absent_if_none()
+
+
+class Params(Section):
+    precision: str | None = None
+    features: GridFeatures | EncoderFeatures | ImportedFeatures
+
+
+def select(study: Study) -> Params:
+    features = study.params.features
+    if study.base_makes_features:
+        base = study.by_content(study.params.base)
+        return Params(features=part_of(features, EncoderFeatures, backbone=base))
+    if features.path:
+        files = features.pick(["path", "boxes", "tags"])
+        digests = {key: study.by_content(file) for key, file in files.items()}
+        return Params(features=ImportedFeatures.model_validate(digests))
+    return Params(
+        precision=study.params.precision,
+        features=part_of(features, GridFeatures, backbone=study.by_content(features.backbone)),
+    )
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.data.features.extraction import extract_features
+
+    features, store = params.features, task.out / "features.h5"
+    if isinstance(features, ImportedFeatures):
+        _import(features, task, store)
         return
     extract_features(
-        _backbone(task),
+        _backbone(features, params.precision or "float32", task),
         task.pictures(),
         store,
-        batch_size=settings.batch_size,
-        save_every_seconds=context.save_every_seconds,
-        shards=context.processes,
+        batch_size=features.batch_size,
+        save_every_seconds=task.context.save_every_seconds,
+        shards=task.context.processes,
         only=task.rank,
     )
-    task.pictures()  # they must not have changed meanwhile
+    task.pictures()  # raises if one has changed meanwhile
 
 
-def _backbone(task: Task) -> Backbone:
-    settings, device = task.params.features, take_device(task)
-    place = task.context.place(settings.backbone)
-    if "grid" in settings.model_fields_set:
+def _import(features: ImportedFeatures, task: Task, store: Path) -> None:
+    """Copy the user's features into the store."""
+    from capswitch.data.features.importing import import_features
+
+    place = task.context.place
+    names = read_document(task.file("names"), "names")["files"]
+    boxes = Path(place(features.boxes)) if features.boxes else None
+    tags = Path(place(features.tags)) if features.tags else None
+    origin = {"backbone": None, "imported": features.path}
+    import_features(names, Path(place(features.path)), boxes, task.pictures(), store, origin, tags)
+
+
+def _backbone(features: GridFeatures | EncoderFeatures, precision: str, task: Task) -> Backbone:
+    from capswitch.data.features.backbone import backbone_class
+    from capswitch.stages.shared.inputs import take_device
+
+    device = take_device(task)
+    place = task.context.place(features.backbone)
+    if isinstance(features, GridFeatures):
         revision = None
-        if settings.backbone != "pixels":
-            revision = job_revision(task, settings.backbone, "features.backbone")
-        sizes = settings.image_size, settings.grid
+        if features.backbone != "pixels":
+            revision = job_revision(task, features.backbone, "features.backbone")
         build = backbone_class(place)
-        backbone: Backbone = build(place, *sizes, device, task.params.precision, revision)
-    else:  # the study's base is a pretrained captioner, whose encoder keeps all its tokens
-        revision = job_revision(task, settings.backbone, "base")
+        sizes = features.image_size, features.grid
+        backbone: Backbone = build(place, *sizes, device, precision, revision)
+    else:
+        revision = job_revision(task, features.backbone, "base")
         build = backbone_class(place, of_captioner=True)
-        backbone = build(place, None, 1, device, "float32", revision)
-    backbone.name = settings.backbone  # a folder is recorded by its digest, not its path
+        backbone = build(place, None, 1, device, precision, revision)
+    backbone.name = features.backbone  # a folder is recorded by its digest, not its path
     return backbone

@@ -2,18 +2,44 @@
 
 from collections.abc import Iterator, Sequence
 
-from capswitch.data.chat import ChatModel, chat_hub, working_dtype
-from capswitch.data.features.extraction import store_resumably
-from capswitch.data.features.store import ImageFeatures
-from capswitch.data.images import open_image
-from capswitch.models.foreign.chat import verify
-from capswitch.stages.shared.inputs import take_device
+from capswitch.config.job_params import part_of
+from capswitch.config.schema import Section
 from capswitch.stages.shared.revisions import job_revision
+from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Task
 
+VERSION = 1
+COSTLY = True
 
-def run(task: Task) -> None:
-    params, device, pictures = task.params, take_device(task), task.pictures()
+
+class ImageSize(Section):
+    image_size: int | None
+
+
+class Params(Section):
+    base: str | None = None
+    chat: ImageSize
+    precision: str
+
+
+def select(study: Study) -> Params:
+    return Params(
+        base=study.by_content(study.params.base),
+        chat=part_of(study.params.chat, ImageSize),
+        precision=study.params.precision,
+    )
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.data.chat import ChatModel, chat_hub, working_dtype
+    from capswitch.data.features.extraction import store_resumably
+    from capswitch.data.features.store import ImageFeatures
+    from capswitch.data.images import open_image
+    from capswitch.models.foreign.chat import verify
+    from capswitch.stages.shared.inputs import take_device
+
+    device = take_device(task)
+    pictures = task.pictures()
     base, size = str(params.base), params.chat.image_size
     revision = job_revision(task, base, "base")
     hub = chat_hub(task.context.place(base), revision)
@@ -21,9 +47,9 @@ def run(task: Task) -> None:
     chat.whole.to(device)
     verify(chat)
 
-    def look(ids: Sequence[str]) -> Iterator[ImageFeatures]:
+    def encode(ids: Sequence[str]) -> Iterator[ImageFeatures]:
         return (chat.features(image, open_image(pictures[image])) for image in ids)
 
     origin = {"backbone": params.base, "kind": "chat", "image_size": size, "revision": revision}
-    every = task.context.save_every_seconds
-    store_resumably(list(pictures), look, task.out / "features.h5", origin, 1, every, task.job.id)
+    store, save_every = task.out / "features.h5", task.context.save_every_seconds
+    store_resumably(list(pictures), encode, store, origin, 1, save_every, task.job.id)

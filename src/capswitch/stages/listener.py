@@ -1,37 +1,81 @@
 """Stage `listener`: the model that helps `reranked` to choose. It measures nothing."""
 
+from __future__ import annotations
+
+import math
 from functools import partial
+from typing import TYPE_CHECKING
 
-import torch
-
-from capswitch.metrics.trained import TrainedRetriever
-from capswitch.models.matching.aligned import WordListener
-from capswitch.models.matching.retriever import Listener
-from capswitch.stages.shared.inputs import Inputs
+from capswitch.config import schema
+from capswitch.config.job_params import (
+    WordLimit,
+    part_of,
+)
+from capswitch.config.schema import Section
 from capswitch.stages.shared.revisions import job_revision
+from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Task
-from capswitch.stages.shared.train import train
-from capswitch.training.objectives.contrastive import Contrastive, pooled_recall
+
+if TYPE_CHECKING:
+    from capswitch.models.matching.retriever import Listener
+    from capswitch.stages.shared.inputs import Inputs
+
+VERSION = 1
+ISOLATED = True
 
 
-def run(task: Task) -> None:
-    inputs, settings = Inputs(task), task.params.listener
-    examples = inputs.corpus.split("train")
-    rivals = [example.id for example in examples[:: -(-len(examples) // settings.rivals)]]
+class Params(Section):
+    vocabulary: WordLimit
+    listener: schema.Listener
+
+
+def select(study: Study) -> Params:
+    section = study.params.listener
+    text_encoder = study.by_content(section.text_encoder)
+    return Params(
+        vocabulary=study.word_limit,
+        listener=part_of(section, schema.Listener, text_encoder=text_encoder),
+    )
+
+
+def run(params: Params, task: Task) -> None:
+    import torch
+
+    from capswitch.metrics.trained import TrainedRetriever
+    from capswitch.stages.shared.inputs import Inputs
+    from capswitch.stages.shared.train import train
+    from capswitch.training.objectives.contrastive import Contrastive, pooled_recall
+
+    inputs, settings = Inputs(task), params.listener
+    # The listener keeps these training images, and judges how well a caption tells one from them.
+    train_ids = inputs.ids("train")
+    negatives = train_ids[:: math.ceil(len(train_ids) / settings.rivals)]
     torch.manual_seed(settings.seed)
-    model = _new_listener(inputs, len(rivals))
+    model = _new_listener(params, inputs, len(negatives))
     validate = partial(pooled_recall, split=inputs.split("val", model))
     objective = Contrastive(temperature=settings.temperature)
-    train(inputs, model, objective, validate, settings, seed=settings.seed, stream="listener")
-    embedded = TrainedRetriever(model.eval(), inputs.store, inputs.device).embed_images(rivals)
+    train(
+        inputs,
+        model,
+        objective,
+        validate,
+        settings,
+        seed=settings.seed,
+        stream="listener",
+        max_words=params.vocabulary.max_words,
+    )
+    embedded = TrainedRetriever(model.eval(), inputs.store, inputs.device).embed_images(negatives)
     model.rivals.copy_(torch.from_numpy(embedded))
     model.save(task.out, inputs.store.origin)
 
 
-def _new_listener(inputs: Inputs, rivals: int) -> Listener:
-    settings = inputs.params.listener
+def _new_listener(params: Params, inputs: Inputs, negative_count: int) -> Listener:
+    from capswitch.models.matching.aligned import WordListener
+    from capswitch.models.matching.retriever import Listener
+
+    settings, max_words = params.listener, params.vocabulary.max_words
     sizes = settings.pick(["hidden_size", "dropout", "temperature"])
-    sizes |= {"feature_size": inputs.store.size, "rivals": rivals}
+    sizes |= {"feature_size": inputs.store.size, "rivals": negative_count}
     if settings.text_encoder is None:
         return Listener(inputs.vocabulary(), **sizes)
     from capswitch.models.matching.text_encoder import TextEncoder  # brings transformers
@@ -41,5 +85,6 @@ def _new_listener(inputs: Inputs, rivals: int) -> Listener:
     encoder = TextEncoder(inputs.task.context.place(name), key, revision)
     model = WordListener(inputs.vocabulary(), **sizes, text_size=encoder.size).to(inputs.device)
     model.learn_words(encoder, inputs.device)
-    model.align(inputs.single_captions("train", model, settings.batch_size), inputs.task.job.id)
+    batches = inputs.single_captions("train", model, settings.batch_size, max_words)
+    model.align(batches, inputs.task.job.id)
     return model

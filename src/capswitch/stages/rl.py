@@ -1,69 +1,63 @@
 """Stage `rl`: self-critical training from the best CE weights, or else take the study's base."""
 
-from pathlib import Path
+from capswitch.config.job_params import Reinforcement, WordLimit
+from capswitch.config.schema import Section
+from capswitch.core.run_id import RunId
+from capswitch.stages.shared.components import Components, body
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import Lineage, Task
 
-import torch
-
-from capswitch.core.errors import CapswitchError
-from capswitch.core.files import read_document, write_document
-from capswitch.data.features.origin import same_origin
-from capswitch.data.features.store import FeatureStore
-from capswitch.data.hub_files import recorded_revision
-from capswitch.models.captioner import Captioner
-from capswitch.stages.shared.inputs import Inputs, take_device
-from capswitch.stages.shared.task import Task
-from capswitch.stages.shared.train import rl_options, train_captioner
-from capswitch.training.files import CURVE
-from capswitch.training.objectives.self_critical import SelfCritical
+VERSION = 1
+COSTLY = True
 
 
-def run(task: Task) -> None:
-    if task.params.base is None:
-        inputs, rl = Inputs(task), task.params.rl
-        model = inputs.model(Captioner, "start")
-        train_captioner(inputs, model, SelfCritical(**rl_options(rl)), rl, "rl")
-    else:
-        copy_base(task)
+class Params(Section):
+    model: str
+    seed: int
+    precision: str | None = None
+    prompt: str | None = None  # of a chat model that is copied
+    # To train:
+    vocabulary: WordLimit | None = None
+    rl: Reinforcement | None = None
+    # To copy:
+    base: str | None = None
 
 
-def copy_base(task: Task) -> None:
-    place, store = task.context.place(str(task.params.base)), FeatureStore(task.file("features"))
-    if task.has("tokens"):
-        from capswitch.data.chat import ChatModel, chat_hub, working_dtype
-        from capswitch.models.foreign.chat import ChatCaptioner
-
-        store, precision = FeatureStore(task.file("tokens")), task.params.precision
-        hub = chat_hub(place, recorded_revision(store.origin))
-        dtype = working_dtype(take_device(task), precision)
-        chat = ChatModel(hub, dtype, store.origin["image_size"])
-        model: Captioner = ChatCaptioner(chat, str(task.params.prompt), store.size, precision)
-    elif task.params.model == "pretrained":
-        from capswitch.models.foreign.hugging_face import from_hugging_face, hub_of
-
-        model = from_hugging_face(hub_of(place, store), store.size)
-    else:
-        model = _fitting_base(Path(place), store)
-    model.save(task.out, store.origin)
-    write_document(task.out / CURVE, "curve", {"best_step": 0, "warnings": [], "points": []})
-
-
-def _fitting_base(folder: Path, store: FeatureStore) -> Captioner:
-    model = Captioner.load(folder, torch.device("cpu"))
-    origin = read_document(folder / "model.json", Captioner.kind)["features"]
-    if origin["backbone"] or store.origin["backbone"]:
-        fits = same_origin(origin, store.origin)
-    else:  # of imported features we know no more than their size
-        fits = True
-    if not fits and same_origin(origin | {"revision": None}, store.origin):
-        raise CapswitchError(
-            f"{folder} was trained on revision {origin['revision']} of {origin['backbone']}, but "
-            f"this study's features are of revision {store.origin['revision']}. Make them again "
-            "with the model's own: snakemake --forcerun features"
+def select(study: Study, run: RunId) -> Params:
+    if study.trains:
+        return Params(
+            model=run.model,
+            seed=run.seed,
+            precision=study.params.precision,
+            vocabulary=study.word_limit,
+            rl=study.rl(run.model),
         )
-    if not fits or model.settings["feature_size"] != store.size:
-        raise CapswitchError(
-            f"{folder} was trained on {model.settings['feature_size']} values for a region, from "
-            f"{origin}, but this study has {store.size}, from {store.origin}. Give it the model's "
-            "own features, in features.path or features.backbone."
-        )
-    return model
+    is_chat = study.sources.is_chat
+    return Params(
+        model=run.model,
+        seed=run.seed,
+        precision=study.params.precision if is_chat else None,
+        prompt=study.params.prompt if is_chat else None,
+        base=study.by_content(study.params.base),
+    )
+
+
+def components(params: Params, lineage: Lineage) -> Components:
+    return body(params.model)
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.models.captioner import Captioner
+    from capswitch.stages.shared.base_model import copy_base
+    from capswitch.stages.shared.inputs import Inputs
+    from capswitch.stages.shared.train import rl_options, train_captioner
+    from capswitch.training.objectives.self_critical import SelfCritical
+
+    if params.base:
+        copy_base(task, params.base, params.model, params.prompt, params.precision)
+        return
+    assert params.rl
+    inputs = Inputs(task)
+    model = inputs.model(Captioner, "start")
+    objective = SelfCritical(**rl_options(params.rl))
+    train_captioner(inputs, params, model, objective, params.rl, "rl")

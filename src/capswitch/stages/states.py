@@ -1,53 +1,94 @@
 """Stage `states`: a chat model's hidden states for all training captions. Every grid reads them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from capswitch.core.devices import send
-from capswitch.data.batches import Batch, Batches
-from capswitch.data.features.extraction import store_resumably
-from capswitch.data.features.store import FeatureStore, ImageFeatures, as_stored
-from capswitch.models.foreign.chat import ChatCaptioner
-from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.task import Task
+from capswitch.config.job_params import (
+    WordLimit,
+)
+from capswitch.config.schema import Section
+from capswitch.core.run_id import RunId
+from capswitch.stages.shared.components import (
+    Components,
+    body,
+)
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import Lineage, Task
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from capswitch.data.batches import Batch, Batches
+    from capswitch.data.features.store import FeatureStore
+
+VERSION = 1
 _IMAGES_AT_ONCE = 4
 
 
-def run(task: Task) -> None:
+class Params(Section):
+    model: str
+    vocabulary: WordLimit
+
+
+def select(study: Study, run: RunId) -> Params:
+    return Params(model=run.model, vocabulary=study.word_limit)
+
+
+def components(params: Params, lineage: Lineage) -> Components:
+    return body(params.model)
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.data.features.extraction import store_resumably
+    from capswitch.data.features.store import ImageFeatures, as_stored
+    from capswitch.models.foreign.chat import ChatCaptioner
+    from capswitch.stages.shared.inputs import Inputs
+
     inputs = Inputs(task)
     model = inputs.model(ChatCaptioner, "rl")
-    batches = inputs.single_captions("train", model, _IMAGES_AT_ONCE)
-    split, places = batches.split, {image: n for n, image in enumerate(inputs.ids("train"))}
+    batches = inputs.single_captions("train", model, _IMAGES_AT_ONCE, params.vocabulary.max_words)
+    split = batches.split
+    index_of = {image: index for index, image in enumerate(inputs.ids("train"))}
 
-    def read(ids: Sequence[str]) -> Iterator[ImageFeatures]:
-        images = [places[image] for image in ids]
-        captions = batches.captions(
-            images, [range(len(split.examples[n].tokenized)) for n in images]
-        )
-        hidden = model.body(split.regions(images), captions).to(model.chat.whole.dtype)
+    def compute(ids: Sequence[str]) -> Iterator[ImageFeatures]:
+        """Yield each image's states, those of all its captions in one [targets, hidden] array."""
+        indices = [index_of[image] for image in ids]
+        all_captions = [range(len(split.examples[index].tokenized)) for index in indices]
+        captions = batches.captions(indices, all_captions)
+        hidden = model.body(split.regions(indices), captions).to(model.chat.whole.dtype)
         for image, rows in zip(ids, hidden.split(captions.lengths.sum(1).tolist()), strict=True):
             yield ImageFeatures(image, as_stored(rows), np.zeros((len(rows), 4), np.float32))
 
-    store, every = task.out / "features.h5", task.context.save_every_seconds
-    store_resumably(list(places), read, store, {}, _IMAGES_AT_ONCE, every, task.job.id)
+    store, save_every = task.out / "features.h5", task.context.save_every_seconds
+    store_resumably(list(index_of), compute, store, {}, _IMAGES_AT_ONCE, save_every, task.job.id)
 
 
 def stored_states(store: FeatureStore, batches: Batches) -> Callable[[Batch], Tensor]:
-    """In place of the body: a batch's hidden states, [targets, hidden]."""
+    """Return a stand-in for the body, which reads a batch's hidden states, [targets, hidden]."""
+    import torch
 
-    def of_image(image: int, picks: list[int]) -> list[np.ndarray]:
-        example, words = batches.split.examples[image], batches.split.vocabulary
-        lengths = (len(words.encode(each, batches.max_words)) + 1 for each in example.tokenized)
-        captions = np.split(store.read(example.id), list(accumulate(lengths)))
-        return [captions[pick] for pick in picks]
+    from capswitch.core.devices import send
+
+    split = batches.split
+
+    def states_by_caption(image: int) -> list[np.ndarray]:
+        example = split.examples[image]
+        lengths = (
+            len(split.vocabulary.encode(caption, batches.max_words)) + 1  # with the end token
+            for caption in example.tokenized
+        )
+        return np.split(store.read(example.id), list(accumulate(lengths)))
 
     def states(batch: Batch) -> Tensor:
-        rows = [n for pair in zip(batch.images, batch.picks, strict=True) for n in of_image(*pair)]
-        return send(torch.from_numpy(np.concatenate(rows)), batches.split.device)
+        rows: list[np.ndarray] = []
+        for image, picks in zip(batch.images, batch.picks, strict=True):
+            by_caption = states_by_caption(image)
+            rows += (by_caption[pick] for pick in picks)
+        return send(torch.from_numpy(np.concatenate(rows)), split.device)
 
     return states

@@ -1,18 +1,21 @@
 """Stage `summary`: the table of every combination, and what DVC shows and plots."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
-from capswitch.core.files import FORMAT_VERSION, read_document, write_json, write_text
+from capswitch.config.schema import Section
+from capswitch.core.files import (
+    FORMAT_VERSION,
+    read_document,
+    write_json,
+    write_text,
+)
+from capswitch.core.run_id import RunId
 from capswitch.data.corpus import Corpus
 from capswitch.metrics.evaluation import Evaluation
-from capswitch.metrics.length_penalty import columns_decided_by_length
-from capswitch.report.claims import claims, correlations
-from capswitch.report.estimates import Row, estimates
 from capswitch.report.names import decimals, score_labels
-from capswitch.report.summary import main_table, summary_frame
 from capswitch.stages.shared.cautions import (
     Caution,
     base_cautions,
@@ -24,20 +27,28 @@ from capswitch.stages.shared.cautions import (
 )
 from capswitch.stages.shared.outputs import (
     TABLE,
+    folders_of_run,
     read_captions,
     read_scores,
     read_selection,
     setting_columns,
+    validation_folders,
 )
-from capswitch.stages.shared.task import Task
-from capswitch.stages.shared.test_results import of_run, tested_rows, validated, validation_points
+from capswitch.stages.shared.study import Study
+from capswitch.stages.shared.task import HUMAN, Task
 from capswitch.training.files import CURVE
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from capswitch.report.estimates import Row
+
+VERSION = None  # it is cheap, and follows any change to capswitch
 _HEADLINE = ["unique_1", "cider", "r_at_1"]
 _TRAINED = ("ce", "rl", "distilled", "retrained")  # the inputs that hold a model
 _MOST_PRINTED = 8  # of the cautions about single runs, which grow with the number of seeds
 _SETS = ["set_cider", "self_cider"]
-_CURVES = {
+_CURVES = {  # by file: the input, and the column of its curve
     "ce_loss": ("ce", "loss"),
     "ce_validation": ("ce", "val_cider"),
     "rl_reward": ("rl", "reward"),
@@ -45,80 +56,102 @@ _CURVES = {
 }
 
 
-def run(task: Task) -> None:
-    runs = task.params.runs
-    rows = [row for run in runs for row in _rows(task, run)]
-    summary = summary_frame(rows)
-    write_text(task.out / "summary.csv", summary.to_csv(index=False))
+class Params(Section):
+    runs: list[str]
+    pinned: list[str] | None = None  # the runs that rest on a pin; its rule asks the plan for them
+    remarks: list[str] | None = None
 
-    names = summary["model"] + "-seed" + summary["seed"].astype(str)
-    test = summary[summary["split"] == "test"]
-    metrics: dict[str, Any] = {run: {} for run in runs}
-    shown = [*_HEADLINE, *_SETS, *score_labels("main")]
-    for number, row in test.iterrows():
-        metrics[names[number]][row["method"]] = {
-            key: round(row[key], decimals(key) + 1) for key in shown if pd.notna(row.get(key))
-        }
-    write_json(task.out / "metrics.json", metrics)
-    cells = summary.assign(run=names)[summary["split"] == "val"]
-    trade_off = cells[["run", "method", "lr", "beta_prime", *_HEADLINE]].dropna(subset="cider")
-    write_text(task.out / "trade_off.csv", trade_off.to_csv(index=False))
-    dial = pd.DataFrame(point for run in runs for point in _dial_points(task, run))
-    dial = dial.reindex(columns=list(dict.fromkeys(["run", "detail", *_HEADLINE, *dial.columns])))
-    write_text(task.out / "dial.csv", dial.to_csv(index=False))
+
+def select(study: Study) -> Params:
+    return Params(runs=study.runs, remarks=study.remarks)
+
+
+def run(params: Params, task: Task) -> None:
+    from capswitch.report.claims import claims, correlations
+    from capswitch.report.estimates import estimates
+    from capswitch.report.summary import main_table, summary_frame
+    from capswitch.stages.shared.test_results import validation_points
+
+    summary = summary_frame([row for run in params.runs for row in _rows(params, task, run)])
+    write_text(task.out / "summary.csv", summary.to_csv(index=False))
+    _write_metrics_and_trade_off(task, params.runs, summary)
+    _write_dial(task, params.runs)
+    _write_curves(task, params.runs)
 
     corpus = Corpus.load(task.folder("corpus") / "corpus.json")
-    tested = list(_tested_rows_with_cautions(task, corpus))
-    cautions = list(dict.fromkeys(_cautions(task, corpus, tested)))
+    tested = list(_tested_rows_with_cautions(task, params.runs, corpus))
+    cautions = list(dict.fromkeys(_cautions(params, task, corpus, tested)))
     write_cautions(task.out, cautions)
     printed = [main_table(summary, tested), *_printed_cautions(cautions), ""]
     write_text(task.out / TABLE, "\n".join(printed))
-    for name, frame in {
+    frames = {
         "estimates": estimates(tested),
-        "claims": claims(list(validation_points(task)), tested),
+        "claims": claims(list(validation_points(task, params.runs)), tested),
         "correlations": correlations(tested),
-    }.items():
+    }
+    for name, frame in frames.items():
         versioned = frame.assign(format_version=FORMAT_VERSION)
         write_text(task.out / f"{name}.csv", versioned.to_csv(index=False))
-    for name, (stage, column) in _CURVES.items():
-        points = (
-            {"run": run, **each}
-            for run in runs
-            for curve in _curves(task, stage, run)
-            for each in curve["points"]
-        )
-        curve = pd.DataFrame(points).reindex(columns=["run", "step", column]).dropna()
-        write_text(task.out / f"{name}.csv", curve.to_csv(index=False))
 
 
-def _rows(task: Task, run: str) -> Iterator[dict[str, Any]]:
-    model, _, seed = run.rpartition("-seed")
-    cells = (cell for folder in validated(task, run) for cell in read_scores(folder).items())
-    scored = {
-        "val": {name: each for name, each in cells if each["system"]["method"] != "dial"},
-        "test": read_scores(task.folders("test_scores")[run]),
+def _rows(params: Params, task: Task, run: str) -> Iterator[dict[str, Any]]:
+    """Yield the run's rows of summary.csv: each validated cell, and then each tested one."""
+    model, seed = RunId.parse(run)
+    validated = {
+        name: entry
+        for folder in validation_folders(task, run)
+        for name, entry in read_scores(folder).items()
+        if entry["system"]["method"] != "dial"
     }
-    for split, systems in scored.items():
-        for name, each in systems.items():
+    tested = read_scores(task.folders("test_scores")[run])
+    for split, entries in (("val", validated), ("test", tested)):
+        for name, entry in entries.items():
             yield {
                 "model": model,
-                **each["system"],
-                **setting_columns(each["system"]["settings"]),
+                **entry["system"],
+                **setting_columns(entry["system"]["settings"]),
                 "split": split,
-                "seed": int(seed),
-                "selected": name in scored["test"],
-                **each["scores"],
-                "pinned": run in task.params.pinned,
+                "seed": seed,
+                "selected": name in tested,
+                **entry["scores"],
+                "pinned": run in (params.pinned or ()),
                 "format_version": FORMAT_VERSION,
             }
 
 
+def _write_metrics_and_trade_off(task: Task, runs: Sequence[str], summary: pd.DataFrame) -> None:
+    """Write the test scores that DVC shows, and the validation cells that it plots."""
+    import pandas as pd
+
+    pairs = zip(summary["model"], summary["seed"], strict=True)
+    summary = summary.assign(run=[str(RunId(model, seed)) for model, seed in pairs])
+    shown = [*_HEADLINE, *_SETS, *score_labels("main")]
+    scores: dict[str, Any] = {run: {} for run in runs}
+    for _, row in summary[summary["split"] == "test"].iterrows():
+        scores[row["run"]][row["method"]] = {
+            key: round(row[key], decimals(key) + 1) for key in shown if pd.notna(row.get(key))
+        }
+    write_json(task.out / "metrics.json", scores)
+    cells = summary[summary["split"] == "val"]
+    trade_off = cells[["run", "method", "lr", "beta_prime", *_HEADLINE]].dropna(subset="cider")
+    write_text(task.out / "trade_off.csv", trade_off.to_csv(index=False))
+
+
+def _write_dial(task: Task, runs: Sequence[str]) -> None:
+    import pandas as pd
+
+    dial = pd.DataFrame(point for run in runs for point in _dial_points(task, run))
+    dial = dial.reindex(columns=list(dict.fromkeys(["run", "detail", *_HEADLINE, *dial.columns])))
+    write_text(task.out / "dial.csv", dial.to_csv(index=False))
+
+
 def _dial_points(task: Task, run: str) -> Iterator[dict[str, Any]]:
-    """The curve starts at the RL model, which is detail 0."""
-    swept = (
-        n for folder in of_run(task, "dial", run) for n in read_scores(folder, "dial").values()
-    )
-    points = {each["system"]["settings"]["detail"]: each["scores"] for each in swept}
+    """Yield the run's scores at each detail. The curve starts at the RL model, which is 0."""
+    points = {
+        entry["system"]["settings"]["detail"]: entry["scores"]
+        for folder in folders_of_run(task, "dial", run)
+        for entry in read_scores(folder, "dial").values()
+    }
     if points:
         points.setdefault(0.0, read_scores(task.folders("val_scores")[run])["rl"]["scores"])
     for detail in sorted(points):
@@ -126,33 +159,49 @@ def _dial_points(task: Task, run: str) -> Iterator[dict[str, Any]]:
         yield {"run": run, "detail": detail, **scores, "format_version": FORMAT_VERSION}
 
 
-def _curves(task: Task, role: str, run: str) -> list[dict[str, Any]]:
-    return [read_document(folder / CURVE, "curve") for folder in of_run(task, role, run)]
+def _write_curves(task: Task, runs: Sequence[str]) -> None:
+    """Write the training curves of all runs, in a file for each of DVC's plots."""
+    import pandas as pd
+
+    for name, (role, column) in _CURVES.items():
+        points = []
+        for run in runs:
+            for folder in folders_of_run(task, role, run):
+                stored = read_document(folder / CURVE, "curve")["points"]
+                points += [{"run": run, **point} for point in stored]
+        curve = pd.DataFrame(points).reindex(columns=["run", "step", column]).dropna()
+        write_text(task.out / f"{name}.csv", curve.to_csv(index=False))
 
 
-def _tested_rows_with_cautions(task: Task, corpus: Corpus) -> Iterator[Row]:
+def _tested_rows_with_cautions(task: Task, runs: Sequence[str], corpus: Corpus) -> Iterator[Row]:
     """Yield the test rows, each with the columns that CIDEr's length penalty decides."""
+    from capswitch.metrics.length_penalty import columns_decided_by_length
+    from capswitch.stages.shared.test_results import tested_rows
+
     tokenizer = task.job.lineage.get("vocabulary.tokenizer", "words")
     evaluation = Evaluation(corpus.split("test"), tokenizer)
-    for row in tested_rows(task):
-        if row.model == "human":
+    for row in tested_rows(task, runs):
+        if row.model == HUMAN:
             yield row
             continue
-        folder = task.folders("captions")[f"{row.model}-seed{row.seed}"]
+        folder = task.folders("captions")[str(RunId(row.model, row.seed))]
         cell = read_selection(folder)["chosen"][row.method]
         system = read_captions(folder, cell, evaluation.ids)
         yield row._replace(cautions=columns_decided_by_length(evaluation, system))
 
 
-def _cautions(task: Task, corpus: Corpus, tested: Sequence[Row]) -> Iterator[Caution]:
+def _cautions(
+    params: Params, task: Task, corpus: Corpus, tested: Sequence[Row]
+) -> Iterator[Caution]:
     """Yield the study's list: first about the data, then all scores, then single runs."""
     yield from map(Caution, data_cautions(task.folder("corpus"), corpus, task.job.lineage))
     yield from map(Caution, base_cautions(task))
-    yield from map(Caution, score_cautions(task, corpus))
-    for run in task.params.runs:
+    yield from map(Caution, params.remarks or ())
+    yield from map(Caution, score_cautions(task, corpus, params.pinned or ()))
+    for run in params.runs:
         yield from _length_cautions(run, tested)
-    for run in task.params.runs:
-        models = [folder for role in _TRAINED for folder in of_run(task, role, run)]
+    for run in params.runs:
+        models = [folder for role in _TRAINED for folder in folders_of_run(task, role, run)]
         for text in training_cautions(models, task.folders("captions")[run]):
             yield Caution(text, run)
         for text in empty_model_cautions(task.folders("val_captions")[run]):
@@ -161,7 +210,7 @@ def _cautions(task: Task, corpus: Corpus, tested: Sequence[Row]) -> Iterator[Cau
 
 def _length_cautions(run: str, tested: Sequence[Row]) -> Iterator[Caution]:
     """Yield one caution for all the run's methods whose CIDEr is decided by their length."""
-    rows = [row for row in tested if f"{row.model}-seed{row.seed}" == run]
+    rows = [row for row in tested if str(RunId(row.model, row.seed)) == run]
     for score in ("cider", "set_cider"):
         causes = {row.method: row.cautions[score] for row in rows if score in row.cautions}
         if not causes:

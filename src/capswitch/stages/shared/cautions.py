@@ -90,10 +90,9 @@ def empty_model_cautions(decode_val_folder: Path) -> Iterator[str]:
         yield f"{run} has learnt nothing: its captions are empty. Raise ce.epochs, or add data."
 
 
-def score_cautions(task: Task, corpus: Corpus) -> Iterator[str]:
+def score_cautions(task: Task, corpus: Corpus, pinned: Sequence[str]) -> Iterator[str]:
     """Yield the cautions about the test scores of the whole study. `task` is the summary's."""
     lineage = task.job.lineage
-    yield from task.params.remarks
     if (test_images := len(corpus.split("test"))) < _FEW_TEST_IMAGES:
         yield f"With {test_images:,} test images the intervals are rough, and R@K is easy."
     if "base" in lineage:
@@ -104,8 +103,8 @@ def score_cautions(task: Task, corpus: Corpus) -> Iterator[str]:
             "Part of any gain over the model as it came is only the references' style. sFT learns "
             "that too, so it is the control. Read Length beside R@1."
         )
-    if task.params.pinned:
-        yield f"Pinned, so perhaps trained by other code: {', '.join(task.params.pinned)}."
+    if pinned:
+        yield f"Pinned, so perhaps trained by other code: {', '.join(pinned)}."
     columns: set[str] = set()
     unavailable: dict[str, str] = {}
     for folder in task.folders("test_scores").values():

@@ -20,12 +20,14 @@ from capswitch.stages.shared.task import SCRATCH, Task
 from capswitch.training.seeding import stage_seed
 
 Model = TypeVar("Model", bound=StoredModel)
-_held: list[IO[str]] = []  # until the process ends
+_gpu_locks: list[IO[str]] = []  # held until the process ends
 
 
 class Inputs:
+    """Opens a task's corpus and features, and takes its device."""
+
     def __init__(self, task: Task) -> None:
-        self.task, self.params = task, task.params
+        self.task = task
         self.device = take_device(task)
         self.corpus = Corpus.load(task.file("corpus"))
         self.store = FeatureStore(task.file("features"))
@@ -33,14 +35,15 @@ class Inputs:
         self.tokens = FeatureStore(task.file("tokens")) if task.has("tokens") else None
 
     def store_of(self, kind: type[StoredModel]) -> FeatureStore:
+        """Return the features that this kind of model reads."""
         return self.tokens if self.tokens and kind.kind == "captioner" else self.store
 
     def vocabulary(self) -> Vocabulary:
-        """For a new model. A trained one carries its own."""
+        """Return the corpus's vocabulary, for a new model. A trained one carries its own."""
         return Vocabulary.load(self.task.file("vocabulary"))
 
     def model(self, kind: type[Model], source: str | Path) -> Model:
-        """From an input's name, or a folder."""
+        """Load a model from an input's role or a folder. Raise if it knew other features."""
         folder = self.task.folder(source) if isinstance(source, str) else source
         trained_on = read_document(folder / "model.json", kind.kind)["features"]
         store = self.store_of(kind)
@@ -55,26 +58,35 @@ class Inputs:
         return [example.id for example in self.corpus.split(split)]
 
     def split(self, name: str, model: StoredModel) -> Split:
+        """Return a split of the corpus, with the model's features and vocabulary."""
         return Split(
             self.corpus.split(name), self.store_of(type(model)), model.vocabulary, self.device
         )
 
-    def batches(self, model: StoredModel, sizes: Loop | Finetune, seed: int, stage: str) -> Batches:
+    def batches(
+        self, model: StoredModel, sizes: Loop | Finetune, seed: int, stream: str, max_words: int
+    ) -> Batches:
+        """Return the training batches. `seed` and the name `stream` fix their order."""
         return Batches(
             self.split("train", model),
             batch_size=sizes.batch_size,
             captions_per_image=sizes.captions_per_image,
-            max_words=self.params.vocabulary.max_words,
-            seed=stage_seed(seed, stage),
+            max_words=max_words,
+            seed=stage_seed(seed, stream),
         )
 
-    def single_captions(self, name: str, model: StoredModel, batch_size: int) -> Batches:
-        """One for each image, and always the same."""
-        split, most = self.split(name, model), self.params.vocabulary.max_words
-        return Batches(split, batch_size=batch_size, captions_per_image=1, max_words=most, seed=0)
+    def single_captions(
+        self, name: str, model: StoredModel, batch_size: int, max_words: int
+    ) -> Batches:
+        """Return a split's batches with one caption for each image, and always the same."""
+        split = self.split(name, model)
+        return Batches(
+            split, batch_size=batch_size, captions_per_image=1, max_words=max_words, seed=0
+        )
 
 
 def take_device(task: Task) -> torch.device:
+    """Return the task's device, set up to give repeatable results, and note it for the record."""
     torch.set_num_threads(task.context.threads)
     device = choose_device(task.context.device)
     if device.type == "cuda":
@@ -91,9 +103,9 @@ def take_device(task: Task) -> torch.device:
 
 
 def free_gpu(count: int) -> int:
-    """Snakemake counts GPUs but does not assign them."""
+    """Lock a GPU that no other job has, and return its index. Snakemake only counts them."""
     for index in range(count):
         if lock := locks.acquire(SCRATCH / "locks" / f"gpu{index}", wait=False):
-            _held.append(lock)
+            _gpu_locks.append(lock)
             return index
     return 0

@@ -48,5 +48,6 @@ def job_revision(task: Task, name: str, key: str) -> str | None:
 
 
 def _noted(task: Task, name: str, revision: str) -> str:
+    """Note the revision for the job's record, and return it."""
     task.notes.setdefault(NOTE, {})[name] = revision
     return revision

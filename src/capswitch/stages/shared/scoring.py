@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+from capswitch.config.job_params import Evaluate
 from capswitch.core.digests import file_digest
 from capswitch.core.files import read_document, write_document
 from capswitch.core.progress import say
@@ -18,7 +19,13 @@ from capswitch.metrics.trained import TrainedMatcher, TrainedRetriever
 from capswitch.models.matching.matcher import Matcher
 from capswitch.models.matching.retriever import Retriever
 from capswitch.stages.shared.inputs import Inputs
-from capswitch.stages.shared.outputs import SCORES, STATISTICS, coco_results, read_captions
+from capswitch.stages.shared.outputs import (
+    SCORES,
+    STATISTICS,
+    Description,
+    coco_results,
+    read_captions,
+)
 from capswitch.stages.shared.revisions import run_revision
 from capswitch.stages.shared.task import EMBEDDINGS, Task
 
@@ -27,39 +34,56 @@ _SAMPLES = 5
 _KEPT_ON_VALIDATION = ("set_cider", "self_cider")
 
 
-def evaluation_of(inputs: Inputs, split: str) -> Evaluation:
-    task, examples = inputs.task, inputs.corpus.split(split)
-    settings, images, matcher = task.params.evaluate, None, None
+class ScoringParams(Protocol):
+    """The part of a stage's `Params` that scoring reads."""
 
-    def trained(role: str) -> str:
-        return f"own-{role}@{file_digest(task.file(role))[:8]}"
+    evaluate: Evaluate
+    curve_metrics: list[str] | None
 
+    @property
+    def precision(self) -> str | None: ...
+
+
+def evaluation_of(inputs: Inputs, params: ScoringParams, split: str) -> Evaluation:
+    """Return all that metrics need to score captions of this split."""
+    task, settings = inputs.task, params.evaluate.settings
+    examples = inputs.corpus.split(split)
+    images = None
     if task.has("images"):
-        found = task.pictures(inputs.ids(split))
-        images = [found.get(example.id) for example in examples]
+        pictures = task.pictures(inputs.ids(split))
+        images = [pictures.get(example.id) for example in examples]
+    matcher = None
     if task.has("matcher"):
         grounding = TrainedMatcher(inputs.model(Matcher, "matcher"), inputs.store, inputs.device)
-        matcher = (trained("matcher"), grounding)
-    retriever: tuple[str, ImageTextModel]
-    if own := settings.retriever:
-        retriever = (own, OwnRetriever(Path(task.context.places[own]), str(inputs.device)))
-    else:
-        model = inputs.model(Retriever, "retriever")
-        retriever = (trained("retriever"), TrainedRetriever(model, inputs.store, inputs.device))
-    values = settings.pick(sorted(settings.model_fields_set - {"metrics"}))
+        matcher = (_signature(task, "matcher"), grounding)
+    retriever = _retriever(inputs, settings.get("retriever"))
     return Evaluation(
         examples,
         tokenizer=task.job.lineage.get("vocabulary.tokenizer", "words"),
         training_counts=Counter(inputs.corpus.words("train")),
         images=images,
-        settings=values | _revisions(task, values),
+        settings=settings | _revisions(task, settings),
         places=task.context.places,
         cache=EMBEDDINGS,
         device=inputs.device.type,
-        precision=getattr(task.params, "precision", "float32"),
+        precision=params.precision or "float32",
         retriever=retriever,
         matcher=matcher,
     )
+
+
+def _retriever(inputs: Inputs, user_digest: str | None) -> tuple[str, ImageTextModel]:
+    """Return the user's retriever or else the study's, after its name in signatures."""
+    if user_digest:
+        file = Path(inputs.task.context.places[user_digest])
+        return user_digest, OwnRetriever(file, str(inputs.device))
+    trained = TrainedRetriever(inputs.model(Retriever, "retriever"), inputs.store, inputs.device)
+    return _signature(inputs.task, "retriever"), trained
+
+
+def _signature(task: Task, role: str) -> str:
+    """Return the name by which scores cite a model that the study has trained."""
+    return f"own-{role}@{file_digest(task.file(role))[:8]}"
 
 
 def _revisions(task: Task, settings: Mapping[str, Any]) -> dict[str, str]:
@@ -74,29 +98,34 @@ def _revisions(task: Task, settings: Mapping[str, Any]) -> dict[str, str]:
     return revisions
 
 
-def score_decoded(task: Task) -> None:
+def score_decoded(task: Task, params: ScoringParams) -> None:
+    """Score every system of the input `captions`, and write the scores."""
     folder = task.folder("captions")
     decoded = read_document(folder / "systems.json", "systems")
-    evaluation = evaluation_of(Inputs(task), decoded["split"])
+    evaluation = evaluation_of(Inputs(task), params, decoded["split"])
     systems: dict[str, System] = {}
     by_method: dict[str, System] = {}
     for name, description in decoded["systems"].items():
-        captions = read_captions(folder, name, evaluation.ids, by_method.get(description["base"]))
-        systems[name] = by_method[description["method"]] = captions
-    write_scores(task, evaluation, systems, decoded["systems"])
+        system = read_captions(folder, name, evaluation.ids, by_method.get(description["base"]))
+        systems[name] = by_method[description["method"]] = system
+    scored = score_captions(params, evaluation, systems)
+    write_scores(task, evaluation, systems, decoded["systems"], scored)
 
 
-def score_captions(task: Task, evaluation: Evaluation, systems: Mapping[str, System]) -> Scored:
-    params = task.params
+def score_captions(
+    params: ScoringParams, evaluation: Evaluation, systems: Mapping[str, System]
+) -> Scored:
     return score_systems(evaluation, params.evaluate.metrics, systems, params.curve_metrics)
 
 
-def entries(
+def score_entries(
     evaluation: Evaluation,
     systems: Mapping[str, System],
-    descriptions: Mapping[str, Any],
+    descriptions: Mapping[str, Description],
     scored: Scored,
 ) -> dict[str, Any]:
+    """Return each scored system's entry, as `read_scores` will."""
+
     def samples(system: System) -> list[dict[str, Any]]:
         captions = system.captions or [group[0] for group in system.sets]
         return coco_results(evaluation.ids, captions)[:_SAMPLES]
@@ -116,30 +145,33 @@ def write_scores(
     task: Task,
     evaluation: Evaluation,
     systems: Mapping[str, System],
-    descriptions: Mapping[str, Any],
-    scored: Scored | None = None,
+    descriptions: Mapping[str, Description],
+    scored: Scored,
 ) -> None:
-    scored = scored or score_captions(task, evaluation, systems)
+    """Write scores.json, and statistics.json with what each image adds to a score."""
     for metric, reason in scored.unavailable.items():
         say(f"{task.job.id}: {metric} stays empty: {reason}")
     # These are tried again once what stops them has gone. A model that fails to load has failed
     # the job by now, and any other cause would only come again.
     task.notes["unavailable"] = list(task.context.missing_metrics(task.job, scored.unavailable))
-    body: dict[str, Any] = {"systems": entries(evaluation, systems, descriptions, scored)}
-    body["human_curve"] = {point: _values(columns) for point, columns in scored.human.items()}
-    write_document(task.out / SCORES, "scores", body | {"unavailable": scored.unavailable})
+    scores = {
+        "systems": score_entries(evaluation, systems, descriptions, scored),
+        "human_curve": {point: _values(columns) for point, columns in scored.human.items()},
+        "unavailable": scored.unavailable,
+    }
+    write_document(task.out / SCORES, "scores", scores)
 
-    def stored(by_name: Mapping[str, Columns]) -> dict[str, Any]:
-        whole = task.job.stage == "score_test"
-        return {
-            name: {k: c.to_dict() for k, c in columns.items() if whole or k in _KEPT_ON_VALIDATION}
-            for name, columns in by_name.items()
-        }
+    def kept(columns: Columns) -> dict[str, Any]:
+        is_test = task.job.stage == "score_test"
+        keys = (key for key in columns if is_test or key in _KEPT_ON_VALIDATION)
+        return {key: columns[key].to_dict() for key in keys}
 
-    body = {"ids": evaluation.ids, "systems": stored(scored.columns)}
-    write_document(
-        task.out / STATISTICS, "statistics", body | {"human_curve": stored(scored.human)}, None
-    )
+    statistics = {
+        "ids": evaluation.ids,
+        "systems": {name: kept(columns) for name, columns in scored.columns.items()},
+        "human_curve": {point: kept(columns) for point, columns in scored.human.items()},
+    }
+    write_document(task.out / STATISTICS, "statistics", statistics, indent=None)
 
 
 def _values(columns: Columns) -> dict[str, float]:

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capswitch.config.job_params import JobParams
 from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import read_document
-from capswitch.data.corpus import Corpus
-from capswitch.data.lengths import has_auto_limit, with_limits
 from capswitch.metrics.availability import obstacle
 
 RESULTS = Path("results")
 EMBEDDINGS = RESULTS / ".embeddings"  # DVC does not track it, and it can be deleted
 SCRATCH = Path(".capswitch")
-# Two chains, which wait for nothing but the features: the captioner's, and its measures'.
+HUMAN = "human"  # in place of a run's name, for the job that scores references as captions
+Lineage = Mapping[str, Any]  # the parameters of a job and of all before it, by dotted key
+# The jobs of two chains that can run at once: the captioner, and the models that measure it.
 _SIDE_BY_SIDE = (
     *("ce", "rl", "finetune", "decode_val", "score_val"),
     *("retriever", "matcher", "listener", "score_test/human"),
@@ -26,6 +24,8 @@ _SIDE_BY_SIDE = (
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a stage: what it is asked, and what it reads. Its record stores this."""
+
     stage: str
     name: str  # such as 'att2in-seed0'; empty where a stage has one job
     params: dict[str, Any]
@@ -51,7 +51,7 @@ class Job:
 
     @property
     def unfinished(self) -> Path:
-        """Has a folder for each attempt, which can become the job's own in one rename."""
+        """The parent of each attempt's folder. One rename makes an attempt the job's result."""
         return RESULTS / ".unfinished" / self.id
 
     @property
@@ -77,21 +77,24 @@ class Context:
     side_threads: int | None = None  # for the jobs that can run side by side; None: `threads`
 
     def place(self, name: str) -> str:
+        """Return the path behind a digest. Any other name, such as a Hub model's, stays."""
         return self.places.get(name, name)
 
     def threads_of(self, job_id: str) -> int:
-        """Small models gain less from more threads than from a second job beside them."""
+        """Return the job's threads. Small models gain more from a second job beside them."""
         is_side = job_id.partition("/")[0] in _SIDE_BY_SIDE or job_id in _SIDE_BY_SIDE
         return self.side_threads if is_side and self.side_threads else self.threads
 
     def processes_of(self, job: Job) -> int:
-        """A model or features that the user brings are only copied."""
-        copied = job.params.get("base") or job.params.get("features", {}).get("path")
-        copied = copied or "tokens" in job.inputs  # and a chat model's last layer needs no more
-        return self.processes if job.stage in ("features", "ce", "rl") and not copied else 1
+        """Return the number of processes that share the job's work."""
+        only_copies = job.params.get("base") or job.params.get("features", {}).get("path")
+        is_chat = "tokens" in job.inputs  # only its last layer trains
+        if only_copies or is_chat or job.stage not in ("features", "ce", "rl"):
+            return 1
+        return self.processes
 
     def missing_metrics(self, job: Job, only: Iterable[str] | None = None) -> dict[str, str]:
-        """Those that this machine cannot compute, with the reasons."""
+        """Return the job's metrics that this machine cannot compute, each with the reason."""
         settings = dict(job.params.get("evaluate", {}))
         wanted = [*settings.pop("metrics", ()), *job.params.get("curve_metrics", ())]
         places = {key: self.place(value) for key, value in settings.items() if value}
@@ -101,25 +104,22 @@ class Context:
 
 
 class Finished(NamedTuple):
+    """An earlier job, with the notes from its record."""
+
     job: Job
     notes: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Task:
+    """A job that is being carried out. A `role` is the name of an input in its rule."""
+
     job: Job
     context: Context
     out: Path  # where to write; it holds what an interrupted attempt left
     notes: dict[str, Any] = field(default_factory=dict)  # for the record, such as the device
     rank: int | None = None  # set in each of several processes
     history: Mapping[str, Finished] = field(default_factory=dict)  # all that the report rests on
-
-    @cached_property
-    def params(self) -> JobParams:
-        values = self.job.params
-        if has_auto_limit(values):
-            values = with_limits(values, Corpus.load(self.file("corpus")))
-        return JobParams.declared(values)
 
     def has(self, role: str) -> bool:
         return role in self.job.inputs
@@ -132,15 +132,20 @@ class Task:
         return self.file(role).parent
 
     def folders(self, role: str) -> dict[str, Path]:
-        """Of a list of inputs, by their jobs' names."""
-        return {Path(n).parent.name: Path(n).parent for n in self.job.inputs.get(role, ())}
+        """Return the folders of a list of inputs, by their jobs' names."""
+        folders = (Path(file).parent for file in self.job.inputs.get(role, ()))
+        return {folder.name: folder for folder in folders}
 
     def pictures(self, ids: Iterable[str] | None = None) -> dict[str, Path]:
-        """The image files by id, if they are still what the corpus was made from."""
+        """Return the image files by id. Raise if one has changed since the corpus was made."""
         root = Path(self.context.image_root or RESULTS / "data" / "files")
-        listed, digests = read_document(self.file("images"), "images")["images"], Digests()
+        listed = read_document(self.file("images"), "images")["images"]
         wanted = listed if ids is None else ids
-        paths = {n: root / listed[n]["file"] for n in wanted if n in listed}
-        if changed := [paths[n] for n in paths if digests.of(paths[n]) != listed[n]["digest"]]:
+        paths = {image: root / listed[image]["file"] for image in wanted if image in listed}
+        digests = Digests()
+        changed = [
+            path for image, path in paths.items() if digests.of(path) != listed[image]["digest"]
+        ]
+        if changed:
             raise CapswitchError(f"{some(changed)} changed during the run. Run again.")
         return paths

@@ -1,68 +1,62 @@
 """A study's test rows and validation cells, with the statistics of each image."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from capswitch.core.files import read_document
 from capswitch.core.registry import OBJECTIVES, comparisons
+from capswitch.core.run_id import RunId
 from capswitch.metrics.columns import Column, Columns
 from capswitch.report.curves import Point
 from capswitch.report.estimates import Row
-from capswitch.stages.shared.outputs import SCORES, STATISTICS, read_scores
-from capswitch.stages.shared.task import Task
+from capswitch.stages.shared.outputs import SCORES, STATISTICS, read_scores, validation_folders
+from capswitch.stages.shared.task import HUMAN, Task
 
 
-def tested_rows(task: Task) -> Iterator[Row]:
-    """Each run's methods, then the Human row, then the points of the human curve."""
-    curve: dict[str, Any] = {}
-    for run in (*task.params.runs, "human"):
+def tested_rows(task: Task, runs: Sequence[str]) -> Iterator[Row]:
+    """Yield each run's methods, then the Human row, then the points of the human curve."""
+    human_curve: dict[str, Any] = {}
+    for run in (*runs, HUMAN):
         folder = task.folders("test_scores")[run]
-        model, _, seed = run.rpartition("-seed")
+        model, seed = (HUMAN, 0) if run == HUMAN else RunId.parse(run)
         statistics = read_document(folder / STATISTICS, "statistics")
-        curve = curve or statistics.get("human_curve", {})
-        for name, each in read_scores(folder).items():
+        human_curve = human_curve or statistics.get("human_curve", {})
+        for name, entry in read_scores(folder).items():
             columns = _columns(statistics["systems"][name])
-            method, base = each["system"]["method"], each["system"]["base"]
-            yield Row(model or "human", int(seed) if model else 0, method, base, columns)
-    yield from (Row("human", 0, point, None, _columns(curve[point])) for point in curve)
+            yield Row(model, seed, entry["system"]["method"], entry["system"]["base"], columns)
+    for point, stored in human_curve.items():
+        yield Row(HUMAN, 0, point, None, _columns(stored))
 
 
-def of_run(task: Task, role: str, run: str) -> list[Path]:
-    return [n for name, n in task.folders(role).items() if f"{name}-".startswith(f"{run}-")]
-
-
-def validated(task: Task, run: str) -> list[Path]:
-    """The folders with the run's validation scores."""
-    roles = ("val_scores", "dial", "distilled", "compared")
-    return [folder for role in roles for folder in of_run(task, role, run)]
-
-
-def validation_points(task: Task) -> Iterator[Point]:
-    """The cells that have sets, and the human curve."""
-    for run in task.params.runs:
-        model, tested = run.rpartition("-seed")[0], read_scores(task.folders("test_scores")[run])
-        for folder in validated(task, run):
+def validation_points(task: Task, runs: Sequence[str]) -> Iterator[Point]:
+    """Yield each run's cells that have sets, and the points of its human curve."""
+    for run in runs:
+        model = RunId.parse(run).model
+        tested = read_scores(task.folders("test_scores")[run])
+        for folder in validation_folders(task, run):
             statistics = read_document(folder / STATISTICS, "statistics")["systems"]
-            for name, each in read_scores(folder).items():
-                method, settings = each["system"]["method"], each["system"]["settings"]
-                if "set_cider" in each["scores"]:
-                    like_rl = not settings.keys() & {"lr", "epochs"} and method in OBJECTIVES
-                    place = (
-                        model,
-                        method,
-                        settings,
-                        _axis(method),
-                        like_rl or method == "dial",
-                    )
-                    yield Point(*place, name in tested, each["scores"], _columns(statistics[name]))
-        people = read_document(task.folders("val_scores")[run] / SCORES, "scores")["human_curve"]
-        for dropped, scores in enumerate(people.values()):
-            yield Point(model, "human", {"dropped": dropped}, "dropped", False, False, scores, {})
+            for name, entry in read_scores(folder).items():
+                if "set_cider" not in entry["scores"]:
+                    continue
+                method, settings = entry["system"]["method"], entry["system"]["settings"]
+                has_rl_schedule = method in OBJECTIVES and not settings.keys() & {"lr", "epochs"}
+                yield Point(
+                    model,
+                    method,
+                    settings,
+                    _axis(method),
+                    has_rl_schedule or method == "dial",
+                    name in tested,
+                    entry["scores"],
+                    _columns(statistics[name]),
+                )
+        document = read_document(task.folders("val_scores")[run] / SCORES, "scores")
+        for dropped, scores in enumerate(document["human_curve"].values()):
+            yield Point(model, HUMAN, {"dropped": dropped}, "dropped", False, False, scores, {})
 
 
 def _axis(method: str) -> str | None:
-    """A method for diversity has a curve along its first key."""
+    """Return the setting along which the method has a curve: for diversity, its first key."""
     declared = comparisons().get(method.rpartition("+")[2])
     if declared and declared.select == "human_curve":
         return next(iter(declared.keys), None)
@@ -70,4 +64,4 @@ def _axis(method: str) -> str | None:
 
 
 def _columns(stored: Mapping[str, Any]) -> Columns:
-    return {key: Column.from_dict(each) for key, each in stored.items()}
+    return {key: Column.from_dict(column) for key, column in stored.items()}

@@ -1,12 +1,12 @@
 """Hand a section of the parameters to the training loop."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from capswitch.config import job_params, schema
+from capswitch.config import schema
+from capswitch.config.job_params import CrossEntropy, Reinforcement, Settings, WordLimit
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import ARCHITECTURES
 from capswitch.models.captioner import Captioner
@@ -21,6 +21,17 @@ from capswitch.training.validation import greedy_scores
 Validate = Callable[[Model], dict[str, float]]
 
 
+class TrainingParams(Protocol):
+    """The part of a stage's `Params` that training a captioner reads."""
+
+    seed: int
+
+    @property
+    def precision(self) -> str | None: ...
+    @property
+    def vocabulary(self) -> WordLimit | None: ...
+
+
 def train(
     inputs: Inputs,
     model: Model,
@@ -30,10 +41,14 @@ def train(
     *,
     seed: int,
     stream: str,
+    max_words: int,
     precision: str = "float32",
     keep_last: bool = False,
 ) -> None:
-    """Save the best weights. `seed` and the name `stream` fix the batches and the random state."""
+    """Train the model, and save the weights that are best by `validate`'s first score.
+
+    `seed` and the name `stream` fix the batches and the random state.
+    """
     task = inputs.task
     schedule = Schedule(
         lr=loop.lr,
@@ -57,7 +72,7 @@ def train(
     Trainer(
         model.to(inputs.device),
         objective,
-        inputs.batches(model, loop, seed, stream),
+        inputs.batches(model, loop, seed, stream, max_words),
         schedule,
         settings,
         validate,
@@ -72,30 +87,45 @@ def train(
 
 def train_captioner(
     inputs: Inputs,
+    params: TrainingParams,
     model: Captioner,
     objective: Objective[Captioner],
-    loop: job_params.CrossEntropy | job_params.Reinforcement,
+    loop: CrossEntropy | Reinforcement,
     stream: str,
-    first: Validate[Captioner] = lambda _: {},
     *,
+    choose_by: Validate[Captioner] | None = None,
     keep_last: bool = False,
 ) -> None:
-    """The weights with the best greedy CIDEr are kept, unless `first` gives a score before it."""
-    params = inputs.params
-    greedy = partial(greedy_scores, split=inputs.split("val", model), max_steps=loop.max_steps)
+    """Train, and save the weights with the best greedy CIDEr, or the best by `choose_by`."""
+    assert params.precision and params.vocabulary
+    val_split = inputs.split("val", model)
 
     def validate(model: Captioner) -> dict[str, float]:
-        return first(model) | greedy(model)
+        scores = choose_by(model) if choose_by else {}
+        return scores | greedy_scores(model, split=val_split, max_steps=loop.max_steps)
 
-    how: dict[str, Any] = {"seed": params.seed, "precision": params.precision}
-    train(inputs, model, objective, validate, loop, stream=stream, keep_last=keep_last, **how)
+    train(
+        inputs,
+        model,
+        objective,
+        validate,
+        loop,
+        seed=params.seed,
+        stream=stream,
+        max_words=params.vocabulary.max_words,
+        precision=params.precision,
+        keep_last=keep_last,
+    )
 
 
-def new_captioner(inputs: Inputs) -> Captioner:
-    params = inputs.params
-    ((name, sizes),) = params.architectures.items()
-    places = {n: inputs.task.context.place(str(sizes[n])) for n in ARCHITECTURES[name].model_keys}
-    torch.manual_seed(params.seed)
+def new_captioner(
+    inputs: Inputs, architectures: dict[str, Settings], ce: CrossEntropy, seed: int
+) -> Captioner:
+    """Return an untrained model of the one architecture that `architectures` has."""
+    ((name, sizes),) = architectures.items()
+    place = inputs.task.context.place
+    places = {key: place(str(sizes[key])) for key in ARCHITECTURES[name].model_keys}
+    torch.manual_seed(seed)
     model = Captioner.new(inputs.vocabulary(), name, inputs.store.size, sizes | places)
     boxes = inputs.store.read_boxes(inputs.corpus.examples[0].id)
     if model.body.needs_boxes and (boxes == boxes[0]).all():
@@ -103,12 +133,12 @@ def new_captioner(inputs: Inputs) -> Captioner:
             f"{name} reads each region's box, but these features have none. Set features.boxes, or "
             "choose another model. For vinvl, set architectures.vinvl.append_boxes to false."
         )
-    if params.ce.frequency_bias:
+    if ce.frequency_bias:
         set_frequency_bias(model, inputs.split("train", model))
     return model
 
 
-def ce_options(ce: schema.CrossEntropy) -> CeOptions:
+def ce_options(ce: CrossEntropy) -> CeOptions:
     return CeOptions(
         label_smoothing=ce.label_smoothing,
         sampling_increase=ce.sampling_increase,
@@ -117,5 +147,5 @@ def ce_options(ce: schema.CrossEntropy) -> CeOptions:
     )
 
 
-def rl_options(rl: job_params.Reinforcement) -> RlOptions:
+def rl_options(rl: Reinforcement) -> RlOptions:
     return RlOptions(baseline=rl.baseline, samples=rl.samples, max_steps=rl.max_steps)

@@ -1,0 +1,38 @@
+"""The pieces from which a stage's `components` is put together."""
+
+from capswitch.config.job_params import Evaluate
+from capswitch.core.registry import (
+    CLASSIFIER_LOSSES,
+    DECODERS,
+    METRICS,
+    Component,
+    Registry,
+    bodies_of,
+)
+from capswitch.stages.shared.task import Lineage
+
+Components = dict[str, Component]  # under keys such as 'metric cider'
+
+
+def named(registry: Registry, *names: str) -> Components:
+    """Return the registry's components of these names."""
+    return {f"{registry.kind} {name}": registry[name] for name in names}
+
+
+def body(model: str) -> Components:
+    """Return the architecture of a run's model."""
+    return named(bodies_of(model), model)
+
+
+def tuned_model(model: str, lineage: Lineage) -> Components:
+    """Return the architecture, and the losses with which an earlier job tuned its classifiers."""
+    return body(model) | named(CLASSIFIER_LOSSES, *lineage.get("finetune.methods", ()))
+
+
+def decoder(name: str) -> Components:
+    return named(DECODERS, name)
+
+
+def metrics(evaluate: Evaluate, curve_metrics: list[str] | None) -> Components:
+    """Return the metrics of single captions, and those of the curves for sets."""
+    return named(METRICS, *evaluate.metrics, *(curve_metrics or ()))
