@@ -175,7 +175,7 @@ class Study:
         places = [(path, in_decorator) for path in package.rglob("*.py")]
         places.append((package / "core" / "catalogue.json", in_catalogue))
         if (stage := package / "stages" / f"{name}.py").exists():
-            places = [(stage, "^VERSION = "), (stage.with_name("__init__.py"), f'^    "{name}": ')]
+            places = [(stage, "^VERSION = ")]
         raised = 0
         for path, before_number in places:
             pattern = rf"({before_number})(\d+)"

@@ -2,12 +2,12 @@ import ast
 import subprocess
 import sys
 
-from capswitch.stages import CONCLUSIONS, VERSIONS
+from capswitch.stages import STAGES
 
 from helpers import CHECKOUT
-from studies import CHAT_STAGES
 
 PACKAGE = CHECKOUT / "src" / "capswitch"
+SHARED = PACKAGE / "stages" / "shared"
 LAYERS = [
     *("core", "data", "models", "decoding", "metrics", "training", "switch", "report"),
     *("config", "stages", "provenance", "tracking", "pipeline", "api", "cli", "extend", "__init__"),
@@ -56,9 +56,15 @@ def test_the_command_line_imports_nothing_heavy():
     assert not {"torch", "mlflow", "numpy", "pydantic"} & loaded_by("import capswitch.cli")
 
 
+def test_planning_imports_every_stage_but_nothing_that_computes():
+    loaded = loaded_by("import capswitch.pipeline.launcher")
+    assert {f"capswitch.stages.{stage}" for stage in STAGES} <= loaded
+    assert not {"torch", "pandas", "h5py", "matplotlib", "transformers"} & loaded
+
+
 def test_a_job_imports_no_workflow_tool():
-    stages = ", ".join(
-        f"capswitch.stages.{stage}" for stage in {*VERSIONS, *CONCLUSIONS} - CHAT_STAGES
-    )
-    loaded = loaded_by(f"import capswitch.provenance.worker, {stages}")
+    """Stages import their work only as they run, so import what they share as well."""
+    shared = [f"capswitch.stages.shared.{path.stem}" for path in SHARED.glob("[!_]*.py")]
+    loaded = loaded_by(f"import capswitch.provenance.worker, {', '.join(shared)}")
+    assert "torch" in loaded
     assert not {"snakemake", "dvc", "mlflow", "transformers"} & loaded
