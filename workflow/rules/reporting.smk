@@ -1,6 +1,6 @@
-# What a study hands to people.
+# The exported models, the summary and the report.
 
-# It stands for the whole folder, and so for what was found about the data.
+# As an input, a record stands for its whole folder, here with what was found about the data.
 CORPUS_FOLDER = "results/corpus/record.json"
 COMPARED = [(run, method) for run in study.runs for method in COMPARISONS.methods_of(run)]
 COMPARED_RUNS = [run for run in study.runs if COMPARISONS.methods_of(run)]

@@ -1,7 +1,18 @@
 # Everything that learns.
 #
-# A study may do without the first three. Their wildcard has one value, and keeps `--until listener`
-# from training one that nothing reads: Snakemake would take a rule without wildcards as a target.
+# A study may need no retriever, matcher or listener. Snakemake takes a rule without wildcards as a
+# target, so `--until listener` would train one that nothing reads. To prevent that, their paths
+# have a wildcard with a single value, as in {stage,listener}.
+
+
+def relative_ce_epochs(wildcards):
+    """Return the run's CE epochs, as a multiple of those that the estimate is for."""
+    return study.ce(model_of(wildcards)).epochs / 30
+
+
+def relative_rl_epochs(wildcards):
+    """Return the same for RL, or 0 if the job only copies `base`."""
+    return study.rl(model_of(wildcards)).epochs / 20 if TRAINS else 0
 
 
 rule retriever:
@@ -91,12 +102,7 @@ rule ce:
     priority: 1  # the longest chain of jobs starts here
     threads: threads_of("ce") * TRAINERS
     resources:
-        **sized(
-            16,
-            hours=48,
-            times=lambda wildcards: study.ce(model_of(wildcards)).epochs / 30,
-            processes=TRAINERS,
-        ),
+        **sized(16, hours=48, times=relative_ce_epochs, processes=TRAINERS),
     params:
         **params_of("ce"),
     shell:
@@ -122,12 +128,7 @@ rule rl:
     priority: 1
     threads: threads_of("rl") * TRAINERS
     resources:
-        **sized(
-            16,
-            hours=96,
-            times=lambda wildcards: study.rl(model_of(wildcards)).epochs / 20 if TRAINS else 0,
-            processes=TRAINERS,
-        ),
+        **sized(16, hours=96, times=relative_rl_epochs, processes=TRAINERS),
     params:
         **params_of("rl"),
     shell:
