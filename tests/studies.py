@@ -84,7 +84,9 @@ class Study:
 
     def __init__(self, root):
         self.root = Path(root)
-        self.folder, self.data, self.site = (self.root / n for n in ("study", "photos", "site"))
+        self.folder = self.root / "study"
+        self.data = self.root / "photos"
+        self.site = self.root / "site"
         self.results = self.folder / "results"
         self.environment = {
             **{key: value for key, value in os.environ.items() if not key.startswith("MLFLOW")},
@@ -134,7 +136,7 @@ class Study:
         return Study(root)
 
     def start(self, *command, **options):
-        """In a process group of its own, which a test can kill whole."""
+        """Start the command in a new process group, so that a test can kill all of it."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
         options.setdefault("env", self.environment)
         return subprocess.Popen(
@@ -142,7 +144,7 @@ class Study:
         )
 
     def run(self, *command, fails=False, cold=False, **options):
-        """Unless `cold`, snakemake and its jobs start from the fork server."""
+        """Return the command's output. Unless `cold`, its Python starts from the fork server."""
         warm = {} if cold else {fork_server.ADDRESS_VARIABLE: self.fork_server}
         process = self.start(*command, env=self.environment | warm, **options)
         output = process.communicate()[0]
@@ -202,7 +204,7 @@ class Study:
 
     @contextmanager
     def watching(self):
-        """Yields a set that ends up with the stages that did their work, by their logs."""
+        """Yield a set that ends up with the stages that did their work, by their logs."""
         before, worked = self._log_lines(), set()
         yield worked
         for path, (changed, text) in self._log_lines().items():
@@ -228,7 +230,7 @@ class Study:
             return list(csv.DictReader(file))
 
     def outputs(self):
-        """The bytes of all that the summary rests on, less the records of when and where."""
+        """Return the bytes of every file that the summary rests on, except the records."""
         found, waiting = {"summary.csv": (self.results / "summary.csv").read_bytes()}, {"summary"}
         while waiting:
             job = waiting.pop()
@@ -239,7 +241,7 @@ class Study:
         return found
 
     def from_scratch(self, root):
-        """The same parameters, data and code, run where nothing has run before."""
+        """Return a study that has run the same parameters, data and code in an empty folder."""
         fresh = Study(root)
         shutil.copytree(self.data, fresh.data)
         shutil.copytree(self.site, fresh.site)

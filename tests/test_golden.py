@@ -88,14 +88,19 @@ def golden(request):
 
 
 def names(*registries):
-    return [pytest.param(each, id=each.name) for among in registries for each in among.values()]
+    """Return the registries' components as test parameters, each with its name as id."""
+    return [
+        pytest.param(declared, id=declared.name)
+        for of_kind in registries
+        for declared in of_kind.values()
+    ]
 
 
 @pytest.mark.parametrize("declared", names(registry.ARCHITECTURES))
 def test_an_architecture_gives_its_stored_values(golden, split, declared):
     model = tiny_model(split, declared.name, dropout=0.2).train()
     golden(f"architecture {declared.name}", declared.version, step_of(CrossEntropy(), split, model))
-    keys = " ".join(f"{key}{list(each.shape)}" for key, each in model.state_dict().items())
+    keys = " ".join(f"{key}{list(tensor.shape)}" for key, tensor in model.state_dict().items())
     golden(
         f"layout of {declared.name}",
         declared.version,
@@ -110,27 +115,27 @@ def test_pretrained_models_give_their_stored_values(golden, tmp_path):
         CaptionerBackbone(blip, None, 1, CPU, ""),
         PretrainedBackbone(clip, None, 2, CPU, ""),
     )
-    whole, pooled = (each([each.prepare(picture)]).numpy() for each in backbones)
-    golden("backbones", VERSIONS["features"], [*moments(whole), *moments(pooled)])
-    model = from_hugging_face(captioner_hub(blip, None), whole.shape[-1])
+    tokens, pooled = (backbone([backbone.prepare(picture)]).numpy() for backbone in backbones)
+    golden("backbones", VERSIONS["features"], [*moments(tokens), *moments(pooled)])
+    model = from_hugging_face(captioner_hub(blip, None), tokens.shape[-1])
     captions = Forced.of(Sentences.pad([[[5, 7, 11, 3]]]), model.vocabulary.start, CPU)
-    logits = model.classifier(model.body(Regions.pad(list(whole), CPU), captions)).detach()
+    logits = model.classifier(model.body(Regions.pad(list(tokens), CPU), captions)).detach()
     version = registry.FOREIGN_ARCHITECTURES["pretrained"].version
     golden("architecture pretrained", version, moments(logits))
 
 
 def test_the_models_on_a_text_encoder_give_their_stored_values(golden, split, tmp_path):
     for model in aligned_models(split, tmp_path):
-        captions = model.read([each.tokenized for each in split.examples], CPU)
+        captions = model.read([example.tokenized for example in split.examples], CPU)
         cosines = model.all_pairs(split.regions(range(len(split))), captions).detach()
         golden(f"aligned {model.kind}", VERSIONS[model.kind], moments(cosines))
 
 
 @pytest.mark.parametrize("declared", names(registry.OBJECTIVES))
 def test_an_objective_gives_its_stored_values(golden, split, tmp_path, declared):
-    own = {"epsilon": 0.5} if "epsilon" in declared.keys else {}
-    own |= {"d_warmup": 2, "d_size": 8} if "d_size" in declared.keys else {}
-    objective = declared.load()(tiny_setup(split, tmp_path), **own)
+    settings = {"epsilon": 0.5} if "epsilon" in declared.keys else {}
+    settings |= {"d_warmup": 2, "d_size": 8} if "d_size" in declared.keys else {}
+    objective = declared.load()(tiny_setup(split, tmp_path), **settings)
     model = tiny_model(split, declared.architecture or "att2in")
     values = step_of(objective, split, model)
     for method in declared.pretraining[:1]:
@@ -144,20 +149,26 @@ def test_an_objective_gives_its_stored_values(golden, split, tmp_path, declared)
 def check_the_losses_of_ce_and_rl(golden, split):
     smoothed = CrossEntropy(label_smoothing=0.1, sampling_increase=0.1)
     golden("loss of ce", VERSIONS["ce"], step_of(smoothed, split))
-    losses = (SelfCritical(baseline=each, max_steps=6) for each in ("greedy", "leave_one_out"))
-    golden("loss of rl", VERSIONS["rl"], [n for loss in losses for n in step_of(loss, split)])
+    losses = (
+        SelfCritical(baseline=baseline, max_steps=6) for baseline in ("greedy", "leave_one_out")
+    )
+    golden(
+        "loss of rl", VERSIONS["rl"], [value for loss in losses for value in step_of(loss, split)]
+    )
 
 
 def test_ce_and_rl_give_their_stored_values_and_a_changed_reward_fails(golden, split, monkeypatch):
     check_the_losses_of_ce_and_rl(golden, split)
-    monkeypatch.setattr(CiderReward, "combine", lambda _, pairs, n, batch: 1.02 * pairs.sum(-1) / n)
+    monkeypatch.setattr(
+        CiderReward, "combine", lambda _, pairs, count, batch: 1.02 * pairs.sum(-1) / count
+    )
     with pytest.raises(AssertionError, match="loss of rl have changed"):
         check_the_losses_of_ce_and_rl(golden, split)
 
 
 @pytest.mark.parametrize("declared", names(registry.CLASSIFIER_LOSSES))
 def test_a_classifier_loss_gives_its_stored_values(golden, split, declared):
-    axes = {key: [each.default] for key, each in declared.keys.items()}
+    axes = {key: [spec.default] for key, spec in declared.keys.items()}
     cells = grid_cells([declared.name], axes | {"lr": [0.05], "beta_prime": [0.5]})
     model, values = tiny_model(split, dropout=0.2), []
     for noisy in (False, True):
@@ -165,7 +176,10 @@ def test_a_classifier_loss_gives_its_stored_values(golden, split, declared):
         methods = next(iter(cells.values())).methods(tuned, model.classifier.copy())
         assert methods.keys() == declared.labels.keys()
         values += [
-            n for classifier in methods.values() for part in classifier for n in moments(part)
+            value
+            for classifier in methods.values()
+            for part in classifier
+            for value in moments(part)
         ]
     golden(f"classifier_loss {declared.name}", declared.version, values)
 
@@ -189,7 +203,8 @@ def test_each_key_of_a_classifier_loss_moves_it_to_its_stored_values(golden, spl
 
 @pytest.mark.parametrize("declared", names(registry.DECODERS, registry.SAMPLERS))
 def test_a_decoder_gives_its_stored_values(golden, split, declared):
-    model, count = talkative(split, "att2in"), [3] * (declared.name in registry.SAMPLERS)
+    model = talkative(split, "att2in")
+    count = [3] if declared.name in registry.SAMPLERS else []  # only a sampler takes one
     torch.manual_seed(0)
     (tokens, _), log_probs = declared.load()(model, split.regions(range(6)), *count, max_steps=6)
     golden(f"decoder {declared.name}", declared.version, [*moments(tokens), *moments(log_probs)])
@@ -199,24 +214,28 @@ def test_a_decoder_gives_its_stored_values(golden, split, declared):
     "name",
     # Java is slow to start, and SPICE needs files that cannot be had everywhere.
     [
-        pytest.param(n, marks=[pytest.mark.full] * (n == "meteor"))
-        for n in registry.METRICS
-        if n != "spice"
+        pytest.param(name, marks=pytest.mark.full if name == "meteor" else ())
+        for name in registry.METRICS
+        if name != "spice"
     ],
 )
 def test_a_metric_gives_its_stored_values(golden, split, tmp_path, name):
     declared, examples = registry.METRICS[name], split.examples[:6]
-    write_pictures(tmp_path, [each.file for each in examples])
+    write_pictures(tmp_path, [example.file for example in examples])
     kinds = {"judge_model": "clip", "clip_model": "clip", "bert_model": "nli"}
-    places = {n: str(save_random(kinds[n], tmp_path / n)) for n in kinds if n in declared.reads}
+    places = {
+        key: str(save_random(kinds[key], tmp_path / key)) for key in kinds if key in declared.reads
+    }
     places["synonyms"] = str(tmp_path / "synonyms.txt")
     (tmp_path / "synonyms.txt").write_text("dog\ncat\nbird\nbed\n")
     retriever = TrainedRetriever(tiny_listener(split), split.store, CPU)
     matcher = TrainedMatcher(Matcher(split.vocabulary, FEATURE_SIZE, 6, 0.0), split.store, CPU)
     evaluation = Evaluation(
         examples,
-        training_counts=Counter(" ".join(each.tokenized[0] for each in split.examples).split()),
-        images=[tmp_path / each.file for each in examples],
+        training_counts=Counter(
+            " ".join(example.tokenized[0] for example in split.examples).split()
+        ),
+        images=[tmp_path / example.file for example in examples],
         settings={"clip_prefix": "a ", **places},
         device="cpu",
         precision="float32",
@@ -224,14 +243,14 @@ def test_a_metric_gives_its_stored_values(golden, split, tmp_path, name):
         matcher=("matcher", matcher),
     )
     base = ["a dog on a bed"] * 6
-    said = [
+    captions = [
         "an animal on a bed",
         "the cat cat is on a",
         "a red bird",
         *base[:2],
         "a cat in the snow",
     ]
-    (columns,) = declared.load()(evaluation, [System(said, said, System(base, base))])
+    (columns,) = declared.load()(evaluation, [System(captions, captions, System(base, base))])
     golden(f"metric {name}", declared.version, [column.value for column in columns.values()])
 
 
@@ -253,9 +272,9 @@ def test_a_chat_model_gives_its_stored_values(golden, tmp_path):
     regions = chat_tokens(chat, [Image.radial_gradient("L")])
     golden("image tokens", VERSIONS["image_tokens"], moments(regions.features))
     model = ChatCaptioner(chat, "Say it", regions.features.shape[-1], "float32")
-    said = [*model.vocabulary.encode("a red dog"), model.vocabulary.end]
-    hidden = model.body(regions, Forced.of(Sentences.pad([[said]]), model.vocabulary.start, CPU))
-    golden("states", VERSIONS["states"], [*said, *moments(hidden)])
+    tokens = [*model.vocabulary.encode("a red dog"), model.vocabulary.end]
+    hidden = model.body(regions, Forced.of(Sentences.pad([[tokens]]), model.vocabulary.start, CPU))
+    golden("states", VERSIONS["states"], [*tokens, *moments(hidden)])
 
 
 @pytest.mark.parametrize("stage", [name for name in VERSIONS if name not in CHAT_STAGES])
@@ -268,7 +287,11 @@ def test_a_stage_gives_its_stored_values(golden, stored_study, tmp_path, monkeyp
         (out := tmp_path / job.id).mkdir(parents=True)
         task = Task(job, plan.context, out)
         run_stage(task)
-        files = (n for n in sorted(out.rglob("*.*")) if n.is_file() and "checkpoint" not in n.name)
+        files = (
+            path
+            for path in sorted(out.rglob("*.*"))
+            if path.is_file() and "checkpoint" not in path.name
+        )
         values = [number for path in files for number in values_of(path)]
         values = values if stage != "data" else moments(values)
         golden(f"job {job.id}", job.versions, values)
@@ -388,6 +411,6 @@ def keys_that_python_sees(declared):
 
 
 def test_what_is_read_from_the_source_is_what_python_sees():
-    for among in (*plugins._REGISTRIES, registry.FOREIGN_ARCHITECTURES):
-        for declared in among.values():
+    for of_kind in (*plugins._REGISTRIES, registry.FOREIGN_ARCHITECTURES):
+        for declared in of_kind.values():
             assert declared.keys == keys_that_python_sees(declared), declared.name
