@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import capswitch
-from capswitch.data.features.files import Stored
+from capswitch.data.features.files import FeatureEntry
 from capswitch.data.features.importing import box_shares, with_size
 from capswitch.models.architectures.object_relation import relations
 from capswitch.models.captioner import Captioner
@@ -191,8 +191,8 @@ def test_the_caution_needs_no_torch():
 
 def test_boxes_relate_alike_without_the_pictures_size():
     boxes = np.array([[10, 20, 110, 90], [50, 5, 300, 200], [0, 100, 80, 150]], np.float32)
-    known = box_shares(Stored(np.ones((3, 4)), boxes, (640, 480)), 3, "1")
-    guessed = box_shares(with_size(Stored(np.ones((3, 4)), boxes)), 3, "1")
+    known = box_shares(FeatureEntry(np.ones((3, 4)), boxes, (640, 480)), 3, "1")
+    guessed = box_shares(with_size(FeatureEntry(np.ones((3, 4)), boxes)), 3, "1")
     assert guessed.max(0)[2:].tolist() == [1, 1]
     first, second = (relations(torch.from_numpy(each)[None]) for each in (known, guessed))
     assert torch.allclose(first, second, atol=1e-3)

@@ -11,7 +11,11 @@ import capswitch
 from capswitch.api.settings import parse_settings
 from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import Regions
-from capswitch.data.features.captioner_backbone import CaptionerBackbone, captioner_hub, load_whole
+from capswitch.data.features.captioner_backbone import (
+    CaptionerBackbone,
+    captioner_hub,
+    load_transformers_captioner,
+)
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import greedy
@@ -75,7 +79,10 @@ def test_the_exported_model_says_what_the_switch_says(adopted, tmp_path):
     save_hugging_face(hub, switch, tmp_path)
     assert generated(tmp_path, PICTURES) == spelt(model, regions, switch) != before
     assert spelt(model, regions) == before
-    old, new = (load_whole(each).state_dict() for each in (hub, captioner_hub(str(tmp_path), None)))
+    old, new = (
+        load_transformers_captioner(each).state_dict()
+        for each in (hub, captioner_hub(str(tmp_path), None))
+    )
     changed = [key for key in old if not torch.equal(old[key], new[key])]
     assert changed and not any("embeddings" in key or "wte" in key for key in changed)
 
@@ -107,7 +114,7 @@ def test_metrics_get_words_and_training_cuts_at_words(adopted):
 
 def test_another_kind_of_model_is_refused_and_a_hub_name_is_no_path(tmp_path):
     with pytest.raises(CapswitchError, match=r"base: .* BLIP, GIT .* of the type 'clip'"):
-        load_whole(captioner_hub(str(save_random("clip", tmp_path)), None))
+        load_transformers_captioner(captioner_hub(str(save_random("clip", tmp_path)), None))
     assert parse_settings(["base=microsoft/git-base"]) == {"base": "microsoft/git-base"}
 
 

@@ -15,7 +15,7 @@ from capswitch.data.batches import Regions
 from capswitch.data.features.backbone import Backbone, backbone_class
 from capswitch.data.features.files import (
     ARRAY_SUFFIXES,
-    Stored,
+    FeatureEntry,
     as_regions,
     channels_last,
     read_array,
@@ -84,7 +84,7 @@ class FeatureMaker:
         tags = [each.tags for each in sources if each and each.tags is not None]
         return Regions.pad(features, self.device, boxes, tags if len(tags) == len(items) else None)
 
-    def _boxes(self, item: Any, stored: Stored | None, regions: Features) -> Features:
+    def _boxes(self, item: Any, stored: FeatureEntry | None, regions: Features) -> Features:
         if stored and stored.boxes is not None:
             return box_shares(with_size(stored), len(regions), str(item))
         is_grid = self.origin.get("backbone") and self.origin.get("kind") != "detector"
@@ -92,7 +92,7 @@ class FeatureMaker:
             return self.backbone.boxes()
         values = stored.values if stored else np.asarray(item)
         if channels_last(values).ndim == 3:
-            return box_shares(Stored(values), len(regions), "of the input")
+            return box_shares(FeatureEntry(values), len(regions), "of the input")
         raise CapswitchError(
             f"{self.folder} relates regions by their boxes, and {item if stored else 'an array'} "
             "has none. Give .npz files that have boxes too."

@@ -15,7 +15,9 @@ from capswitch.data.hub import Hub
 
 
 class Layout(NamedTuple):
-    whole: str  # the class in transformers
+    """A family's class in transformers, and the paths of its two halves within that model."""
+
+    model_class: str
     vision: str
     language: str
 
@@ -28,19 +30,22 @@ LAYOUTS = {
 
 
 def captioner_hub(place: str, revision: str | None) -> Hub:
+    """Return the loader of the pretrained captioner that a study names as its `base`."""
     wanted = "a capswitch model, or of a BLIP, GIT or VisionEncoderDecoder captioner"
     return Hub(place, "base", wanted, revision)
 
 
-def load_whole(hub: Hub) -> Any:
-    kind = hub.load(transformers.AutoConfig).model_type
-    if kind not in LAYOUTS:
-        raise hub.unusable(f"it is of the type '{kind}'")
-    return hub.model(getattr(transformers, LAYOUTS[kind].whole)).eval()
+def load_transformers_captioner(hub: Hub) -> Any:
+    """Return the captioner as transformers has it, with both its halves."""
+    model_type = hub.load(transformers.AutoConfig).model_type
+    if model_type not in LAYOUTS:
+        raise hub.unusable(f"it is of the type '{model_type}'")
+    model_class = getattr(transformers, LAYOUTS[model_type].model_class)
+    return hub.model(model_class).eval()
 
 
 class CaptionerBackbone(Backbone):
-    """Always in float32, so that captions are those of the model's own `generate`."""
+    """A captioner's image encoder. It runs in float32, so that captions match `generate`'s."""
 
     def __init__(
         self,
@@ -52,16 +57,20 @@ class CaptionerBackbone(Backbone):
         revision: str | None = None,
     ) -> None:
         hub = captioner_hub(name, revision)
-        captioner, self.processor = load_whole(hub), hub.load(AutoImageProcessor, backend="pil")
+        captioner = load_transformers_captioner(hub)
+        self.processor = hub.load(AutoImageProcessor, backend="pil")
         self.revision = hub.revision
-        self.model = captioner.get_submodule(LAYOUTS[captioner.config.model_type].vision).to(device)
-        square, oblong = (self.prepare(Image.new("RGB", (64, height))) for height in (64, 96))
+        layout = LAYOUTS[captioner.config.model_type]
+        self.model = captioner.get_submodule(layout.vision).to(device)
+        square = self.prepare(Image.new("RGB", (64, 64)))
+        oblong = self.prepare(Image.new("RGB", (64, 96)))
         if square.shape != oblong.shape:
             raise hub.unusable("its preprocessing does not give all pictures one size")
         super().__init__(name, square.shape[-1], 1, device)
-        self.count = self([square]).shape[1]
+        self.token_count = self([square]).shape[1]
 
     def prepare(self, image: Image.Image) -> NDArray[np.float32]:
+        """Return a picture's pixels, [3, size, size], as the captioner's processor makes them."""
         return np.asarray(self.processor(image)["pixel_values"][0], dtype=np.float32)
 
     def regions(self, pixels: Tensor) -> Tensor:
@@ -69,7 +78,8 @@ class CaptionerBackbone(Backbone):
         return hidden
 
     def boxes(self) -> NDArray[np.float32]:
-        return super().boxes().repeat(self.count, axis=0)
+        """Return the whole picture as the box of every token."""
+        return super().boxes().repeat(self.token_count, axis=0)
 
     def description(self) -> dict[str, Any]:
         details = {"kind": "captioner", "resize": "its own", "revision": self.revision}

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoConfig, DetrForObjectDetection, DetrImageProcessorPil, ResNetConfig
 
 from capswitch.core.devices import mixed_precision
@@ -15,15 +15,16 @@ from capswitch.data.features.store import ImageFeatures
 from capswitch.data.hub import Hub
 
 SURE = 0.7  # the probability above which an object counts as there
+_NO_CLASS = -1
 _SHORT_SIDE = 480  # the smallest that DETR was trained on, and three times as quick as its largest
-_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
+_RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 # The checkpoints have timm's names, but timm would bring torchvision. transformers has the net too.
-_NAMES = {
+_KEYS_FROM_TIMM = {
     r"\.model\.conv1\.": ".model.embedder.embedder.convolution.",
     r"\.model\.bn1\.": ".model.embedder.embedder.normalization.",
-    **{rf"\.layer{n + 1}\.": f".encoder.stages.{n}.layers." for n in range(4)},
-    **{rf"\.conv{n + 1}\.": f".layer.{n}.convolution." for n in range(3)},
-    **{rf"\.bn{n + 1}\.": f".layer.{n}.normalization." for n in range(3)},
+    **{rf"\.layer{stage + 1}\.": f".encoder.stages.{stage}.layers." for stage in range(4)},
+    **{rf"\.conv{layer + 1}\.": f".layer.{layer}.convolution." for layer in range(3)},
+    **{rf"\.bn{layer + 1}\.": f".layer.{layer}.normalization." for layer in range(3)},
     r"\.downsample\.0\.": ".shortcut.convolution.",
     r"\.downsample\.1\.": ".shortcut.normalization.",
 }
@@ -38,18 +39,22 @@ class Detections(NamedTuple):
 
 
 class Detector:
+    """A pretrained DETR. `key` is the parameter that names it, for messages."""
+
     def __init__(
         self, place: str, key: str, device: torch.device, revision: str | None = None
     ) -> None:
         hub = Hub(place, key, "a DETR, such as facebook/detr-resnet-50", revision)
         self.revision = hub.revision
-        config, options = hub.load(AutoConfig), {}
+        config = hub.load(AutoConfig)
         if config.model_type != "detr":
             raise hub.unusable(f"it is a '{config.model_type}'")
-        if getattr(config.backbone_config, "backbone", None) in _DEPTHS and not config.dilation:
-            depths = _DEPTHS[config.backbone_config.backbone]
+        options = {}
+        timm_name = getattr(config.backbone_config, "backbone", None)
+        if timm_name in _RESNET_DEPTHS and not config.dilation:
+            depths = _RESNET_DEPTHS[timm_name]
             config.backbone_config = ResNetConfig(depths=depths, out_features=["stage4"])
-            options = {"key_mapping": _NAMES}
+            options = {"key_mapping": _KEYS_FROM_TIMM}
         self.model = hub.model(DetrForObjectDetection, config=config, **options).to(device).eval()
         self.processor = hub.load(DetrImageProcessorPil)
         side = min(_SHORT_SIDE, self.processor.size["shortest_edge"])
@@ -57,22 +62,22 @@ class Detector:
 
     @torch.no_grad()
     def __call__(self, picture: Image.Image) -> Detections:
-        """One at a time, as padding would make a picture's result depend on the others."""
+        """Return one picture's detections. In a batch, padding would make them depend on others."""
         inputs = self.processor(picture, size=self.size, return_tensors="pt")
-        found = self.detect(inputs["pixel_values"].to(self.model.device))
-        return Detections(*(each[0] for each in found))
+        scores, boxes, features = self.detect(inputs["pixel_values"].to(self.model.device))
+        return Detections(scores[0], boxes[0], features[0])
 
     def detect(self, pixels: Tensor) -> Detections:
-        """Of a normalised batch."""
+        """Return a batch of detections, for normalised pixels [images, 3, height, width]."""
         output = self.model(pixel_values=pixels)
         centres, sides = output.pred_boxes.float().chunk(2, -1)
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], -1).clamp(0, 1)
-        scores = output.logits.float().softmax(-1)[..., :-1]
+        scores = output.logits.float().softmax(-1)[..., :-1]  # the last class is "no object"
         return Detections(scores, boxes, output.last_hidden_state.float())
 
 
 class DetectorBackbone(Backbone):
-    """The whole picture, and then the grid² surest detections.
+    """Its regions are the whole picture, and then the grid² most confident detections.
 
     A region is the mean of the last convolutional map within its box, and its query's state.
     """
@@ -89,33 +94,42 @@ class DetectorBackbone(Backbone):
         self.detector = Detector(name, "features.backbone", device, revision)
         self.precision = precision
         super().__init__(name, image_size or self.detector.size["shortest_edge"], grid, device)
-        self.mean, self.std = (
-            torch.tensor(values, device=device).view(-1, 1, 1)
-            for values in (self.detector.processor.image_mean, self.detector.processor.image_std)
-        )
+        processor = self.detector.processor
+        self.mean = torch.tensor(processor.image_mean, device=device).view(-1, 1, 1)
+        self.std = torch.tensor(processor.image_std, device=device).view(-1, 1, 1)
 
     def regions(self, pixels: Tensor) -> Tensor:
-        """Each row ends with its box, and its class if that is sure, for `unpack` to take off."""
-        model, maps = self.detector.model, list[Tensor]()
-        keep = model.model.input_projection.register_forward_pre_hook
+        """Return [images, regions, values + 5], of which `unpack` takes the last five off.
+
+        Those are the region's box, and its class, which is -1 if the detector is not confident.
+        """
+        feature_maps: list[Tensor] = []
+
+        def keep_feature_map(_: nn.Module, inputs: Any) -> None:
+            feature_maps.append(inputs[0].float())
+
+        projection = self.detector.model.model.input_projection
         with (
-            keep(lambda _, inputs: maps.append(inputs[0].float())),
+            projection.register_forward_pre_hook(keep_feature_map),
             mixed_precision(self.device, self.precision, cpu_too=True),
         ):
             scores, boxes, states = self.detector.detect((pixels - self.mean) / self.std)
-        sureness, classes = scores.max(-1, keepdim=True)
-        found = torch.cat([states, boxes, classes.masked_fill(sureness < SURE, -1)], -1)
-        surest = sureness.argsort(dim=1, descending=True, stable=True)[:, : self.grid**2]
-        found = found.take_along_dim(surest, 1)
-        picture = found.mean(1, keepdim=True)
-        picture[..., -5:] = picture.new_tensor([0, 0, 1, 1, -1])
-        found = torch.cat([picture, found], 1)
-        return torch.cat([pooled_within(maps[0], found[..., -5:-1]), found], -1)
+        confidence, classes = scores.max(-1, keepdim=True)
+        classes = classes.masked_fill(confidence < SURE, _NO_CLASS)
+        queries = torch.cat([states, boxes, classes], -1)
+        best = confidence.argsort(dim=1, descending=True, stable=True)[:, : self.grid**2]
+        objects = queries.take_along_dim(best, 1)
+        picture = objects.mean(1, keepdim=True)
+        picture[..., -5:] = picture.new_tensor([0, 0, 1, 1, _NO_CLASS])
+        regions = torch.cat([picture, objects], 1)
+        pooled = pooled_within(feature_maps[0], regions[..., -5:-1])
+        return torch.cat([pooled, regions], -1)
 
     def unpack(self, image: str, regions: NDArray[np.float32]) -> ImageFeatures:
-        names = self.detector.model.config.id2label
-        tags = " ".join(names[int(each)] for each in regions[:, -1] if each >= 0)
-        return ImageFeatures(image, regions[:, :-5], regions[:, -5:-1], tags)
+        features, boxes, classes = regions[:, :-5], regions[:, -5:-1], regions[:, -1]
+        labels = self.detector.model.config.id2label
+        tags = " ".join(labels[int(index)] for index in classes if index != _NO_CLASS)
+        return ImageFeatures(image, features, boxes, tags)
 
     def description(self) -> dict[str, Any]:
         description = super().description() | {"kind": "detector"}
@@ -125,13 +139,19 @@ class DetectorBackbone(Backbone):
 
 
 def pooled_within(maps: Tensor, boxes: Tensor) -> Tensor:
-    """[images, values, height, width] -> [images, boxes, values]. A cell counts by its overlap."""
+    """Return the mean of the map within each box, [images, boxes, values].
 
-    def overlaps(cells: int, start: Tensor, end: Tensor) -> Tensor:
+    `maps` is [images, values, height, width], and `boxes` [images, boxes, 4] in shares of the
+    picture. A cell counts by its overlap with the box.
+    """
+
+    def axis_weights(cells: int, start: Tensor, end: Tensor) -> Tensor:
         edges = torch.arange(cells + 1, device=maps.device) / cells
-        shared = (end.minimum(edges[1:]) - start.maximum(edges[:-1])).clamp(min=0) + 1e-9
-        return shared / shared.sum(-1, keepdim=True)
+        overlap = (end.minimum(edges[1:]) - start.maximum(edges[:-1])).clamp(min=0) + 1e-9
+        return overlap / overlap.sum(-1, keepdim=True)
 
     left, top, right, bottom = boxes.split(1, -1)
-    rows, columns = overlaps(maps.shape[2], top, bottom), overlaps(maps.shape[3], left, right)
-    return (rows[..., None] * columns[..., None, :]).flatten(2) @ maps.flatten(2).mT
+    row_weights = axis_weights(maps.shape[2], top, bottom)
+    column_weights = axis_weights(maps.shape[3], left, right)
+    cell_weights = row_weights[..., None] * column_weights[..., None, :]
+    return cell_weights.flatten(2) @ maps.flatten(2).mT

@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,126 +25,155 @@ _TSV_ROW = "image_id, image_w, image_h, num_boxes, boxes and features, or VinVL'
 _FAULTS = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, TypeError, OverflowError)
 
 
-class Stored(NamedTuple):
+class FeatureEntry(NamedTuple):
+    """One image's entry in another tool's file, not yet checked or reshaped."""
+
     values: NDArray[Any]
     boxes: NDArray[Any] | None = None  # x1, y1, x2, y2
     size: tuple[float, float] | None = None  # the picture's width and height
     tags: str | None = None
 
 
-Index = dict[str, Callable[[], Stored]]  # by the name under which each is stored
+Index = dict[
+    str, Callable[[], FeatureEntry]
+]  # a loader for each entry, by the name that it lies under
 
 
 def index_of(path: Path) -> Index:
+    """Return a loader for each entry of an LMDB, a folder, a TSV file or an HDF5 file."""
     if not path.exists():
         raise CapswitchError(f"{path} does not exist. Correct the path of the features.")
     if (path / "data.mdb").is_file() or (path.is_file() and path.suffix in (".lmdb", ".mdb")):
-        return _lmdb(path)
+        return _index_lmdb(path)
     if path.is_dir():
-        files = [path / name for name in files_below(path)]
-        arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
-        index: Index = {}
-        for file in arrays:
-            if file.stem in index:
-                raise CapswitchError(f"{path} has {file.stem} twice. Name one of its subfolders.")
-            index[file.stem] = partial(read_array, file)
-        for file in [] if arrays else files:
-            if ".tsv" in file.suffixes or file.suffix in (".h5", ".hdf5"):
-                more = index_of(file)
-                # The published bottom-up files repeat a few images, with the same features.
-                shared = min(index.keys() & more.keys(), default=None)
-                if shared and not np.array_equal(index[shared]().values, more[shared]().values):
-                    raise CapswitchError(
-                        f"{file} and a file beside it give {shared} different features. Name the "
-                        "one file that has the regions."
-                    )
-                index |= more
-        if index:
+        if index := _index_folder(path):
             return index
     elif ".tsv" in path.suffixes:
-        return _rows(path, _regions, _TSV_ROW)
+        return _index_tsv(path, _parse_regions, _TSV_ROW)
     elif h5py.is_hdf5(path):
-        return _hdf5(path)
+        return _index_hdf5(path)
     raise CapswitchError(
         f"{path} holds no features that we read. Give bottom-up TSV files, a folder of .npz or "
         ".npy files, an HDF5 file or an LMDB."
     )
 
 
-def read_array(path: Path) -> Stored:
-    return _parse(path.read_bytes(), str(path))
+def _index_folder(folder: Path) -> Index:
+    """Index a folder's array files or, if it has none, all its TSV and HDF5 files."""
+    files = [folder / name for name in files_below(folder)]
+    index: Index = {}
+    for file in files:
+        if file.suffix.lower() in ARRAY_SUFFIXES:
+            if file.stem in index:
+                raise CapswitchError(f"{folder} has {file.stem} twice. Name one of its subfolders.")
+            index[file.stem] = partial(read_array, file)
+    if index:
+        return index
+    for file in files:
+        if ".tsv" in file.suffixes or file.suffix in (".h5", ".hdf5"):
+            entries = index_of(file)
+            # The published bottom-up files repeat a few images, with the same features.
+            shared = min(index.keys() & entries.keys(), default=None)
+            if shared and not np.array_equal(index[shared]().values, entries[shared]().values):
+                raise CapswitchError(
+                    f"{file} and a file beside it give {shared} different features. Name the "
+                    "one file that has the regions."
+                )
+            index |= entries
+    return index
 
 
-def _parse(content: bytes, source: str) -> Stored:
+def read_array(path: Path) -> FeatureEntry:
+    """Return the features in a .npy or .npz file, with any boxes, size and tags beside them."""
+    return _parse_array(path.read_bytes(), str(path))
+
+
+def _parse_array(content: bytes, source: str) -> FeatureEntry:
     try:
-        if not content.startswith(b"PK"):
-            return Stored(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
+        if not content.startswith(b"PK"):  # no zip archive, so no .npz
+            return FeatureEntry(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             check_expansion(arrays.zip, source)
-            keys = [key for key in _FEATURE_KEYS if key in arrays] or arrays.files[:2]
-            if keys[0] not in _FEATURE_KEYS and len(keys) > 1:
-                raise ValueError(f"its keys are {some(arrays.files)}")
-            boxes = next((arrays[key] for key in _BOX_KEYS if key in arrays), None)
-            sized = "image_w" in arrays and "image_h" in arrays
-            size = (arrays["image_w"].item(), arrays["image_h"].item()) if sized else None
-            tags = " ".join(arrays["tags"].ravel().tolist()) if "tags" in arrays else None
-            return Stored(arrays[keys[0]], boxes, size, tags)
+            return _parse_npz(arrays)
     except (*_FAULTS, IndexError, OSError) as error:
         raise CapswitchError(
             f"{source} cannot be read ({error}). Save plain numbers, in .npz under the key 'feat'."
         ) from None
 
 
-def _regions(cells: list[bytes]) -> Stored:
+def _parse_npz(arrays: Any) -> FeatureEntry:
+    key = _first_key(arrays, _FEATURE_KEYS)
+    if key is None:  # any key will do if it is the only one
+        if len(arrays.files) > 1:
+            raise ValueError(f"its keys are {some(arrays.files)}")
+        key = arrays.files[0]
+    box_key = _first_key(arrays, _BOX_KEYS)
+    boxes = arrays[box_key] if box_key else None
+    has_size = "image_w" in arrays and "image_h" in arrays
+    size = (arrays["image_w"].item(), arrays["image_h"].item()) if has_size else None
+    tags = " ".join(arrays["tags"].ravel().tolist()) if "tags" in arrays else None
+    return FeatureEntry(arrays[key], boxes, size, tags)
+
+
+def _first_key(arrays: Container[str], keys: Sequence[str]) -> str | None:
+    """Return the first of the keys that an .npz file or HDF5 group has, or None."""
+    return next((key for key in keys if key in arrays), None)
+
+
+def _parse_regions(cells: list[bytes]) -> FeatureEntry:
+    """Return the features in a TSV row, less its key: VinVL's JSON, or bottom-up's five cells."""
     if len(cells) == 1:
-        row = _json(cells[0])
+        row = _parse_json(cells[0])
         values = np.frombuffer(base64.b64decode(row["features"]), "<f4")
         values = values.reshape(int(row["num_boxes"]), -1)
-        # VinVL's 2,054 values end with the box's corners and sides, as shares of the picture.
-        return (
-            Stored(values, values[:, -6:-2], (1, 1)) if values.shape[1] == 2054 else Stored(values)
-        )
+        if values.shape[1] == 2054:  # VinVL's end with the box's corners and sides, as shares
+            return FeatureEntry(values, boxes=values[:, -6:-2], size=(1, 1))
+        return FeatureEntry(values)
     width, height, count, *encoded = (cell.strip(b'" ') for cell in cells)
     # Python 3 scripts leave b'...' around the text.
-    raw = (base64.b64decode(each.removeprefix(b"b'")) for each in encoded)
-    boxes, values = (np.frombuffer(each, "<f4").reshape(int(count), -1) for each in raw)
-    return Stored(values, boxes, (float(width), float(height)))
+    decoded = (base64.b64decode(text.removeprefix(b"b'")) for text in encoded)
+    boxes, values = (np.frombuffer(raw, "<f4").reshape(int(count), -1) for raw in decoded)
+    return FeatureEntry(values, boxes, (float(width), float(height)))
 
 
-def _tags(cells: list[bytes]) -> Stored:
-    filled = [each for each in cells if each.strip(b'"')]
+def _parse_tags(cells: list[bytes]) -> FeatureEntry:
+    """Return the tags in a TSV row, less its key: plain names, or a JSON list of objects."""
+    filled = [cell for cell in cells if cell.strip(b'"')]
     if cells and not filled:
-        return Stored(np.empty(0), tags="")
+        return FeatureEntry(np.empty(0), tags="")
     (cell,) = filled
-    if cell.lstrip(b'" ')[:1] not in (b"[", b"{"):
-        return Stored(np.empty(0), tags=" ".join(cell.decode().strip('"').split()))
-    row = _json(cell)
-    objects = row["objects"] if isinstance(row, dict) else row
-    return Stored(
-        np.empty(0), tags=" ".join(n if isinstance(n, str) else n["class"] for n in objects)
-    )
+    if cell.lstrip(b'" ').startswith((b"[", b"{")):
+        row = _parse_json(cell)
+        objects = row["objects"] if isinstance(row, dict) else row
+        names = [item if isinstance(item, str) else item["class"] for item in objects]
+    else:
+        names = cell.decode().strip('"').split()
+    return FeatureEntry(np.empty(0), tags=" ".join(names))
 
 
-def _json(cell: bytes) -> Any:
-    """Also as a CSV writer has quoted it."""
-    return json.loads(cell[1:-1].replace(b'""', b'"') if cell.startswith(b'"') else cell)
+def _parse_json(cell: bytes) -> Any:
+    """Return the JSON in a cell, also if a CSV writer has quoted it."""
+    if cell.startswith(b'"'):
+        cell = cell[1:-1].replace(b'""', b'"')
+    return json.loads(cell)
 
 
 def tags_of(path: Path) -> Index:
+    """Return a loader for each row of a TSV file of tags. Its entries have tags and no values."""
     if not path.is_file():
         raise CapswitchError(f"{path} is no file. Give features.tags a TSV file.")
     expected = "UTF-8 with a key, a tab, and names or a JSON list of objects with a 'class'"
-    return _rows(path, _tags, expected, may_repeat=False)
+    return _index_tsv(path, _parse_tags, expected, may_repeat=False)
 
 
-def _rows(
-    path: Path, parse: Callable[[list[bytes]], Stored], expected: str, may_repeat: bool = True
+def _index_tsv(
+    path: Path, parse: Callable[[list[bytes]], FeatureEntry], expected: str, may_repeat: bool = True
 ) -> Index:
-    """Of a TSV file, by their first cell."""
+    """Index a TSV file's rows by their first cell. `expected` describes a row, for messages."""
 
-    def load(place: int, number: int) -> Stored:
+    def load(offset: int, number: int) -> FeatureEntry:
         with path.open("rb") as file:
-            file.seek(place)
+            file.seek(offset)
             cells = [cell.strip(b" \r\n") for cell in file.readline().split(b"\t")]
         try:
             return parse(cells[1:])
@@ -156,20 +185,22 @@ def _rows(
 
     index: Index = {}
     with path.open("rb") as lines:
-        place = 0
+        offset = 0
         for number, line in enumerate(lines, start=1):
-            name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace").strip('" \r\n')
+            first_cell = line[:1000].partition(b"\t")[0]
+            name = first_cell.decode("utf-8-sig", "replace").strip('" \r\n')
             if name in index and not may_repeat and b"\t" in line:
                 raise CapswitchError(
                     f"{path}, line {number}: {name} again. Give each image one row."
                 )
-            if name and name != "image_id":
-                index.setdefault(name, partial(load, place, number))
-            place += len(line)
+            if name and name != "image_id":  # no blank line, and no header
+                index.setdefault(name, partial(load, offset, number))
+            offset += len(line)
     return index
 
 
-def _hdf5(path: Path) -> Index:
+def _index_hdf5(path: Path) -> Index:
+    """Index one of our stores, or a file with a dataset or a group for each image."""
     try:
         file = h5py.File(path, "r", locking=False)
     except OSError as error:
@@ -177,51 +208,62 @@ def _hdf5(path: Path) -> Index:
     if "origin" in file.attrs and "offsets" in file:
         store = FeatureStore(path)
 
-        def read_stored(name: str) -> Stored:
-            return Stored(store.read(name), store.read_boxes(name), (1, 1), store.tags.get(name))
+        def read_stored(name: str) -> FeatureEntry:
+            return FeatureEntry(
+                store.read(name), store.read_boxes(name), (1, 1), store.tags.get(name)
+            )
 
         return {name: partial(read_stored, name) for name in store.rows}
 
-    def load(name: str, boxes: str) -> Stored:
+    def load(name: str, boxes_name: str) -> FeatureEntry:
         item = file[name]
         if isinstance(item, h5py.Group):
-            key = next((key for key in _FEATURE_KEYS if key in item), None)
+            key = _first_key(item, _FEATURE_KEYS)
             if key is None:
                 raise CapswitchError(f"{path}: '{name}' has no 'features'. Store them so.")
-            return Stored(item[key][()], next((item[k][()] for k in _BOX_KEYS if k in item), None))
-        return Stored(item[()], file[boxes][()] if boxes != name and boxes in file else None)
+            box_key = _first_key(item, _BOX_KEYS)
+            return FeatureEntry(item[key][()], item[box_key][()] if box_key else None)
+        return FeatureEntry(item[()], file[boxes_name][()] if boxes_name in file else None)
 
-    # The Meshed-Memory Transformer's file has 42_features and 42_boxes.
-    bare = {name: name.removesuffix("_features") for name in file}
-    return {bare[name]: partial(load, name, f"{bare[name]}_boxes") for name in bare}
+    index: Index = {}
+    for name in file:
+        # The Meshed-Memory Transformer's file has 42_features and 42_boxes.
+        image = name.removesuffix("_features")
+        index[image] = partial(load, name, f"{image}_boxes")
+    return index
 
 
-def _lmdb(path: Path) -> Index:
+def _index_lmdb(path: Path) -> Index:
+    """Index a database whose values are the bytes of .npy or .npz files."""
     import lmdb
 
     try:
         database = lmdb.open(str(path), subdir=path.is_dir(), readonly=True, lock=False)
-        with database.begin() as listing:
-            keys = [bytes(key) for key in listing.cursor().iternext(values=False)]
+        with database.begin() as transaction:
+            keys = [bytes(key) for key in transaction.cursor().iternext(values=False)]
     except lmdb.Error as error:
         raise CapswitchError(f"{path} cannot be opened ({error}). Copy it again.") from None
 
-    def load(key: bytes) -> Stored:
-        with database.begin() as reading:
-            return _parse(bytes(reading.get(key) or b""), f"{path}, key {key!r}")
+    def load(key: bytes) -> FeatureEntry:
+        with database.begin() as transaction:
+            return _parse_array(bytes(transaction.get(key) or b""), f"{path}, key {key!r}")
 
     return {key.decode(errors="replace"): partial(load, key) for key in keys}
 
 
 def channels_last(values: NDArray[Any]) -> NDArray[Any]:
-    """PyTorch's square grids are [values, side, side], perhaps in a batch of one."""
-    values = values[0] if values.ndim == 4 and len(values) == 1 else values
-    is_turned = values.ndim == 3 and values.shape[0] > values.shape[1] == values.shape[2]
-    return values.transpose(1, 2, 0) if is_turned else values
+    """Return a grid in PyTorch's layout, [values, side, side], as [side, side, values].
+
+    A batch of one is unwrapped first. Any other array stays as it is.
+    """
+    if values.ndim == 4 and len(values) == 1:
+        values = values[0]
+    is_channels_first = values.ndim == 3 and values.shape[0] > values.shape[1] == values.shape[2]
+    return values.transpose(1, 2, 0) if is_channels_first else values
 
 
 def as_regions(values: NDArray[Any], source: object) -> NDArray[np.float32]:
-    """A grid is flattened, and a single vector is one region."""
+    """Return [regions, values] in float32. A grid is flattened, and a vector is one region."""
     if values.dtype.kind not in "fiu" or values.ndim == 0 or values.shape[-1] == 0:
         raise CapswitchError(f"{source} holds no rows of numbers. Give [regions, values].")
     values = channels_last(values)

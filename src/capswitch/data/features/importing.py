@@ -12,8 +12,8 @@ from capswitch.core.errors import CapswitchError, some
 from capswitch.core.progress import progress_bar
 from capswitch.data.features.disk import require_room
 from capswitch.data.features.files import (
+    FeatureEntry,
     Index,
-    Stored,
     as_regions,
     channels_last,
     index_of,
@@ -29,33 +29,41 @@ _SAMPLED_FOR_SIZE = 50
 def matched(
     files: Mapping[str, str], path: Path, read: Callable[[Path], Index] = index_of
 ) -> Index:
-    """By image id. Features are stored under an image's id, or under its file's name."""
+    """Return the loader of each image's entry in `path`, by image id.
+
+    `files` has the images' file names by id. An entry may lie under the id or the file's name.
+    """
     index = read(path)
     names = Names(index)
+    by_id = {image: names.find(image) for image in files}
+    by_file_name = {image: names.find(stem(file)) for image, file in files.items()}
     # One spelling for all images: Flickr's running ids could collide with names otherwise.
-    attempts = [
-        {image: names.find(key) for image, key in zip(files, keys, strict=True)}
-        for keys in (files, map(stem, files.values()))
-    ]
-    found = max(attempts, key=lambda each: sum(len(keys) == 1 for keys in each.values()))
-    if lacking := [image for image, keys in found.items() if len(keys) != 1]:
+    matches = max(by_id, by_file_name, key=_count_unambiguous)
+    if lacking := [image for image, keys in matches.items() if len(keys) != 1]:
         raise CapswitchError(
             f"{path} lacks {len(lacking):,} of {len(files):,} images: {some(lacking)}. It has "
             f"{some(index, 3)}. Store each under its image's id, or its file's name."
         )
-    uses = Counter(keys[0] for keys in found.values())
-    if sharing := [image for image, keys in found.items() if uses[keys[0]] > 1]:
+    key_of = {image: keys[0] for image, keys in matches.items()}
+    uses = Counter(key_of.values())
+    if sharing := [image for image, key in key_of.items() if uses[key] > 1]:
         raise CapswitchError(
             f"{path} has one entry for several images: {some(sharing)}. Give each image a file "
             "name of its own."
         )
-    return {image: index[keys[0]] for image, keys in found.items()}
+    return {image: index[key] for image, key in key_of.items()}
+
+
+def _count_unambiguous(matches: Mapping[str, list[str]]) -> int:
+    return sum(len(keys) == 1 for keys in matches.values())
 
 
 def store_bytes(index: Index) -> int:
-    """Estimated from some of the images."""
-    sample = list(index.values())[:: max(1, len(index) // _SAMPLED_FOR_SIZE)]
-    return 4 * len(index) * sum(load().values.size for load in sample) // len(sample)
+    """Return the size that a store of these features would have, estimated from some images."""
+    stride = max(1, len(index) // _SAMPLED_FOR_SIZE)
+    sample = list(index.values())[::stride]
+    sampled_bytes = 4 * sum(load().values.size for load in sample)  # in float32
+    return len(index) * sampled_bytes // len(sample)
 
 
 def import_features(
@@ -67,8 +75,12 @@ def import_features(
     origin: Mapping[str, Any],
     tags: Path | None = None,
 ) -> None:
-    """`files` are the images' file names by id. `pictures` give sizes to boxes in pixels."""
-    index, box_index = matched(files, features), matched(files, boxes) if boxes else {}
+    """Write a store from the user's files of features, boxes and tags.
+
+    `files` has the images' file names by id. `pictures` give sizes to boxes that are in pixels.
+    """
+    index = matched(files, features)
+    box_index = matched(files, boxes) if boxes else {}
     tag_index = matched(files, tags, tags_of) if tags else {}
     require_room(store.parent, store_bytes(index))
 
@@ -76,46 +88,53 @@ def import_features(
         width = None
         with progress_bar("features", len(index), unit="image") as bar:
             for image, load in index.items():
-                stored = load()
-                values = as_regions(stored.values, f"{features}, image {image}")
-                if values.shape[1] != (width := width or values.shape[1]):
+                entry = load()
+                values = as_regions(entry.values, f"{features}, image {image}")
+                if width is None:
+                    width = values.shape[1]
+                if values.shape[1] != width:
                     raise CapswitchError(
                         f"{features}: image {image} has {values.shape[1]} values for a region, and "
                         f"others have {width}. Take all from one model."
                     )
                 if box_index:
-                    stored = stored._replace(boxes=box_index[image]().values)
-                sized = with_size(stored, pictures.get(image))
-                names = (tag_index[image]() if tag_index else stored).tags
-                yield ImageFeatures(image, values, box_shares(sized, len(values), image), names)
+                    entry = entry._replace(boxes=box_index[image]().values)
+                entry = with_size(entry, pictures.get(image))
+                image_tags = tag_index[image]().tags if tag_index else entry.tags
+                image_boxes = box_shares(entry, len(values), image)
+                yield ImageFeatures(image, values, image_boxes, image_tags)
                 bar.update()
 
     write_store(store, images(), origin)
 
 
-def with_size(stored: Stored, picture: Path | None = None) -> Stored:
+def with_size(entry: FeatureEntry, picture: Path | None = None) -> FeatureEntry:
     """Return the features with the size that their boxes are measured against.
 
     Boxes in pixels need the picture's size. Without the picture, the extent of the boxes serves,
     both in training and in captioning. That keeps their ratios, which `object_relation` reads.
     """
-    if stored.boxes is None or stored.size is not None or not stored.boxes.size:
-        return stored
-    extent = stored.boxes.reshape(-1, stored.boxes.shape[-1]).max(0)[-2:]
+    if entry.boxes is None or entry.size is not None or not entry.boxes.size:
+        return entry
+    extent = entry.boxes.reshape(-1, entry.boxes.shape[-1]).max(0)[-2:]  # the largest x2 and y2
     if extent.max() <= 1:
-        return stored._replace(size=(1, 1))
-    return stored._replace(size=image_size(picture) if picture else (extent[0], extent[-1]))
+        return entry._replace(size=(1, 1))
+    return entry._replace(size=image_size(picture) if picture else (extent[0], extent[-1]))
 
 
-def box_shares(stored: Stored, regions: int, image: str) -> NDArray[np.float32]:
-    """Boxes as shares of the picture. Without any, a grid has its cells, and others the whole."""
-    if stored.boxes is None or stored.size is None:
-        shape = channels_last(stored.values).shape
+def box_shares(entry: FeatureEntry, regions: int, image: str) -> NDArray[np.float32]:
+    """Return the boxes, [regions, 4], as shares of the picture's width and height.
+
+    Without boxes, a grid's regions get their cells, and any others the whole picture.
+    """
+    if entry.boxes is None or entry.size is None:
+        shape = channels_last(entry.values).shape
         rows, columns = shape[:2] if len(shape) == 3 else (1, 1)
         cells = [(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)]
-        boxes, size = np.resize(np.array(cells), (regions, 4)), (float(columns), float(rows))
+        boxes = np.resize(np.array(cells), (regions, 4))
+        size = (float(columns), float(rows))
     else:
-        boxes, size = stored.boxes, stored.size
+        boxes, size = entry.boxes, entry.size
     if boxes.shape != (regions, 4) or not np.isfinite(boxes).all() or min(size) <= 0:
         raise CapswitchError(
             f"Image {image} has {regions} regions, but boxes of shape {boxes.shape} in a picture "

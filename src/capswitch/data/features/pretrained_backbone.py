@@ -17,6 +17,8 @@ from capswitch.data.hub import Hub
 
 
 class PretrainedBackbone(Backbone):
+    """Its regions are the whole picture, and then the last layer pooled to grid by grid cells."""
+
     def __init__(
         self,
         name: str,
@@ -27,7 +29,8 @@ class PretrainedBackbone(Backbone):
         revision: str | None = None,
     ) -> None:
         hub = _backbone_hub(name, revision)
-        preprocessing, model = hub.preprocessing(), hub.model(AutoModel)
+        preprocessing = hub.preprocessing()
+        model = hub.model(AutoModel)
         usual_size = _usual_size(preprocessing)
         super().__init__(name, image_size or usual_size, grid, device)
         self.precision = precision
@@ -37,23 +40,25 @@ class PretrainedBackbone(Backbone):
         normalised = preprocessing.get("do_normalize", True)
         self.mean = preprocessing.get("image_mean", 0.5) if normalised else 0.0
         self.std = preprocessing.get("image_std", 0.5) if normalised else 1.0
-        self.shift, self.scale = (
-            torch.tensor(values, device=device).view(-1, 1, 1) for values in (self.mean, self.std)
-        )
-        accepted = inspect.signature(self.model.forward).parameters
-        resized = self.image_size != usual_size and "interpolate_pos_encoding" in accepted
-        self.options = {"interpolate_pos_encoding": True} if resized else {}
+        self.shift = torch.tensor(self.mean, device=device).view(-1, 1, 1)
+        self.scale = torch.tensor(self.std, device=device).view(-1, 1, 1)
+        arguments = inspect.signature(self.model.forward).parameters
+        self.options = {}
+        if self.image_size != usual_size and "interpolate_pos_encoding" in arguments:
+            self.options["interpolate_pos_encoding"] = True
 
     def regions(self, pixels: Tensor) -> Tensor:
         with mixed_precision(self.device, self.precision, cpu_too=True):
             output = self.model(pixel_values=(pixels - self.shift) / self.scale, **self.options)
         hidden = output.last_hidden_state.float()
         if hidden.ndim == 4:  # a convolutional map: [images, values, height, width]
-            picture, cells = hidden.mean((2, 3)), hidden
+            picture = hidden.mean((2, 3))
+            cells = hidden
         else:  # class and register tokens, if any, then a square of patches
             side = math.isqrt(hidden.shape[1])
             patches = hidden[:, -side * side :]
-            picture = hidden[:, 0] if hidden.shape[1] > side * side else patches.mean(1)
+            has_class_token = hidden.shape[1] > side * side
+            picture = hidden[:, 0] if has_class_token else patches.mean(1)
             cells = patches.transpose(1, 2).unflatten(2, (side, side))
         if self.device.type == "mps":  # it pools only sizes that divide evenly
             picture, cells = picture.cpu(), cells.cpu()
@@ -90,8 +95,9 @@ def _backbone_hub(name: str, revision: str | None) -> Hub:
 
 
 def _usual_size(preprocessing: dict[str, Any]) -> int:
-    cropped = preprocessing.get("do_center_crop") and preprocessing.get("crop_size")
-    size = cropped or preprocessing.get("size") or 224
+    """Return the side of the pictures that the model's own image processor would give it."""
+    crop_size = preprocessing.get("crop_size") if preprocessing.get("do_center_crop") else None
+    size = crop_size or preprocessing.get("size") or 224
     if isinstance(size, dict):
         size = size.get("height") or size.get("shortest_edge") or 224
     return int(size)

@@ -31,13 +31,15 @@ class _GuardedFile(io.FileIO):
     error: OSError | None = None
 
     def write(self, data: Any, /) -> int:
-        rest = whole = memoryview(data).cast("B")
+        content = memoryview(data).cast("B")
+        unwritten = content
         try:
-            while rest and not self.error:
-                rest = rest[super().write(rest) :]
+            while unwritten and not self.error:
+                written = super().write(unwritten)
+                unwritten = unwritten[written:]
         except OSError as error:
             self.error = error.with_traceback(None)
-        return len(whole)
+        return len(content)
 
     def truncate(self, size: int | None = None, /) -> int:
         try:
@@ -46,22 +48,28 @@ class _GuardedFile(io.FileIO):
             self.error = self.error or error
             return 0
 
-    def check(self) -> None:
+    def raise_held_error(self) -> None:
         if self.error:
             raise self.error
 
     def __exit__(self, *_: object) -> None:
         self.close()
-        self.check()
+        self.raise_held_error()
 
 
-def as_stored(rows: Any) -> NDArray[Any]:
-    """Of a tensor. NumPy has no bfloat16, but float16 holds its values, within its own range."""
-    values: NDArray[Any] = (rows.half() if rows.element_size() == 2 else rows).cpu().numpy()
-    return values
+def as_stored(tensor: Any) -> NDArray[Any]:
+    """Return a tensor as an array for the store, which is float16 if the tensor has 16 bits.
+
+    NumPy has no bfloat16, but float16 holds its values, within float16's range.
+    """
+    if tensor.element_size() == 2:
+        tensor = tensor.half()
+    array: NDArray[Any] = tensor.cpu().numpy()
+    return array
 
 
 def check_features(image: str, features: NDArray[np.float32]) -> None:
+    """Raise if the image has no regions, or a value that is not finite."""
     if len(features) == 0:
         raise CapswitchError(f"Image {image} has no regions. Remove it, or extract it again.")
     if not np.isfinite(features).all():
@@ -72,42 +80,47 @@ def check_features(image: str, features: NDArray[np.float32]) -> None:
 
 
 def write_store(path: Path, images: Iterable[ImageFeatures], origin: Mapping[str, Any]) -> None:
-    """Write in bounded memory. `origin` records the backbone and its preprocessing."""
-    ids, tags, offsets = [], [], [0]
+    """Write a store in bounded memory. `origin` records the backbone and its preprocessing."""
+    ids, tags = [], []
+    offsets = [0]
     with atomic(path) as scratch, _GuardedFile(scratch, "w+") as raw, h5py.File(raw, "w") as file:
-        waiting: list[ImageFeatures] = []
+        buffered: list[ImageFeatures] = []
         for image in images:
             check_features(image.id, image.features)
             ids.append(image.id)
             tags.append(image.tags)
             offsets.append(offsets[-1] + len(image.features))
-            waiting.append(image)
-            if len(waiting) * image.features.nbytes >= _BUFFER_BYTES:
-                _append(file, waiting)
-                raw.check()
-                waiting = []
-        if waiting:
-            _append(file, waiting)
+            buffered.append(image)
+            if len(buffered) * image.features.nbytes >= _BUFFER_BYTES:
+                _append(file, buffered)
+                raw.raise_held_error()
+                buffered = []
+        if buffered:
+            _append(file, buffered)
         file["ids"] = np.array([image.encode() for image in ids])
-        if any(each is not None for each in tags):
-            file["tags"] = np.array([(each or "").encode() for each in tags])
+        if any(text is not None for text in tags):
+            file["tags"] = np.array([(text or "").encode() for text in tags])
         file["offsets"] = np.array(offsets, dtype=np.int64)
         file.attrs.update(format_header("features") | {"origin": json.dumps(dict(origin))})
 
 
 def _append(file: h5py.File, images: list[ImageFeatures]) -> None:
+    """Add the images' regions to the datasets `features` and `boxes`, creating those if need be."""
     for name in ("features", "boxes"):
-        kind = "f2" if getattr(images[0], name).dtype == np.float16 else "f4"
-        rows = np.concatenate([getattr(image, name) for image in images], dtype=kind)
+        arrays = [getattr(image, name) for image in images]
+        dtype = "f2" if arrays[0].dtype == np.float16 else "f4"
+        rows = np.concatenate(arrays, dtype=dtype)
         width = rows.shape[1]
         if name not in file:
             chunk = (max(1, _CHUNK_BYTES // (4 * width)), width)
-            file.create_dataset(name, (0, width), kind, maxshape=(None, width), chunks=chunk)
+            file.create_dataset(name, (0, width), dtype, maxshape=(None, width), chunks=chunk)
         file[name].resize(len(file[name]) + len(rows), axis=0)
         file[name][-len(rows) :] = rows
 
 
 class FeatureStore:
+    """Reads a store. All images' regions lie in one table, and `rows` has each image's slice."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -116,8 +129,9 @@ class FeatureStore:
             raise damaged(path, error) from None
         check_header(dict(self.file.attrs), "features", path)
         self.origin: dict[str, Any] = json.loads(self.file.attrs["origin"])
-        self.features, self.boxes = self.file["features"], self.file["boxes"]
-        self.size: int = self.features.shape[1]
+        self.features = self.file["features"]
+        self.boxes = self.file["boxes"]
+        self.size: int = self.features.shape[1]  # values for each region
         offsets = self.file["offsets"][:].tolist()
         self.rows = {
             image.decode(): slice(offsets[number], offsets[number + 1])
@@ -126,20 +140,25 @@ class FeatureStore:
 
     @cached_property
     def tags(self) -> dict[str, str]:
-        """By image. Empty if the features came without."""
-        stored = self.file["tags"][:] if "tags" in self.file else ()
-        return {image: text.decode() for image, text in zip(self.rows, stored, strict=False)}
+        """Return the names of each image's objects by its id, or {} if the store has none."""
+        if "tags" not in self.file:
+            return {}
+        texts = self.file["tags"][:]
+        return {image: text.decode() for image, text in zip(self.rows, texts, strict=False)}
 
     def require(self, ids: Sequence[str]) -> None:
+        """Raise unless the store has all these images."""
         if missing := [image for image in ids if image not in self.rows]:
             raise CapswitchError(f"{self.path} lacks {some(missing)}. Extract features again.")
 
     def read(self, image: str) -> NDArray[np.float32]:
+        """Return an image's features, [regions, values]."""
         features: NDArray[np.float32] = self.features[self.rows[image]]
         check_features(image, features)
         return features
 
     def read_boxes(self, image: str) -> NDArray[np.float32]:
+        """Return an image's boxes, [regions, 4]."""
         boxes: NDArray[np.float32] = self.boxes[self.rows[image]]
         return boxes
 

@@ -10,7 +10,11 @@ from torch import nn
 from transformers import AutoTokenizer, PreTrainedConfig
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from capswitch.data.features.captioner_backbone import LAYOUTS, captioner_hub, load_whole
+from capswitch.data.features.captioner_backbone import (
+    LAYOUTS,
+    captioner_hub,
+    load_transformers_captioner,
+)
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.hub import Hub, save_model
 from capswitch.data.hub_files import recorded_revision
@@ -27,7 +31,7 @@ def hub_of(place: str, store: FeatureStore) -> Hub:
 
 def from_hugging_face(hub: Hub, feature_size: int) -> Captioner:
     """Its classifier is a copy, so that tuning it leaves tied embeddings as they were."""
-    whole = load_whole(hub)
+    whole = load_transformers_captioner(hub)
     language = _language(whole)
     head = language.get_output_embeddings()
     vocabulary = Subwords(hub.load(AutoTokenizer), *_start_and_end(hub, whole), head.out_features)
@@ -46,7 +50,7 @@ def from_hugging_face(hub: Hub, feature_size: int) -> Captioner:
 @torch.no_grad()
 def save_hugging_face(hub: Hub, classifier: Classifier, folder: Path) -> None:
     """The whole model, untied and with this classifier, for plain `transformers` to load."""
-    whole = load_whole(hub)
+    whole = load_transformers_captioner(hub)
     untie(whole, _language(whole).get_output_embeddings(), classifier)
     save_model(whole, folder)
     hub.load(AutoTokenizer).save_pretrained(folder)

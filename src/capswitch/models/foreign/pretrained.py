@@ -25,7 +25,9 @@ class Pretrained(Body):
     def __init__(self, vocabulary_size: int, feature_size: int, config: dict[str, Any]) -> None:
         super().__init__()
         self.kind, layout = config["model_type"], LAYOUTS[config["model_type"]]
-        whole = getattr(transformers, layout.whole)(transformers.AutoConfig.for_model(**config))
+        whole = getattr(transformers, layout.model_class)(
+            transformers.AutoConfig.for_model(**config)
+        )
         whole.set_submodule(layout.vision, _Encoded())
         self.language = whole.get_submodule(layout.language)
         self.projection = getattr(whole, "enc_to_dec_proj", nn.Identity())
