@@ -15,14 +15,18 @@ from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
 
 
-def _stacked(images: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    rows = np.zeros((len(images), max(map(len, images)), images[0].shape[1]), dtype=np.float32)
-    for row, regions in zip(rows, images, strict=True):
+def _stack_padded(images: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """Return arrays of [regions, values] as [images, most regions, values], padded with zeros."""
+    most_regions = max(map(len, images))
+    padded = np.zeros((len(images), most_regions, images[0].shape[1]), dtype=np.float32)
+    for row, regions in zip(padded, images, strict=True):
         row[: len(regions)] = regions
-    return send(torch.from_numpy(rows), device)
+    return send(torch.from_numpy(padded), device)
 
 
 class Regions(NamedTuple):
+    """A batch of images, as a model takes them."""
+
     features: Tensor  # [images, regions, values], zero where padded
     mask: Tensor  # [images, regions], true where real
     boxes: Tensor | None = None  # [images, regions, 4]: x1, y1, x2, y2, as shares of the picture
@@ -37,41 +41,51 @@ class Regions(NamedTuple):
         boxes: Sequence[np.ndarray] | None = None,
         tags: Sequence[str] | None = None,
     ) -> "Regions":
+        """Return a batch from each image's features, [regions, values], and boxes, [regions, 4]."""
         counts = np.array([len(regions) for regions in images])
         mask = send(torch.from_numpy(np.arange(counts.max()) < counts[:, None]), device)
-        return cls(_stacked(images, device), mask, _stacked(boxes, device) if boxes else None, tags)
+        features = _stack_padded(images, device)
+        return cls(features, mask, _stack_padded(boxes, device) if boxes else None, tags)
 
     def take(self, images: Tensor) -> "Regions":
-        boxes, latents = (None if n is None else n[images] for n in (self.boxes, self.latents))
+        """Return the images at these indices."""
+        boxes = None if self.boxes is None else self.boxes[images]
+        latents = None if self.latents is None else self.latents[images]
         tags = self.tags and [self.tags[image] for image in images.tolist()]
         return Regions(self.features[images], self.mask[images], boxes, tags, latents)
 
     def repeated(self, times: int) -> "Regions":
-        """Each image so many times in a row, as if each of its captions had one of its own."""
+        """Return each image so many times in a row, as `repeat_interleave` would."""
         images = torch.arange(times * len(self.mask), device=self.mask.device) // times
+        # The tags are repeated here, as `take` would wait for the device to give it the indices.
+        repeated = self._replace(tags=None).take(images)
         tags = self.tags and [text for text in self.tags for _ in range(times)]
-        return self._replace(tags=None).take(images)._replace(tags=tags)
+        return repeated._replace(tags=tags)
 
     def mean(self, values: Tensor) -> Tensor:
-        """Average [images, regions, any] over the real regions."""
+        """Return the mean of [images, regions, any] over the real regions: [images, any]."""
         mask = self.mask[..., None]
         return (values * mask).sum(1) / mask.sum(1)
 
 
 class Sentences(NamedTuple):
-    """Several for each image. A length counts the end token if there is one; 0 is no sentence."""
+    """Token ids of up to `width` sentences for each image.
+
+    A length counts the end token if there is one. A length of 0 marks an empty place.
+    """
 
     tokens: Tensor  # [images, width, steps]
     lengths: Tensor  # [images, width]
 
     @classmethod
     def pad(cls, images: Sequence[Sequence[Sequence[int]]]) -> "Sentences":
+        """Return a batch from each image's sentences, which are lists of token ids."""
         width = max(map(len, images))
-        rows = [[*map(len, group), *[0] * (width - len(group))] for group in images]
+        rows = [list(map(len, group)) + [0] * (width - len(group)) for group in images]
         lengths = np.array(rows, dtype=np.int64)
-        real = np.arange(max(1, lengths.max())) < lengths[..., None]
-        tokens = np.zeros(real.shape, dtype=np.int64)
-        tokens[real] = [token for group in images for sentence in group for token in sentence]
+        mask = np.arange(max(1, lengths.max())) < lengths[..., None]
+        tokens = np.zeros(mask.shape, dtype=np.int64)
+        tokens[mask] = [token for group in images for sentence in group for token in sentence]
         return cls(torch.from_numpy(tokens), torch.from_numpy(lengths))
 
     def to(self, device: torch.device) -> "Sentences":
@@ -88,40 +102,43 @@ class Forced(NamedTuple):
 
     @classmethod
     def of(cls, sentences: Sentences, start: int, device: torch.device) -> "Forced":
+        """Return the sentences as targets, with inputs that are shifted right after `start`."""
         lengths = sentences.lengths.cpu()
         tokens = sentences.tokens[..., : int(lengths.max())]
         if tokens.device.type == "cpu":
             tokens = send(tokens.contiguous(), device)
-        real = torch.arange(tokens.shape[-1]) < lengths[..., None]
-        positions = send(real.flatten().nonzero()[:, 0], device)
+        mask = torch.arange(tokens.shape[-1]) < lengths[..., None]
+        positions = send(mask.flatten().nonzero()[:, 0], device)
         inputs = torch.nn.functional.pad(tokens[..., :-1], (1, 0), value=start)
-        return cls(inputs, lengths, positions, tokens.flatten().index_select(0, positions))
+        targets = tokens.flatten().index_select(0, positions)
+        return cls(inputs, lengths, positions, targets)
 
     def apart(self) -> "Forced":
-        """For `Regions.repeated`: each caption as the only one of its image."""
-        inputs, lengths = self.inputs.flatten(0, 1)[:, None], self.lengths.reshape(-1, 1)
-        return self._replace(inputs=inputs, lengths=lengths)
+        """Return [images * width, 1, steps]: one caption for each image of `Regions.repeated`."""
+        inputs = self.inputs.flatten(0, 1)[:, None]
+        return self._replace(inputs=inputs, lengths=self.lengths.reshape(-1, 1))
 
     def padded(self, per_target: Tensor) -> Tensor:
-        """[targets, ...] -> [images, width, steps, ...], zero after each caption's end."""
-        places = per_target.new_zeros(self.inputs.numel(), *per_target.shape[1:])
-        return torch.unflatten(
-            places.index_copy(0, self.positions, per_target), 0, self.inputs.shape
-        )
+        """Return [targets, ...] as [images, width, steps, ...], zero after each caption's end."""
+        zeros = per_target.new_zeros(self.inputs.numel(), *per_target.shape[1:])
+        flat = zeros.index_copy(0, self.positions, per_target)
+        return torch.unflatten(flat, 0, self.inputs.shape)
 
     def spread(self, per_caption: Tensor) -> Tensor:
-        """[images, width] -> each target's own caption's value."""
+        """Return [targets] from [images, width]: each target gets its caption's value."""
         return per_caption.flatten().index_select(0, self.positions // self.inputs.shape[-1])
 
     def total(self, per_target: Tensor) -> Tensor:
-        """[targets] -> the sum over each caption, [images, width]."""
+        """Return [images, width] from [targets]: the sum over each caption."""
         return self.padded(per_target).sum(-1)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """One training step's images and reference captions."""
+
     epoch: int
-    images: list[int]  # places in the split
+    images: list[int]  # indices in the split
     picks: list[list[int]]  # which of each image's references `captions` has
     regions: Regions
     captions: Forced
@@ -148,22 +165,26 @@ class Split:
         return len(self.examples)
 
     def encoded(self, image: int) -> list[list[int]]:
-        """An image's captions, whole, without the end token."""
+        """Return an image's captions as token ids, uncut and without the end token."""
         return [self.vocabulary.encode(caption) for caption in self.examples[image].tokenized]
 
     def regions(self, images: Sequence[int]) -> Regions:
-        ids, store = [self.examples[n].id for n in images], self.store
+        """Read the images at these indices from the store, as a batch on the device."""
+        store = self.store
+        ids = [self.examples[index].id for index in images]
+        features = [store.read(image) for image in ids]
+        boxes = [store.read_boxes(image) for image in ids]
         tags = [store.tags[image] for image in ids] if store.tags else None
-        boxes = [*map(store.read_boxes, ids)]
-        return Regions.pad([*map(store.read, ids)], self.device, boxes, tags)
+        return Regions.pad(features, self.device, boxes, tags)
 
     def in_order(self, batch_size: int) -> Iterator[Regions]:
+        """Yield all the images in batches, unshuffled."""
         for first in range(0, len(self), batch_size):
             yield self.regions(range(first, min(first + batch_size, len(self))))
 
 
 class Batches:
-    """A batch depends on the seed and its step alone, so a step number is a place in the data."""
+    """A split's shuffled batches, by step. Each depends on the seed and its step alone."""
 
     def __init__(
         self, split: Split, *, batch_size: int, captions_per_image: int, max_words: int, seed: int
@@ -180,32 +201,36 @@ class Batches:
         return self.share(step, 0, 1)
 
     def share(self, step: int, rank: int, processes: int) -> Batch:
-        """One process's part of a batch. All parts together are the batch of a single process."""
-        epoch, place = divmod(step, self.per_epoch)
+        """Return one process's part of a batch. Together the parts are a single process's batch."""
+        epoch, index = divmod(step, self.per_epoch)
         if epoch not in self._orders:
             order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.split))
             self._orders = {epoch: order.tolist()}
-        images = self._orders[epoch][place * self.batch_size : (place + 1) * self.batch_size]
+        images = self._orders[epoch][index * self.batch_size : (index + 1) * self.batch_size]
         random = np.random.default_rng([self.seed, 1, step])
-        picks = [self._pick(image, random) for image in images]
-        counts = rank < len(images)
-        own = slice(rank, None, processes) if counts else slice(1)
-        images, picks = images[own], picks[own]
+        picks = [self._pick_captions(image, random) for image in images]
+        has_images = rank < len(images)
+        # A process without any still takes part in the step, with a filler that does not count.
+        part = slice(rank, None, processes) if has_images else slice(1)
+        images, picks = images[part], picks[part]
         regions = self.split.regions(images)
-        return Batch(epoch, images, picks, regions, self.captions(images, picks), counts)
+        return Batch(epoch, images, picks, regions, self.captions(images, picks), has_images)
 
     def captions(self, images: Sequence[int], picks: Sequence[Sequence[int]]) -> Forced:
-        words, examples = self.split.vocabulary, self.split.examples
-        encoded = [
-            [[*words.encode(examples[image].tokenized[n], self.max_words), words.end] for n in own]
-            for image, own in zip(images, picks, strict=True)
-        ]
-        return Forced.of(Sentences.pad(encoded), words.start, self.split.device)
+        """Return each image's references at its `picks`, cut to `max_words` and ended."""
+        vocabulary = self.split.vocabulary
+        sentences = []
+        for image, indices in zip(images, picks, strict=True):
+            references = self.split.examples[image].tokenized
+            encoded = (vocabulary.encode(references[index], self.max_words) for index in indices)
+            sentences.append([[*ids, vocabulary.end] for ids in encoded])
+        return Forced.of(Sentences.pad(sentences), vocabulary.start, self.split.device)
 
-    def _pick(self, image: int, random: np.random.Generator) -> list[int]:
-        """A run of consecutive captions, or draws with replacement if there are too few."""
-        count, wanted = len(self.split.examples[image].tokenized), self.captions_per_image
-        if count < wanted:
-            return [int(n) for n in random.integers(count, size=wanted)]
-        first = int(random.integers(count - wanted + 1))
+    def _pick_captions(self, image: int, random: np.random.Generator) -> list[int]:
+        """Return indices of consecutive references, or draws with replacement if it has too few."""
+        available = len(self.split.examples[image].tokenized)
+        wanted = self.captions_per_image
+        if available < wanted:
+            return [int(index) for index in random.integers(available, size=wanted)]
+        first = int(random.integers(available - wanted + 1))
         return list(range(first, first + wanted))

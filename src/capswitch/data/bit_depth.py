@@ -73,10 +73,10 @@ def _low_bytes(image: ImageFile.ImageFile) -> NDArray[np.uint8] | None:
         return None
     swapped = f"{channels};{_OTHER_BYTE_ORDER[byte_order]}"
     arguments = swapped if isinstance(arguments, str) else (swapped, *arguments[1:])
-    again = Image.open(image.fp, formats=[image.format])
-    again.seek(image.tell())
-    again.tile = [tile._replace(args=arguments) for tile in again.tile]
-    return np.asarray(ImageOps.exif_transpose(again))
+    reopened = Image.open(image.fp, formats=[image.format])
+    reopened.seek(image.tell())
+    reopened.tile = [tile._replace(args=arguments) for tile in reopened.tile]
+    return np.asarray(ImageOps.exif_transpose(reopened))
 
 
 def _scale_integers(values: NDArray[Any]) -> NDArray[Any] | None:

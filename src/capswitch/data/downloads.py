@@ -43,23 +43,24 @@ DOWNLOADS = {
 
 
 def fetch(archives: Sequence[Archive], folder: Path) -> None:
-    """Called again after a failure, it keeps the bytes that it has."""
-    kept = folder / "archives"
-    kept.mkdir(parents=True, exist_ok=True)
+    """Download the archives, and unpack them in `folder`. A second call goes on from the first."""
+    archive_folder = folder / "archives"
+    archive_folder.mkdir(parents=True, exist_ok=True)
     for archive in archives:
-        path = kept / archive.url.rpartition("/")[2]
+        path = archive_folder / archive.url.rpartition("/")[2]
         if not path.exists():
             _download(archive, path)
         _unpack(archive, path, folder)
-    shutil.rmtree(kept)
+    shutil.rmtree(archive_folder)
 
 
 def _download(archive: Archive, path: Path) -> None:
+    """Download to a .part file, with retries, and move that to `path` if its checksum is right."""
     part = path.with_suffix(".part")
     part.touch()
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            _continue(archive.url, part)
+            _download_rest(archive.url, part)
             break
         except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
             if attempt == _ATTEMPTS or isinstance(error, HTTPError):
@@ -68,19 +69,19 @@ def _download(archive: Archive, path: Path) -> None:
                     "or unpack the data yourself and set data.path."
                 ) from None
     with part.open("rb") as content:
-        found = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))
-    if archive.md5 not in (None, found.hexdigest()):
+        md5 = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    if archive.md5 not in (None, md5):
         part.unlink()
         raise CapswitchError(
-            f"{archive.url} has MD5 {found.hexdigest()}, not {archive.md5}. "
-            "Run again to download it afresh."
+            f"{archive.url} has MD5 {md5}, not {archive.md5}. Run again to download it afresh."
         )
     part.replace(path)
 
 
-def _continue(url: str, part: Path) -> None:
-    have = part.stat().st_size
-    request = Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+def _download_rest(url: str, part: Path) -> None:
+    """Append the bytes that `part` lacks, or start again if the server sends no ranges."""
+    received = part.stat().st_size
+    request = Request(url, headers={"Range": f"bytes={received}-"} if received else {})
     try:
         response = urlopen(request, timeout=60)
     except HTTPError as error:
@@ -88,18 +89,18 @@ def _continue(url: str, part: Path) -> None:
             return
         raise
     if response.status != HTTPStatus.PARTIAL_CONTENT:
-        have = 0
-    total = None if response.length is None else have + response.length
+        received = 0
+    total = None if response.length is None else received + response.length
     with (
         response,
-        part.open("ab" if have else "wb") as file,
-        progress_bar(part.stem, total, have, "B") as bar,
+        part.open("ab" if received else "wb") as file,
+        progress_bar(part.stem, total, received, "B") as bar,
     ):
         while block := response.read1(1 << 20):
-            have += file.write(block)
+            received += file.write(block)
             bar.update(len(block))
-    if total not in (None, have):
-        raise ConnectionError(f"the connection ended after {have} of {total} bytes")
+    if total not in (None, received):
+        raise ConnectionError(f"the connection ended after {received} of {total} bytes")
 
 
 def _unpack(archive: Archive, path: Path, folder: Path) -> None:

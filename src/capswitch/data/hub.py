@@ -51,11 +51,13 @@ class Hub:
         return dict(settings)
 
     def unusable(self, cause: str) -> CapswitchError:
+        """Return the error to raise for a model that loads, but is not of the wanted kind."""
         return UnsuitableModelError(
             self._message(f"Give the name or folder of {self.wanted}.", cause)
         )
 
     def _read(self, read: Callable[..., Any], **options: Any) -> Any:
+        """Call one of transformers' loaders at our revision, and turn its errors into messages."""
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
@@ -76,10 +78,12 @@ class Hub:
 
 
 def _has_words(tokenizer: Any) -> bool:
+    """Return whether the tokenizer has more than its special tokens."""
     return len(tokenizer.get_vocab()) > len(tokenizer.get_added_vocab())
 
 
 def _cause(error: Exception) -> str:
+    """Return one line that tells the user why loading failed."""
     if isinstance(error, UnpicklingError):  # PyTorch's own text advises running the file's code
         return (
             "its .bin file is damaged or holds more than tensors, and capswitch never runs a "

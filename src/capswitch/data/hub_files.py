@@ -120,11 +120,13 @@ def cached_file(name: str, file: str) -> Path | None:
 
 
 def _cached_snapshot(name: str) -> Path | None:
+    """Return the cache's folder of the model's files, or None. Its name is the revision."""
     config = cached_file(name, CONFIG)
     return config.parent if config else None
 
 
 def _hub_obstacle(name: str, error: Exception) -> Obstacle:
+    """Return the cause and remedy of an error that a request to the hub raised."""
     from huggingface_hub.errors import HFValidationError
 
     if isinstance(error, HFValidationError):
@@ -150,6 +152,7 @@ def _hub_has_adapter(name: str) -> bool:
 
 
 def _folder_obstacle(folder: Path) -> Obstacle | None:
+    """Return what keeps a model's folder from loading, or None."""
     remedy = "Give a folder that save_pretrained() or `hf download` has filled."
     if _is_adapter(folder):
         return _ADAPTER
@@ -182,6 +185,7 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _damage(folder: Path, remedy: str) -> Obstacle | None:
+    """Return an obstacle that names the first damaged file of the model, or None."""
     for path in (folder / CONFIG, *_shards(folder)):
         if _is_damaged(path):
             return Obstacle(f"{path} is damaged or cut short", remedy)

@@ -28,6 +28,7 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    """Yield the picture with only its header read, or raise a ValueError that says why not."""
     # By name, since Pillow takes many RAW files for TIFFs, and would give their thumbnails.
     if has_unreadable_format(path.name):
         raise ValueError(f"capswitch does not read {path.suffix} files: {_CONVERT}")
@@ -111,6 +112,7 @@ def has_image_header(path: Path) -> bool:
 
 
 def image_size(path: Path) -> tuple[int, int]:
+    """Return the width and height in the file's header."""
     with _opened(path) as stored:
         return stored.size
 
@@ -127,6 +129,6 @@ def as_rgb(image: Image.Image) -> Image.Image:
 
 
 def squeezed(image: Image.Image, size: int) -> NDArray[np.float32]:
-    """Resize without a crop, as captions mention the edges too. [3, size, size] in 0..1."""
+    """Return the picture as [3, size, size] in 0..1, uncropped, as captions mention edges too."""
     pixels = np.asarray(image.resize((size, size), Image.Resampling.BICUBIC), dtype=np.float32)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)) / np.float32(255)

@@ -1,5 +1,6 @@
 """Bounds on users' files. They lie above any real data, and turn a hang into a refusal."""
 
+import os
 import zipfile
 from pathlib import Path
 
@@ -18,7 +19,8 @@ def check_expansion(archive: zipfile.ZipFile, source: Path | str) -> None:
     members = archive.infolist()
     packed = sum(member.compress_size for member in members)
     if archive.fp:  # members that overlap would count the same bytes again
-        packed = min(packed, archive.fp.seek(0, 2))
+        file_size = archive.fp.seek(0, os.SEEK_END)
+        packed = min(packed, file_size)
     unpacked = sum(member.file_size for member in members)
     if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
         raise CapswitchError(

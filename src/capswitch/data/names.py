@@ -46,20 +46,23 @@ def converted_originals(names: Collection[str]) -> set[str]:
 
 
 def without_suffix(name: str) -> str:
+    """Return the name less its suffix if that is a picture's. Other dots may belong to an id."""
     return name.rpartition(".")[0] if is_image_name(name) else name
 
 
 def stem(name: str) -> str:
+    """Return the name less its folders and any picture's suffix."""
     return without_suffix(name.replace("\\", "/").rpartition("/")[2])
 
 
 def parent(name: str) -> str:
-    """The folder that holds the file, in lower case. Empty if the name gives none."""
-    return "".join(name.replace("\\", "/").removeprefix("./").casefold().split("/")[-2:-1])
+    """Return the name of the folder that holds the file, in lower case, or '' if it gives none."""
+    parts = name.replace("\\", "/").removeprefix("./").casefold().split("/")
+    return parts[-2] if len(parts) > 1 else ""
 
 
 def _keys(name: str) -> list[tuple[str, str]]:
-    """From the strictest match to the loosest."""
+    """Return the (kind, key) pairs under which a name is found, from strictest to loosest."""
     base = name.rpartition("/")[2]
     folded = unicodedata.normalize("NFC", base).casefold()
     keys = [("name", base), ("folded", folded), ("stem", without_suffix(folded))]
@@ -81,7 +84,10 @@ class Names:
                 self.by_key[key].append(name)
 
     def find(self, name: str, folder: str = "") -> list[str]:
-        """Return the names that match best. More than one means that the name is ambiguous."""
+        """Return the names that match best. More than one means that the name is ambiguous.
+
+        `folder` is where to look first.
+        """
         wanted = name.replace("\\", "/").removeprefix("./")
         for spelling in (f"{folder}/{wanted}", name, wanted):
             if spelling in self.exact:
@@ -90,18 +96,18 @@ class Names:
         # But 7.cr2 may be the 7.jpg that was made from it.
         strict_kinds = ("number",) if has_unreadable_format(wanted) else ("stem", "number")
         for kind, key in _keys(wanted):
-            named = self.by_key.get((kind, key), [])
+            matches = self.by_key.get((kind, key), [])
             if is_image_name(wanted) and kind in strict_kinds:
-                named = [each for each in named if not is_image_name(each)]
+                matches = [match for match in matches if not is_image_name(match)]
             if parent(wanted) in self.folders:  # dogs/3.png is no stand-in for cats/3.png
-                named = [each for each in named if parent(each) == parent(wanted)]
-            if named:
-                nearest = _nearest(named, wanted if "/" in wanted else f"{folder}/{wanted}")
+                matches = [match for match in matches if parent(match) == parent(wanted)]
+            if matches:
+                nearest = _nearest(matches, wanted if "/" in wanted else f"{folder}/{wanted}")
                 return _in_commonest_format(nearest)
         return []
 
 
-def _in_commonest_format(named: list[str]) -> list[str]:
+def _in_commonest_format(names: list[str]) -> list[str]:
     """Return the names less their likely originals: IMG_1.jpg was made from IMG_1.heic."""
 
     def rarity(name: str) -> int:
@@ -109,17 +115,23 @@ def _in_commonest_format(named: list[str]) -> list[str]:
             return 2
         return 1 if name.lower().endswith(_RARER_SUFFIXES) else 0
 
-    if len(named) == 1:
-        return named
-    lowest = min(map(rarity, named))
-    return [name for name in named if rarity(name) == lowest]
+    if len(names) == 1:
+        return names
+    lowest = min(map(rarity, names))
+    return [name for name in names if rarity(name) == lowest]
 
 
-def _nearest(named: list[str], wanted: str) -> list[str]:
-    """Those that lie in the most of the wanted folders, counted from the file upwards."""
-    for depth, folder in enumerate(reversed(wanted.casefold().split("/")[:-1]), start=2):
-        inside = [n for n in named if n.casefold().split("/")[-depth:][:1] == [folder]]
+def _nearest(names: list[str], wanted: str) -> list[str]:
+    """Return the names that share the most folders with `wanted`, from the file upwards."""
+    wanted_folders = wanted.casefold().split("/")[:-1]
+    for depth, folder in enumerate(reversed(wanted_folders), start=2):
+        inside = [name for name in names if _part_from_end(name, depth) == folder]
         if not inside:
             break
-        named = inside
-    return named
+        names = inside
+    return names
+
+
+def _part_from_end(name: str, depth: int) -> str:
+    """Return a path's part in lower case: 1 is the file, 2 its folder, and so on to the first."""
+    return name.casefold().split("/")[-depth:][0]

@@ -94,6 +94,8 @@ Entry = TypeVar("Entry")
 
 
 class Figure(NamedTuple):
+    """One thing in a picture: its entries in THINGS and COLOURS, and its cell."""
+
     thing: tuple[str, str, str]
     colour: tuple[str, str, tuple[int, int, int]]
     column: int
@@ -101,6 +103,7 @@ class Figure(NamedTuple):
 
 
 def write_scenes(folder: Path, counts: Mapping[str, int], seed: int) -> None:
+    """Write `counts[split]` pictures for each split, and the file of their captions."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     images = []
     for split in SPLITS:
@@ -121,24 +124,31 @@ def write_scenes(folder: Path, counts: Mapping[str, int], seed: int) -> None:
 
 
 def _zipf(entries: Sequence[Entry], random: Random) -> Entry:
-    return random.choices(entries, [1 / (rank + 2) for rank in range(len(entries))])[0]
+    """Draw one entry by Zipf's law: the later, the rarer."""
+    weights = [1 / (rank + 2) for rank in range(len(entries))]
+    return random.choices(entries, weights)[0]
 
 
 def _paint(figures: list[Figure], background: tuple[int, int, int], random: Random) -> Image.Image:
+    """Return a picture of the figures, each a little off in its place and its shade."""
     picture = Image.new("RGB", (2 * _CELL, 2 * _CELL), background)
     brush = ImageDraw.Draw(picture)
     for figure in figures:
-        left, top = (_CELL * cell + random.randint(3, 5) for cell in (figure.column, figure.row))
-        red, green, blue = (value + random.randint(-12, 12) for value in figure.colour[2])
-        for y, dots in enumerate(figure.thing[2].split()):
-            for x in (x for x, dot in enumerate(dots) if dot == "#"):
-                corner = (left + x * _DOT, top + y * _DOT)
-                box = (corner, (corner[0] + _DOT - 1, corner[1] + _DOT - 1))
-                brush.rectangle(box, (red, green, blue))
+        _, _, sprite = figure.thing
+        _, _, rgb = figure.colour
+        left = _CELL * figure.column + random.randint(3, 5)
+        top = _CELL * figure.row + random.randint(3, 5)
+        red, green, blue = (value + random.randint(-12, 12) for value in rgb)
+        for row, dots in enumerate(sprite.split()):
+            for column, dot in enumerate(dots):
+                if dot == "#":
+                    x, y = left + column * _DOT, top + row * _DOT
+                    brush.rectangle((x, y, x + _DOT - 1, y + _DOT - 1), (red, green, blue))
     return picture
 
 
 def _caption(figures: list[Figure], place: str, detail: float, random: Random) -> str:
+    """Return a caption such as 'A red dog beside an azure toy at night.'"""
     first, second = figures
     link = random.choices(["beside", "and", "near"], [5, 3, 2])[0]
     words = [_describe(first, detail, random), link, _describe(second, detail, random), place]
@@ -146,8 +156,10 @@ def _caption(figures: list[Figure], place: str, detail: float, random: Random) -
 
 
 def _describe(figure: Figure, detail: float, random: Random) -> str:
-    colour, thing = (
-        exact if random.random() < detail else vague
-        for exact, vague, _ in (figure.colour, figure.thing)
-    )
-    return f"{'an' if colour[0] in 'aeiou' else 'a'} {colour} {thing}"
+    """Return a phrase such as 'a red dog'. Each word is the exact one with the chance `detail`."""
+    exact_colour, vague_colour, _ = figure.colour
+    exact_thing, vague_thing, _ = figure.thing
+    colour = exact_colour if random.random() < detail else vague_colour
+    thing = exact_thing if random.random() < detail else vague_thing
+    article = "an" if colour[0] in "aeiou" else "a"
+    return f"{article} {colour} {thing}"

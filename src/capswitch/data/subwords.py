@@ -20,10 +20,13 @@ class Subwords(Vocabulary):
     has_whole_words = False
 
     def __init__(self, tokenizer: Any, start: int, end: int, size: int) -> None:
-        self.tokenizer, self.start, self.end, self.size = tokenizer, start, end, size
-        # By the word, where a word is one piece.
-        pieces = tokenizer.get_vocab().items()
-        self.ids = {piece.lstrip("Ġ▁"): n for piece, n in sorted(pieces) if n < size}
+        self.tokenizer = tokenizer
+        self.start = start
+        self.end = end
+        self.size = size
+        # By the word, where a word is one piece. Ġ and ▁ mark a piece that begins a word.
+        pieces = sorted(tokenizer.get_vocab().items())
+        self.ids = {piece.lstrip("Ġ▁"): token for piece, token in pieces if token < size}
         unknown = tokenizer.unk_token_id
         self.unknown = None if unknown in (start, end) else unknown
 
@@ -31,7 +34,7 @@ class Subwords(Vocabulary):
         return self.size
 
     def encode(self, tokenized: str, max_words: int | None = None) -> list[int]:
-        text = " ".join(tokenized.split()[:max_words]).replace(" 's", "'s")
+        text = _as_text(tokenized, max_words)
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False)
         return ids
 
@@ -39,34 +42,44 @@ class Subwords(Vocabulary):
         return " ".join(tokenize(self.spell(ids)))
 
     def spell(self, ids: Iterable[int]) -> str:
-        listed = [*ids, self.end]
-        text = self.tokenizer.decode(listed[: listed.index(self.end)], skip_special_tokens=True)
+        tokens = [*ids, self.end]
+        text = self.tokenizer.decode(tokens[: tokens.index(self.end)], skip_special_tokens=True)
         return " ".join(text.split())
 
     def save(self, path: Path) -> None:
         self.tokenizer.save_pretrained(path.with_name(_FOLDER))
-        own = {"start": self.start, "end": self.end, "size": self.size}
-        write_document(path, "vocabulary", {"subwords": own})
+        settings = {"start": self.start, "end": self.end, "size": self.size}
+        write_document(path, "vocabulary", {"subwords": settings})
 
     @classmethod
-    def beside(cls, path: Path, **own: int) -> Self:
+    def load_beside(cls, path: Path, **settings: int) -> Self:
+        """Load the tokenizer that `save` put in a folder beside the vocabulary's file."""
         hub = Hub(str(path.with_name(_FOLDER)), str(path), "a whole model, with its tokenizer")
-        return cls(hub.load(AutoTokenizer), **own)
+        return cls(hub.load(AutoTokenizer), **settings)
 
 
 class Answers(Subwords):
-    """Of a chat model, which is taught references as the sentences that it would write."""
+    """A chat model's vocabulary. It encodes a reference as the sentence that the model would write.
 
-    def __init__(self, tokenizer: Any, lead: str, ends: list[int], size: int) -> None:
-        super().__init__(tokenizer, ends[0], ends[0], size)
-        self.lead, self.ends = lead, ends
+    That is `prefix`, a capital letter and a full stop. Any of `end_tokens` ends an answer.
+    """
+
+    def __init__(self, tokenizer: Any, prefix: str, end_tokens: list[int], size: int) -> None:
+        super().__init__(tokenizer, end_tokens[0], end_tokens[0], size)
+        self.prefix = prefix
+        self.end_tokens = end_tokens
         self.unknown = None
 
     def encode(self, tokenized: str, max_words: int | None = None) -> list[int]:
-        text = " ".join(tokenized.split()[:max_words]).replace(" 's", "'s")
-        sentence = f"{self.lead}{text[:1].upper()}{text[1:]}."
+        text = _as_text(tokenized, max_words)
+        sentence = f"{self.prefix}{text[:1].upper()}{text[1:]}."
         ids: list[int] = self.tokenizer.encode(sentence, add_special_tokens=False)
         return ids
 
     def spell(self, ids: Iterable[int]) -> str:
-        return super().spell(self.end if each in self.ends else each for each in ids)
+        return super().spell(self.end if token in self.end_tokens else token for token in ids)
+
+
+def _as_text(tokenized: str, max_words: int | None) -> str:
+    """Return a caption's first words as ordinary text, with each possessive back on its word."""
+    return " ".join(tokenized.split()[:max_words]).replace(" 's", "'s")

@@ -26,15 +26,17 @@ _BLANK_PUNCTUATION = _BlankPunctuation()
 
 
 def lower(text: str) -> str:
+    """Return the text in lower case, with accents in their composed form."""
     return unicodedata.normalize("NFC", text).lower()
 
 
 def tokenize(caption: str) -> list[str]:
+    """Return the caption's words in lower case, without punctuation."""
     return _WORD.findall(lower(caption).translate(_BLANK_PUNCTUATION))
 
 
 def tokenize_characters(caption: str) -> list[str]:
-    """Each letter or digit with its combining marks, for scripts that have no spaces."""
+    """Return each letter or digit with its combining marks, for scripts that have no spaces."""
     tokens: list[str] = []
     for character in "".join(tokenize(caption)):
         if tokens and unicodedata.category(character)[0] == "M":
@@ -45,10 +47,13 @@ def tokenize_characters(caption: str) -> list[str]:
 
 
 def lacks_spaces(captions: Iterable[str]) -> bool:
-    """Whether `tokenize` would take whole phrases for words."""
-    sample = list(islice(captions, 1000))
-    phrases = sum(len(run) for caption in sample for run in _UNSPACED.findall(caption))
-    return 2 * phrases > sum(len(word) for caption in sample for word in tokenize(caption))
+    """Return whether `tokenize` would take whole phrases for words, in most of the text."""
+    unspaced_characters = 0
+    all_characters = 0
+    for caption in islice(captions, 1000):
+        unspaced_characters += sum(map(len, _UNSPACED.findall(caption)))
+        all_characters += sum(map(len, tokenize(caption)))
+    return 2 * unspaced_characters > all_characters
 
 
 TOKENIZERS = {"words": tokenize, "characters": tokenize_characters}

@@ -29,35 +29,39 @@ class Vocabulary:
 
     @classmethod
     def build(cls, corpus: Corpus, min_count: int, rule: str = "train") -> "Vocabulary":
-        """Keep words seen `min_count` times or more in training.
+        """Return the words that occur `min_count` times or more in training, commonest first.
 
-        The rule `toolkit` keeps those seen more than `min_count` times over all splits.
+        The rule `toolkit` keeps those that occur more than `min_count` times over all splits.
         """
-        splits, least = (SPLITS, min_count + 1) if rule == "toolkit" else (("train",), min_count)
-        counts = Counter(corpus.words(*splits))
-        kept = sorted((w for w in counts if counts[w] >= least), key=lambda w: (-counts[w], w))
+        if rule == "toolkit":
+            counts = Counter(corpus.words(*SPLITS))
+            min_count += 1
+        else:
+            counts = Counter(corpus.words("train"))
+        kept = [word for word, count in counts.items() if count >= min_count]
+        kept.sort(key=lambda word: (-counts[word], word))
         if not kept:
             raise CapswitchError(
-                f"No word occurs {least} times in the captions. Lower vocabulary.min_count."
+                f"No word occurs {min_count} times in the captions. Lower vocabulary.min_count."
             )
         return cls([*kept, UNKNOWN] if len(kept) < len(counts) else kept)
 
     def encode(self, tokenized: str, max_words: int | None = None) -> list[int]:
-        """Without an UNK to stand for it, an unknown word is left out."""
-        found = (self.ids.get(word, self.unknown) for word in tokenized.split())
-        return [number for number in found if number is not None][:max_words]
+        """Return a caption's ids, with no end token. With no UNK, unknown words are left out."""
+        tokens = (self.ids.get(word, self.unknown) for word in tokenized.split())
+        return [token for token in tokens if token is not None][:max_words]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """As the metrics take it: lower-case words, joined by single spaces."""
+        """Return the caption as the metrics take it: lower-case words, joined by single spaces."""
         words = []
-        for number in ids:
-            if number == self.end:
+        for token in ids:
+            if token == self.end:
                 break
-            words.append(self.words[number - 1])
+            words.append(self.words[token - 1])
         return " ".join(words)
 
     def spell(self, ids: Iterable[int]) -> str:
-        """As the model wrote it."""
+        """Return the caption as the model wrote it, with any capitals and punctuation."""
         return self.decode(ids)
 
     def save(self, path: Path) -> None:
@@ -69,5 +73,5 @@ class Vocabulary:
         if "subwords" in stored:
             from capswitch.data.subwords import Subwords  # brings transformers
 
-            return Subwords.beside(path, **stored["subwords"])
+            return Subwords.load_beside(path, **stored["subwords"])
         return cls(stored["words"])

@@ -30,67 +30,77 @@ def hub_of(place: str, store: FeatureStore) -> Hub:
 
 
 def from_hugging_face(hub: Hub, feature_size: int) -> Captioner:
-    """Its classifier is a copy, so that tuning it leaves tied embeddings as they were."""
-    whole = load_transformers_captioner(hub)
-    language = _language(whole)
+    """Return the pretrained model's language half as our captioner.
+
+    Its classifier is a copy, so that tuning it leaves tied embeddings as they were.
+    """
+    model = load_transformers_captioner(hub)
+    language = _language_half(model)
     head = language.get_output_embeddings()
-    vocabulary = Subwords(hub.load(AutoTokenizer), *_start_and_end(hub, whole), head.out_features)
-    config = json.loads(whole.config.to_json_string(use_diff=False), object_hook=_without_paths)
-    model = Captioner(vocabulary, "pretrained", feature_size, {"config": config})
-    assert isinstance(model.body, Pretrained)
+    tokenizer = hub.load(AutoTokenizer)
+    start, end = _start_and_end_tokens(hub, model)
+    vocabulary = Subwords(tokenizer, start, end, head.out_features)
+    config = json.loads(model.config.to_json_string(use_diff=False), object_hook=_without_paths)
+    captioner = Captioner(vocabulary, "pretrained", feature_size, {"config": config})
+    body = captioner.body
+    assert isinstance(body, Pretrained)
     weights = language.state_dict()
-    own = model.body.language
-    own.load_state_dict({key: weights[key] for key in own.state_dict()})
-    if hasattr(whole, "enc_to_dec_proj"):
-        model.body.projection.load_state_dict(whole.enc_to_dec_proj.state_dict())
-    model.output.load_state_dict(head.state_dict())
-    return model.eval()
+    body.language.load_state_dict({key: weights[key] for key in body.language.state_dict()})
+    if hasattr(model, "enc_to_dec_proj"):
+        body.projection.load_state_dict(model.enc_to_dec_proj.state_dict())
+    captioner.output.load_state_dict(head.state_dict())
+    return captioner.eval()
 
 
 @torch.no_grad()
 def save_hugging_face(hub: Hub, classifier: Classifier, folder: Path) -> None:
-    """The whole model, untied and with this classifier, for plain `transformers` to load."""
-    whole = load_transformers_captioner(hub)
-    untie(whole, _language(whole).get_output_embeddings(), classifier)
-    save_model(whole, folder)
+    """Save the pretrained model with this classifier as its head, for plain `transformers`."""
+    model = load_transformers_captioner(hub)
+    set_untied_head(model, _language_half(model).get_output_embeddings(), classifier)
+    save_model(model, folder)
     hub.load(AutoTokenizer).save_pretrained(folder)
     hub.load(AutoImageProcessor, backend="pil").save_pretrained(folder)
 
 
-def untie(whole: Any, head: nn.Linear, classifier: Classifier) -> None:
+def set_untied_head(model: Any, head: nn.Linear, classifier: Classifier) -> None:
+    """Give the model's `head` the classifier's weights, and untie it from the word embeddings."""
     head.weight = nn.Parameter(classifier.weight.to(head.weight, copy=True))
     if head.bias is not None:
         head.bias.copy_(classifier.bias)  # BERT's kind keeps it under a second name too
         head.bias = nn.Parameter(head.bias.clone())
-    for config in _configs(whole.config):
+    for config in _nested_configs(model.config):
         config.tie_word_embeddings = False
 
 
-def _language(whole: Any) -> Any:
-    return whole.get_submodule(LAYOUTS[whole.config.model_type].language)
+def _language_half(model: Any) -> Any:
+    return model.get_submodule(LAYOUTS[model.config.model_type].language)
 
 
-def _configs(config: Any) -> Iterator[Any]:
+def _nested_configs(config: Any) -> Iterator[Any]:
+    """Yield the configuration, and every one within it."""
     yield config
     for part in vars(config).values():
         if isinstance(part, PreTrainedConfig):
-            yield from _configs(part)
+            yield from _nested_configs(part)
 
 
 def _without_paths(section: dict[str, Any]) -> dict[str, Any]:
+    """Return a section of a configuration less the path that it was loaded from."""
     return {key: value for key, value in section.items() if key != "_name_or_path"}
 
 
-def _start_and_end(hub: Hub, whole: Any) -> tuple[int, int]:
-    if whole.config.model_type == "blip":
-        return whole.config.text_config.bos_token_id, whole.config.text_config.sep_token_id
-    sources = (whole.generation_config, whole.config, _language(whole).config)
+def _start_and_end_tokens(hub: Hub, model: Any) -> tuple[int, int]:
+    if model.config.model_type == "blip":
+        return model.config.text_config.bos_token_id, model.config.text_config.sep_token_id
+    configs = (model.generation_config, model.config, _language_half(model).config)
 
-    def first(*keys: str) -> int:
-        values = (getattr(source, key, None) for key in keys for source in sources)
-        found = next((value for value in values if value is not None), None)
-        if found is None:
-            raise hub.unusable(f"its configuration has no {keys[0]}")
-        return int(found[0] if isinstance(found, list) else found)
+    def token_id(*keys: str) -> int:
+        """Return the value of the first of these keys that any configuration has."""
+        for key in keys:
+            for config in configs:
+                value = getattr(config, key, None)
+                if value is not None:
+                    return int(value[0] if isinstance(value, list) else value)
+        raise hub.unusable(f"its configuration has no {keys[0]}")
 
-    return first("decoder_start_token_id", "bos_token_id"), first("eos_token_id")
+    return token_id("decoder_start_token_id", "bos_token_id"), token_id("eos_token_id")

@@ -43,10 +43,14 @@ _RENAMES = [
 
 
 def from_bert(sizes: Mapping[str, Any]) -> Origin:
-    """The BERT's own sizes replace the keys. The classifier starts as a copy of its last layer."""
+    """Return what a new `vinvl` starts from: the BERT that `sizes["bert"]` names.
+
+    The BERT's sizes replace those given. The classifier starts as a copy of its last layer.
+    """
     hub = Hub(sizes["bert"], "architectures.vinvl.bert", "a BERT")
-    if (kind := hub.load(AutoConfig).model_type) != "bert":
-        raise hub.unusable(f"it is a '{kind}'")
+    model_type = hub.load(AutoConfig).model_type
+    if model_type != "bert":
+        raise hub.unusable(f"it is a '{model_type}'")
     bert, report = hub.load(BertForMaskedLM, dtype=torch.float32, output_loading_info=True)
     if missing := sorted(key for key in report["missing_keys"] if key.startswith("bert.")):
         raise hub.unusable(f"it has no weights for {some(missing)}")
@@ -56,8 +60,10 @@ def from_bert(sizes: Mapping[str, Any]) -> Origin:
 
 
 def from_oscar(folder: Path) -> Captioner:
+    """Return the captioner in the folder of an Oscar or VinVL checkpoint."""
     hub = Hub(str(folder), "The checkpoint", "an Oscar captioner, with config.json and vocab.txt")
-    weights, trained = read_weights(folder / _WEIGHTS), _arguments(folder / "training_args.bin")
+    weights = read_weights(folder / _WEIGHTS)
+    arguments = _training_arguments(folder / "training_args.bin")
     if "bert.img_embedding.weight" not in weights or "cls.predictions.bias" not in weights:
         raise CapswitchError(
             f"{folder / _WEIGHTS} is no Oscar or VinVL captioner. For a Hugging Face model, set a "
@@ -66,26 +72,29 @@ def from_oscar(folder: Path) -> Captioner:
     if not (folder / "vocab.txt").is_file():
         raise hub.unusable("it has no vocab.txt")
     config = hub.load(BertConfig)
-    vocabulary = _vocabulary(hub, config, do_lower_case=trained["do_lower_case"])
-    has_norm, slots = getattr(config, "use_img_layernorm", False), trained["max_seq_a_length"]
+    vocabulary = _vocabulary(hub, config, do_lower_case=arguments["do_lower_case"])
+    has_norm = getattr(config, "use_img_layernorm", False)
+    caption_slots = arguments["max_seq_a_length"]
+    has_tags = arguments["add_od_labels"]
     sizes = _sizes(hub, config) | {
         "dropout": config.hidden_dropout_prob,
-        "caption_slots": slots,
-        "tag_slots": trained["max_seq_length"] - slots if trained["add_od_labels"] else 0,
-        "region_slots": trained["max_img_seq_length"],
+        "caption_slots": caption_slots,
+        "tag_slots": arguments["max_seq_length"] - caption_slots if has_tags else 0,
+        "region_slots": arguments["max_img_seq_length"],
         "append_boxes": False,  # its features end with them
         "region_norm_eps": config.img_layer_norm_eps if has_norm else 0.0,
     }
     if sizes["layers"] > len(weights):
         raise ValueError("it has too few tensors for so many layers")
+    feature_size = weights["bert.img_embedding.weight"].shape[1]
     with torch.device("meta"):  # sizes that the weights do not bear out must cost no memory
-        model = Captioner(vocabulary, "vinvl", weights["bert.img_embedding.weight"].shape[1], sizes)
+        model = Captioner(vocabulary, "vinvl", feature_size, sizes)
     model.load_state_dict(_renamed(weights, vocabulary), assign=True)
     return model.eval()
 
 
-def _arguments(path: Path) -> dict[str, Any]:
-    """Its lengths decide where the tags lie, so there is no guessing them."""
+def _training_arguments(path: Path) -> dict[str, Any]:
+    """Return the run's arguments. Their lengths decide where the tags lie, so none is guessed."""
     if not path.is_file():
         raise CapswitchError(f"{path} is missing. Give the checkpoint's whole folder.")
     with torch.serialization.safe_globals([Namespace]):
@@ -98,8 +107,9 @@ def _vocabulary(hub: Hub, config: Any, **options: Any) -> Subwords:
 
 
 def _sizes(hub: Hub, config: Any) -> dict[str, Any]:
-    places = getattr(config, "position_embedding_type", "absolute")
-    if (config.hidden_act, places, config.type_vocab_size) != ("gelu", "absolute", 2):
+    """Return a BERT's configuration as `vinvl`'s keys, or raise if it is no standard BERT."""
+    position_type = getattr(config, "position_embedding_type", "absolute")
+    if (config.hidden_act, position_type, config.type_vocab_size) != ("gelu", "absolute", 2):
         raise hub.unusable("it lacks BERT's GELU, absolute positions or two segments")
     return {
         "hidden_size": config.hidden_size,
@@ -112,13 +122,17 @@ def _sizes(hub: Hub, config: Any) -> dict[str, Any]:
 
 
 def _renamed(weights: Mapping[str, Tensor], vocabulary: Subwords) -> dict[str, Tensor]:
-    """Copies, which unties the classifier: the switch must not change how words are read."""
+    """Return BERT's weights under `vinvl`'s keys.
+
+    They are copies, which unties the classifier: the switch must not change the word embeddings.
+    """
     renamed = {}
     for key, tensor in weights.items():
         if not re.match(_UNUSED, key):
             for pattern, replacement in _RENAMES:
                 key = re.sub(pattern, replacement, key)
             renamed[key] = tensor.float().clone()
-    words = renamed["body.words.weight"]
-    renamed.setdefault("output.weight", words.clone())
-    return renamed | {"body.mask": words[vocabulary.tokenizer.mask_token_id].clone()}
+    embeddings = renamed["body.words.weight"]
+    renamed.setdefault("output.weight", embeddings.clone())
+    renamed["body.mask"] = embeddings[vocabulary.tokenizer.mask_token_id].clone()
+    return renamed

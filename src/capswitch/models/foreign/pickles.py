@@ -46,6 +46,7 @@ class _StandIn:
 
 
 def _refusal(path: Path, name: str) -> CapswitchError:
+    """Return the error for a file that names a class or function which we do not allow."""
     return CapswitchError(
         f"{path} names {name}, which is not among the plain data that capswitch allows, so nothing "
         "was run or imported. If you trust the file, save it again with plain data alone."
@@ -53,6 +54,8 @@ def _refusal(path: Path, name: str) -> CapswitchError:
 
 
 class _Unpickler(pickle.Unpickler):
+    """Answers each allowed name with a harmless stand-in, and refuses all others."""
+
     path: Path
 
     def find_class(self, module: str, name: str) -> Any:
@@ -63,8 +66,9 @@ class _Unpickler(pickle.Unpickler):
         class Ignored(_StandIn):
             pass
 
-        home = _OLD_MODULES.get(module, module).replace("numpy._core", "numpy.core")
-        if (dotted := f"{home}.{name}") in _RECORDS:
+        listed_module = _OLD_MODULES.get(module, module).replace("numpy._core", "numpy.core")
+        dotted = f"{listed_module}.{name}"
+        if dotted in _RECORDS:
             return Record
         if dotted in _MAPPINGS:
             return lambda items=(), *_: dict(items) if isinstance(items, list) else {}
@@ -98,6 +102,7 @@ def _unpickle(file: BinaryIO, path: Path) -> Any:
 
 
 def read_torch(path: Path) -> Any:
+    """Return what `torch.load` gives with `weights_only`, or raise an error that says why not."""
     try:
         if is_zipfile(path):
             with ZipFile(path) as archive:
@@ -105,9 +110,9 @@ def read_torch(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
     except (CapswitchError, PermissionError):
         raise
-    except Exception as error:  # likewise
-        if named := re.search(r"GLOBAL (\S+)", str(error)):
-            raise _refusal(path, named[1]) from None
+    except Exception as error:  # a damaged file can raise anything
+        if refused := re.search(r"GLOBAL (\S+)", str(error)):
+            raise _refusal(path, refused[1]) from None
         raise CapswitchError(
             f"{path} is damaged, or is no PyTorch state dict ({type(error).__name__}). "
             "Copy it again."
@@ -121,10 +126,11 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         stored = read_torch(path)
     if isinstance(stored, Mapping) and "state_dict" in stored:
         stored = stored["state_dict"]
-    if not isinstance(stored, Mapping) or not all(isinstance(n, Tensor) for n in stored.values()):
+    if not isinstance(stored, Mapping) or not all(map(torch.is_tensor, stored.values())):
         raise CapswitchError(f"{path} is no bare state dict. Give the run's model-best.pth.")
     return {_unwrapped(str(key)): tensor for key, tensor in stored.items()}
 
 
 def _unwrapped(key: str) -> str:
+    """Return a state dict's key less the parts that DataParallel and torch.compile add."""
     return ".".join(part for part in key.split(".") if part not in _WRAPPERS)

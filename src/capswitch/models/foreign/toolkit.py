@@ -1,4 +1,4 @@
-"""Weights in the layout of self-critical.pytorch, whose checkpoints the first paper starts from."""
+"""Weights in the layout of self-critical.pytorch, whose checkpoints Honda et al. start from."""
 
 import re
 from collections.abc import Mapping
@@ -17,13 +17,20 @@ _ARCHITECTURES = {
     "topdown": "updown",
     "butd": "updown",
     "transformer": "transformer",
-    # The first paper's fine-tuned runs.
+    # Honda et al.'s fine-tuned runs.
     "poe_a2i2": "att2in",
     "poe_butd": "updown",
     "poe": "transformer",
 }
 # Options that change a model's input or layers in ways that we lack, with their usual values.
-_PLAIN = {"use_box": 0, "use_bn": 0, "logit_layers": 1, "bos_idx": 0, "eos_idx": 0, "pad_idx": 0}
+_SUPPORTED_OPTIONS = {
+    "use_box": 0,
+    "use_bn": 0,
+    "logit_layers": 1,
+    "bos_idx": 0,
+    "eos_idx": 0,
+    "pad_idx": 0,
+}
 _POSITION_TABLE = "model.tgt_embed.1.pe"  # fixed, so we compute it
 # Applied in order, each to the result of those before.
 _RENAMES = [
@@ -46,7 +53,10 @@ _RENAMES = [
     (r"sublayer\.\d\.norm", "feed_norm"),
     (r"self_attn", "own"),
     (r"src_attn", "cross"),
-    *((rf"linears\.{n}", name) for n, name in enumerate(("query", "key", "value", "output"))),
+    (r"linears\.0", "query"),
+    (r"linears\.1", "key"),
+    (r"linears\.2", "value"),
+    (r"linears\.3", "output"),
     (r"feed_forward\.w_1", "widen"),
     (r"feed_forward\.w_2", "narrow"),
     (r"a_2$", "weight"),
@@ -62,29 +72,47 @@ def from_toolkit(
     if name not in _ARCHITECTURES:
         raise CapswitchError(f"caption_model is '{name}'. {suggest(name, _ARCHITECTURES)}")
     architecture = _ARCHITECTURES[name]
-    if odd := [
-        f"{key}={options[key]}" for key in _PLAIN if options.get(key) not in (None, _PLAIN[key])
-    ]:
-        raise CapswitchError(
-            f"The run has {' and '.join(odd)}, which capswitch cannot follow: its captions would "
-            "be wrong. Give a run that was trained without."
-        )
-    by_id = {int(number): str(word) for number, word in dict(words).items()}
-    vocabulary = Vocabulary([by_id[number] for number in range(1, len(by_id) + 1)])
-    if any(word.endswith("@@") for word in by_id.values()):
-        raise CapswitchError("The run's vocabulary is of BPE pieces. Give one of whole words.")
+    _check_options(options)
+    vocabulary = _vocabulary(words)
     sizes = _transformer_sizes(options) if architecture == "transformer" else _lstm_sizes(options)
     if sizes.get("encoder_layers", 0) + sizes.get("decoder_layers", 0) > len(weights):
         raise ValueError("it has too few tensors for so many layers")
     unit_regions = bool(options.get("norm_att_feat"))
     with torch.device("meta"):  # sizes that the weights do not bear out must cost no memory
         model = Captioner(vocabulary, architecture, options["att_feat_size"], sizes, unit_regions)
-    renamed = {_rename(key): tensor for key, tensor in weights.items() if key != _POSITION_TABLE}
-    model.load_state_dict({key: renamed[key].float().clone() for key in renamed}, assign=True)
+    renamed = {
+        _rename(key): tensor.float().clone()
+        for key, tensor in weights.items()
+        if key != _POSITION_TABLE
+    }
+    model.load_state_dict(renamed, assign=True)
     return model.eval()
 
 
+def _check_options(options: Mapping[str, Any]) -> None:
+    """Raise if the run has an option that our architectures cannot follow."""
+    unsupported = [
+        f"{key}={options[key]}"
+        for key, supported in _SUPPORTED_OPTIONS.items()
+        if options.get(key) not in (None, supported)
+    ]
+    if unsupported:
+        raise CapswitchError(
+            f"The run has {' and '.join(unsupported)}, which capswitch cannot follow: its captions "
+            "would be wrong. Give a run that was trained without."
+        )
+
+
+def _vocabulary(ix_to_word: Mapping[str, str]) -> Vocabulary:
+    by_id = {int(token): str(word) for token, word in dict(ix_to_word).items()}
+    words = [by_id[token] for token in range(1, len(by_id) + 1)]
+    if any(word.endswith("@@") for word in words):
+        raise CapswitchError("The run's vocabulary is of BPE pieces. Give one of whole words.")
+    return Vocabulary(words)
+
+
 def _rename(key: str) -> str:
+    """Return our state dict's key for one of the toolkit's."""
     for pattern, replacement in _RENAMES:
         key = re.sub(pattern, replacement, key)
     return key
