@@ -31,10 +31,11 @@ from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
 from capswitch.switch.selection import DISTILLED, RERANKED
 from capswitch.training.seeding import seed_step
 
-Writer = Callable[[Sequence[Any]], list[list[str]]]  # from pictures
+# Takes a batch of paths, pictures or arrays, and returns a list of captions for each.
+CaptionBatch = Callable[[Sequence[Any]], list[list[str]]]
 _BATCH_SIZE = 16
-_LARGEST_SET = 100
-_COLDEST = 0.01
+_MAX_SET_SIZE = 100
+_MIN_TEMPERATURE = 0.01
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
@@ -54,40 +55,62 @@ def load(
     return Model(Path(folder), device, prompt)
 
 
-def _is_count(value: object) -> bool:
+def _is_positive_integer(value: object) -> bool:
     return isinstance(value, Integral) and int(value) > 0
 
 
+def _check_model_folder(folder: Path) -> None:
+    """Raise unless the folder holds a model. The message names any that lie below it."""
+    if (folder / "model.json").is_file():
+        return
+    refuse_adapter(folder, "The model")
+    hint = "one in results/export of a study"
+    for pattern in ("results/export/*", "export/*", "*"):
+        if models := sorted(path.parent for path in folder.glob(f"{pattern}/model.json")):
+            hint = some(models)
+            break
+    raise CapswitchError(
+        f"{folder} is no model's folder. Give {hint}, or make one with `capswitch import`."
+    )
+
+
+def _check_set_options(count: int, temperature: float | None, seed: int) -> None:
+    if not _is_positive_integer(count) or count > _MAX_SET_SIZE:
+        raise CapswitchError(f"The count is {count!r}. Give one from 1 to {_MAX_SET_SIZE}.")
+    if temperature is not None and not (
+        isinstance(temperature, Real) and _MIN_TEMPERATURE <= float(temperature) < math.inf
+    ):
+        raise CapswitchError(
+            f"The temperature is {temperature!r}. Give {_MIN_TEMPERATURE} or more."
+        )
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise CapswitchError(f"The seed is {seed!r}. Give a whole number from 0 up.")
+
+
 class Model:
+    """An exported or imported captioner with its switches, as `capswitch.load` returns it."""
+
     def __init__(self, folder: Path, device: str, prompt: str | None = None) -> None:
-        if not (folder / "model.json").is_file():
-            refuse_adapter(folder, "The model")
-            places = ("results/export/*", "export/*", "*")
-            near = next(filter(None, (list(folder.glob(f"{n}/model.json")) for n in places)), [])
-            hint = some(sorted(path.parent for path in near))
-            raise CapswitchError(
-                f"{folder} is no model's folder. Give {hint or 'one in results/export of a study'}"
-                ", or make one with `capswitch import`."
-            )
+        _check_model_folder(folder)
         if device.partition(":")[0] not in _DEVICES:
             raise CapswitchError(f"There is no device '{device}'. {suggest(device, _DEVICES)}")
-        self._folder, self._device = folder, choose_device(device)
+        self._folder = folder
+        self._device = choose_device(device)
         self._captioner = Captioner.load(folder, self._device)
         if prompt is not None:
             self._captioner = self._captioner.asked(prompt)
         self._manifest = Manifest.load(folder)
         origin = read_document(folder / "model.json", Captioner.kind)["features"]
-        size, precision = self._captioner.settings["feature_size"], self._manifest.precision
-        needs_boxes = self._captioner.body.needs_boxes
-        self._features: Callable[[Sequence[Any]], Regions] = (
-            partial(chat_tokens, self._captioner.chat)
-            if self._captioner.is_chat
-            else FeatureMaker(folder, origin, size, self._device, precision, needs_boxes)
-        )
+        self._features: Callable[[Sequence[Any]], Regions]
+        if self._captioner.is_chat:
+            self._features = partial(chat_tokens, self._captioner.chat)
+        else:
+            size = self._captioner.settings["feature_size"]
+            self._features = self._feature_maker(origin, size, self._captioner.body.needs_boxes)
 
     @property
     def methods(self) -> list[str]:
-        """Empty for a model with no switch, which gives the same caption at any detail."""
+        """The names that `method` takes. With none, every detail gives the same caption."""
         return list(self._manifest.methods)
 
     def caption(
@@ -98,20 +121,19 @@ class Model:
         method: str | None = None,
         beam_size: int | None = None,
     ) -> list[str]:
-        """A caption for each path, PIL image or array. One alone gives a list of one.
+        """Return a caption for each path, PIL image or array. One alone gives a list of one.
 
         `detail` 0 is the generic caption, and 1, the default, the discriminative one. The method
         `reranked` has the detail that its study chose, unless one is given.
         """
         self._check(detail, method)
-        if beam_size is not None and not _is_count(beam_size):
+        if beam_size is not None and not _is_positive_integer(beam_size):
             raise CapswitchError(f"The beam size is {beam_size!r}. Give a whole number from 1 up.")
-        width: dict[str, Any] = {"beam_size": beam_size} if beam_size else {}
         if method == RERANKED:
-            write = self._reranking(detail, width, 1)
+            caption_batch = self._reranker(detail, beam_size, count=1)
         else:
-            write = self._plain(*self._system(method, detail), width)
-        return [group[0] for group in self._write(images, write, _BATCH_SIZE)]
+            caption_batch = self._decoder(method, detail, beam_size)
+        return [captions[0] for captions in self._caption_all(images, caption_batch, _BATCH_SIZE)]
 
     def caption_sets(
         self,
@@ -123,39 +145,25 @@ class Model:
         temperature: float | None = None,
         seed: int = 0,
     ) -> list[list[str]]:
-        """`count` different captions for each image, or fewer if the model has no more.
+        """Return `count` different captions for each image, or fewer if the model has no more.
 
         They come from diverse beam search, or are sampled if a temperature is given. For
         `reranked` they are its best candidates.
         """
         self._check(detail, method)
-        if not _is_count(count) or count > _LARGEST_SET:
-            raise CapswitchError(f"The count is {count!r}. Give one from 1 to {_LARGEST_SET}.")
-        if temperature is not None and not (
-            isinstance(temperature, Real) and _COLDEST <= float(temperature) < math.inf
-        ):
-            raise CapswitchError(f"The temperature is {temperature!r}. Give {_COLDEST} or more.")
-        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
-            raise CapswitchError(f"The seed is {seed!r}. Give a whole number from 0 up.")
+        _check_set_options(count, temperature, seed)
         if method == RERANKED:
             if temperature is not None:
                 raise CapswitchError("reranked does not sample. Leave the temperature out.")
             beam_size = self._manifest.methods[RERANKED]["decode"]["beam_size"]
-            write = self._reranking(detail, {"beam_size": max(beam_size, count)}, count)
+            caption_batch = self._reranker(detail, max(beam_size, count), count)
         else:
-            model, classifier = self._system(method, detail)
-            options: dict[str, Any] = {"classifier": classifier}
-            options |= {k: v for k, v in self._manifest.decode.items() if k == "max_steps"}
-
-            def write(items: Sequence[Any]) -> list[list[str]]:
-                regions = self._features(items)
-                return distinct_captions(model, regions, count, temperature, **options)
-
-        # The caller's own random numbers go on as if nothing had been drawn.
-        others = [] if self._device.type == "cpu" else None
-        with torch.random.fork_rng(others, device_type=self._device.type):
+            caption_batch = self._set_decoder(method, detail, count, temperature)
+        # The caller's random numbers go on as if nothing had been drawn. None forks all GPUs'.
+        devices: list[int] | None = [] if self._device.type == "cpu" else None
+        with torch.random.fork_rng(devices, device_type=self._device.type):
             seed_step(self._device, int(seed), 0)
-            return self._write(images, write, max(1, _BATCH_SIZE // count))
+            return self._caption_all(images, caption_batch, max(1, _BATCH_SIZE // count))
 
     def _check(self, detail: float | None, method: str | None) -> None:
         if detail is not None and not (isinstance(detail, Real) and 0 <= float(detail) <= 1):
@@ -165,48 +173,88 @@ class Model:
             raise CapswitchError(f"{self._folder} has no method '{method}'. {hint}")
 
     @torch.no_grad()
-    def _write(self, images: Any, write: Writer, batch_size: int) -> list[list[str]]:
+    def _caption_all(
+        self, images: Any, caption_batch: CaptionBatch, batch_size: int
+    ) -> list[list[str]]:
+        """Return a list of captions for each of the user's images, computed in batches."""
         items = list(expanded(images))
-        parts = (items[first : first + batch_size] for first in range(0, len(items), batch_size))
-        sets = [group for part in parts for group in write(part)]
+        sets = []
+        for first in range(0, len(items), batch_size):
+            sets += caption_batch(items[first : first + batch_size])
         if self._manifest.tokenizer == "characters":
-            return [[caption.replace(" ", "") for caption in group] for group in sets]
+            return [[caption.replace(" ", "") for caption in captions] for captions in sets]
         return sets
 
-    def _plain(self, model: Captioner, classifier: Classifier, width: dict[str, Any]) -> Writer:
-        search, options = DECODERS.load(self._manifest.decoder), self._manifest.decode | width
-        if width and search is not beam_search:
-            search, options = beam_search, {"max_steps": options["max_steps"], **width}
+    def _feature_maker(self, origin: dict[str, Any], size: int, needs_boxes: bool) -> FeatureMaker:
+        precision = self._manifest.precision
+        return FeatureMaker(self._folder, origin, size, self._device, precision, needs_boxes)
 
-        def write(items: Sequence[Any]) -> list[list[str]]:
-            decoded = search(model, self._features(items), classifier=classifier, **options)
-            return [[model.vocabulary.spell(n)] for n in decoded.sentences.tokens[:, 0].tolist()]
+    def _decoder(
+        self, method: str | None, detail: float | None, beam_size: int | None
+    ) -> CaptionBatch:
+        """Return what decodes one caption: the study's decoder, or beam search if given a size."""
+        model, classifier = self._model_and_classifier(method, detail)
+        decode = DECODERS.load(self._manifest.decoder)
+        options = dict(self._manifest.decode)
+        if beam_size:
+            if decode is not beam_search:  # the other decoder's options do not apply
+                decode = beam_search
+                options = {"max_steps": options["max_steps"]}
+            options["beam_size"] = beam_size
 
-        return write
+        def caption_batch(items: Sequence[Any]) -> list[list[str]]:
+            decoded = decode(model, self._features(items), classifier=classifier, **options)
+            best = decoded.sentences.tokens[:, 0].tolist()
+            return [[model.vocabulary.spell(tokens)] for tokens in best]
 
-    def _reranking(self, detail: float | None, width: dict[str, Any], count: int) -> Writer:
+        return caption_batch
+
+    def _set_decoder(
+        self, method: str | None, detail: float | None, count: int, temperature: float | None
+    ) -> CaptionBatch:
+        """Return what decodes `count` different captions for each image."""
+        model, classifier = self._model_and_classifier(method, detail)
+        options: dict[str, Any] = {"classifier": classifier}
+        if "max_steps" in self._manifest.decode:
+            options["max_steps"] = self._manifest.decode["max_steps"]
+
+        def caption_batch(items: Sequence[Any]) -> list[list[str]]:
+            return distinct_captions(model, self._features(items), count, temperature, **options)
+
+        return caption_batch
+
+    def _reranker(self, detail: float | None, beam_size: int | None, count: int) -> CaptionBatch:
+        """Return what gives each image the `count` candidates that the listener ranks best."""
         settings = self._manifest.methods[RERANKED]
-        detail = settings["detail"] if detail is None else detail
-        model, classifier = self._captioner, self._classifier(settings["switch"], detail)
+        if detail is None:
+            detail = settings["detail"]
+        model = self._captioner
+        classifier = self._classifier(settings["switch"], detail)
         listener = Listener.load(self._folder / LISTENER, self._device)
-        absent = {"prefer_ended": former_defaults()["rerank.prefer_ended"]}
-        options = absent | settings["decode"] | width
-
+        # An export that lacks this key keeps the meaning that it had when it was made.
+        options = {"prefer_ended": former_defaults()["rerank.prefer_ended"]} | settings["decode"]
+        if beam_size:
+            options["beam_size"] = beam_size
         origin = read_document(self._folder / LISTENER / "model.json", Listener.kind)["features"]
-        size, precision = listener.settings["feature_size"], self._manifest.precision
-        listener_features = FeatureMaker(self._folder, origin, size, self._device, precision, False)
+        size = listener.settings["feature_size"]
+        listener_features = self._feature_maker(origin, size, needs_boxes=False)
 
-        def write(items: Sequence[Any]) -> list[list[str]]:
+        def caption_batch(items: Sequence[Any]) -> list[list[str]]:
             regions = self._features(items)
             listener_regions = listener_features(items) if model.is_chat else None
             candidates = propose(model, listener, regions, classifier, listener_regions, **options)
-            ranked = candidates.best(settings, count)
-            return [list(dict.fromkeys(filter(None, group))) or [""] for group in ranked]
+            sets = []
+            for ranked in candidates.best(settings, count):
+                distinct = list(dict.fromkeys(caption for caption in ranked if caption))
+                sets.append(distinct or [""])
+            return sets
 
-        return write
+        return caption_batch
 
-    def _system(self, method: str | None, detail: float | None) -> tuple[Captioner, Classifier]:
-        """`distilled` has a body of its own, which the dial turns too."""
+    def _model_and_classifier(
+        self, method: str | None, detail: float | None
+    ) -> tuple[Captioner, Classifier]:
+        """Return what a method decodes with. Only `distilled` changes the body with the detail."""
         if method != DISTILLED:
             return self._captioner, self._classifier(method, detail)
         path = classifier_file(self._folder, DISTILLED)
@@ -218,7 +266,9 @@ class Model:
         return model, model.classifier
 
     def _classifier(self, method: str | None, detail: float | None) -> Classifier:
-        generic, method = self._captioner.classifier, method or self._manifest.default
+        """Return the classifier between the generic one (detail 0) and the method's (detail 1)."""
+        generic = self._captioner.classifier
+        method = method or self._manifest.default
         if method is None:
             return generic
         path = classifier_file(self._folder, method)

@@ -1,4 +1,4 @@
-"""`capswitch import`: a run of self-critical.pytorch or the first paper's code, or of Oscar."""
+"""`capswitch import`: a run of self-critical.pytorch or Honda et al.'s code, or of Oscar."""
 
 import shutil
 import tempfile
@@ -14,13 +14,15 @@ from capswitch.models.foreign.pickles import read_pickle, read_weights, unpickle
 from capswitch.models.foreign.toolkit import from_toolkit
 from capswitch.switch.bundle import Manifest
 
-_FROZEN = "base_model."
+_FROZEN = "base_model."  # under this prefix a fine-tuned run keeps the model that it started from
 _FROZEN_CLASSIFIERS = ("logit", "generator.proj", "model.generator.proj")
 _OSCAR = "pytorch_model.bin"
 _ADAPTER_CONFIG = "adapter_config.json"
 
 
 class Imported(NamedTuple):
+    """A converted run, not yet saved."""
+
     weights_file: Path
     model: Captioner
     manifest: Manifest
@@ -34,7 +36,7 @@ def import_run(run: Path, out: Path) -> dict[str, Any]:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise CapswitchError(f"{out} is there already and is not empty. Name a new folder.")
     is_oscar = (run / _OSCAR).is_file() or run.name == _OSCAR
-    imported = _oscar(run) if is_oscar else _toolkit(run)
+    imported = _read_oscar(run) if is_oscar else _read_toolkit(run)
     _write(imported, out)
     model = imported.model
     return {
@@ -62,6 +64,7 @@ def describe(summary: dict[str, Any]) -> str:
 
 
 def _write(imported: Imported, out: Path) -> None:
+    """Save the model in a scratch folder, and move it to `out` once it is complete."""
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".import-") as scratch:
         folder = Path(scratch, "model")
@@ -74,7 +77,7 @@ def _write(imported: Imported, out: Path) -> None:
             folder.rename(out)
 
 
-def _oscar(run: Path) -> Imported:
+def _read_oscar(run: Path) -> Imported:
     from capswitch.models.foreign.oscar import DECODE, from_oscar  # brings transformers
 
     folder = run if run.is_dir() else run.parent
@@ -87,7 +90,7 @@ def _oscar(run: Path) -> Imported:
         ) from None
 
 
-def _toolkit(run: Path) -> Imported:
+def _read_toolkit(run: Path) -> Imported:
     weights_file = _weights_file(run)
     weights = read_weights(weights_file)
     if "_vocab" in weights and "_opt" in weights:  # the Lightning trainer writes no infos file
@@ -103,7 +106,7 @@ def _toolkit(run: Path) -> Imported:
     try:
         options = infos["opt"] if isinstance(infos["opt"], dict) else vars(infos["opt"])
         model = from_toolkit(trained, options, infos["vocab"])
-        classifiers, settings = _switch(model, weights, options)
+        classifiers, settings = _split_off_switch(model, weights, options)
         steps = int(options.get("max_length", 20) or options["seq_length"])
     except KeyError as error:
         raise CapswitchError(f"{infos_file} lacks {error}. Give the run's own infos.") from None
@@ -156,8 +159,8 @@ def _infos_file(weights: Path) -> Path:
             f"{weights} has no _vocab and _opt, which the toolkit's Lightning trainer stores with "
             "the weights. Give a checkpoint of that trainer, or put its infos_*.pkl beside it."
         )
-    best = weights.stem.endswith("-best")
-    infos = [path for path in infos if path.stem.endswith("-best") == best] or infos
+    is_best = weights.stem.endswith("-best")
+    infos = [path for path in infos if path.stem.endswith("-best") == is_best] or infos
     # Numbered snapshots of one run share its name, and its vocabulary.
     name = min((path.stem for path in infos), key=len, default="")
     if not infos or not all(path.stem.startswith(name) for path in infos):
@@ -168,16 +171,16 @@ def _infos_file(weights: Path) -> Path:
     return weights.with_name(f"{name}.pkl")
 
 
-def _switch(
+def _split_off_switch(
     model: Captioner, weights: dict[str, Tensor], options: dict[str, Any]
 ) -> tuple[dict[str, Classifier], dict[str, float]]:
     """Return a fine-tuned run's classifiers and settings, and give `model` back its RL one."""
-    names = (f"{_FROZEN}{name}" for name in _FROZEN_CLASSIFIERS)
-    name = next((name for name in names if f"{name}.weight" in weights), None)
-    if name is None:
+    prefixes = (f"{_FROZEN}{name}" for name in _FROZEN_CLASSIFIERS)
+    prefix = next((prefix for prefix in prefixes if f"{prefix}.weight" in weights), None)
+    if prefix is None:  # the run was not fine-tuned
         return {}, {}
     tuned = model.classifier.copy()
-    model.output.load_state_dict({key: weights[f"{name}.{key}"] for key in Classifier._fields})
+    model.output.load_state_dict({key: weights[f"{prefix}.{key}"] for key in Classifier._fields})
     if options.get("simple_ft"):
         return {"sft": tuned}, {}
     beta_prime = float(options["poe_temp"])

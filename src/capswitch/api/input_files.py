@@ -41,6 +41,7 @@ def expanded(given: Any, skip_faulty: bool = False) -> Iterator[Any]:
 
 
 def _inputs_below(folder: Path, skip_faulty: bool) -> list[Path]:
+    """Return the pictures and feature files at any depth, or raise if there are none."""
     files = [folder / name for name in files_below(folder)]
     files = without_originals([file for file in files if _is_input(file)])
     if not files:

@@ -22,28 +22,28 @@ from capswitch.data.features.files import (
 )
 from capswitch.data.features.importing import box_shares, with_size
 from capswitch.data.features.origin import same_origin
-from capswitch.data.features.store import check_features
+from capswitch.data.features.store import ImageFeatures, check_features
 from capswitch.data.hub_files import recorded_revision
 from capswitch.data.images import as_rgb, open_image
 from capswitch.switch.bundle import BACKBONE
 
 Features = NDArray[np.float32]
+_CHANNEL_COUNTS = (1, 3, 4)
 
 
 def chat_tokens(chat: Any, items: Sequence[Any]) -> Regions:
-    """A chat model has its vision half with it, and takes pictures alone."""
-
-    def picture(item: Any) -> Image.Image:
-        if isinstance(item, Path):
-            return open_image(item)
-        array = item.detach().cpu() if isinstance(item, torch.Tensor) else item
-        return as_rgb(item if isinstance(item, Image.Image) else _picture(np.asarray(array), 0))
-
-    made = [chat.features("", picture(item)) for item in items]
-    return Regions.pad([n.features for n in made], chat.whole.device, [n.boxes for n in made])
+    """Return a chat model's image tokens. It takes pictures alone, and has its own vision half."""
+    images = [chat.features("", _open_picture(item)) for item in items]
+    features = [image.features for image in images]
+    return Regions.pad(features, chat.whole.device, [image.boxes for image in images])
 
 
 class FeatureMaker:
+    """Turns a batch of paths, pictures and arrays into the regions that a saved model takes.
+
+    Pictures go through the backbone that `origin` describes. Features must have `size` values.
+    """
+
     def __init__(
         self,
         folder: Path,
@@ -53,83 +53,106 @@ class FeatureMaker:
         precision: str,
         needs_boxes: bool,
     ) -> None:
-        self.folder, self.origin, self.size = folder, origin, size
-        self.device, self.precision, self.needs_boxes = device, precision, needs_boxes
+        self.folder = folder
+        self.origin = origin
+        self.size = size
+        self.device = device
+        self.precision = precision
+        self.needs_boxes = needs_boxes
 
     def __call__(self, items: Sequence[Any]) -> Regions:
-        opened = [self._open(item) for item in items]
-        prepared = [each for each in opened if each.ndim == 3]
-        extracted = iter(self.backbone(prepared).cpu().numpy() if prepared else ())
-        made = [self.backbone.unpack("", next(extracted)) if n.ndim == 3 else None for n in opened]
-        features = [own.features if own else each for own, each in zip(made, opened, strict=True)]
+        features = [self._open(item) for item in items]
+        extracted = self._extract(features)
+        for index, image in extracted.items():
+            features[index] = image.features
         for item, regions in zip(items, features, strict=True):
-            name = str(item) if isinstance(item, Path) else f"of shape {regions.shape}"
-            check_features(name, regions)
-            if regions.shape[1] != self.size:
-                raise CapswitchError(
-                    f"The input {name} has {regions.shape[1]} values for a region, and the model "
-                    f"takes {self.size}. Give features of the kind that it was trained on."
-                )
-        files = [
-            read_array(item) if isinstance(item, Path) and not own else None
-            for item, own in zip(items, made, strict=True)
-        ]
-        found = zip(made, items, files, features, strict=True)
-        boxes = [
-            own.boxes if own else self._boxes(item, stored, regions)
-            for own, item, stored, regions in found
-            if self.needs_boxes
-        ]
-        sources = (own or stored for own, stored in zip(made, files, strict=True))
-        tags = [each.tags for each in sources if each and each.tags is not None]
-        return Regions.pad(features, self.device, boxes, tags if len(tags) == len(items) else None)
+            self._check(item, regions)
 
-    def _boxes(self, item: Any, stored: FeatureEntry | None, regions: Features) -> Features:
-        if stored and stored.boxes is not None:
-            return box_shares(with_size(stored), len(regions), str(item))
-        is_grid = self.origin.get("backbone") and self.origin.get("kind") != "detector"
-        if is_grid and len(self.backbone.boxes()) == len(regions):
-            return self.backbone.boxes()
-        values = stored.values if stored else np.asarray(item)
-        if channels_last(values).ndim == 3:
-            return box_shares(FeatureEntry(values), len(regions), "of the input")
-        raise CapswitchError(
-            f"{self.folder} relates regions by their boxes, and {item if stored else 'an array'} "
-            "has none. Give .npz files that have boxes too."
+        boxes, tags = [], []
+        for index, item in enumerate(items):
+            if index in extracted:
+                boxes.append(extracted[index].boxes)
+                tags.append(extracted[index].tags)
+            else:
+                entry = read_array(item) if isinstance(item, Path) else None
+                if self.needs_boxes:
+                    boxes.append(self._boxes(item, entry, features[index]))
+                tags.append(entry.tags if entry else None)
+        known_tags = [text for text in tags if text is not None]
+        return Regions.pad(
+            features,
+            self.device,
+            boxes if self.needs_boxes else None,
+            known_tags if len(known_tags) == len(items) else None,
         )
 
     def _open(self, item: Any) -> Features:
-        """Features [regions, values], or pixels [3, size, size] for the backbone."""
+        """Return features, [regions, values], or pixels for the backbone, [3, size, size]."""
         if isinstance(item, Path):
             if item.suffix.lower() in ARRAY_SUFFIXES:
                 return as_regions(read_array(item).values, item)
-            return self.backbone.prepare(open_image(item))
-        if not isinstance(item, Image.Image):
-            array = np.asarray(item.detach().cpu() if isinstance(item, torch.Tensor) else item)
-            if (
-                array.dtype.kind == "f"
-                and array.shape[-1:] == (self.size,)
-                and not _has_channels(array)
-            ):
+        elif not isinstance(item, Image.Image):
+            array = _as_array(item)
+            has_feature_size = array.dtype.kind == "f" and array.shape[-1:] == (self.size,)
+            if has_feature_size and not _is_channels_first_picture(array):
                 return as_regions(array, "The array")
-            item = _picture(array, self.size)
-        return self.backbone.prepare(as_rgb(item))
+            item = _array_to_picture(array, self.size)
+        return self.backbone.prepare(_open_picture(item))
+
+    def _extract(self, opened: Sequence[Features]) -> dict[int, ImageFeatures]:
+        """Return the backbone's features for those arrays that are pixels, by their index."""
+        pixels = {index: array for index, array in enumerate(opened) if array.ndim == 3}
+        if not pixels:
+            return {}
+        outputs = self.backbone(list(pixels.values())).cpu().numpy()
+        images = (self.backbone.unpack("", output) for output in outputs)
+        return dict(zip(pixels, images, strict=True))
+
+    def _check(self, item: Any, regions: Features) -> None:
+        """Raise unless the features are finite, and of the size that the model takes."""
+        name = str(item) if isinstance(item, Path) else f"of shape {regions.shape}"
+        check_features(name, regions)
+        if regions.shape[1] != self.size:
+            raise CapswitchError(
+                f"The input {name} has {regions.shape[1]} values for a region, and the model "
+                f"takes {self.size}. Give features of the kind that it was trained on."
+            )
+
+    def _boxes(self, item: Any, entry: FeatureEntry | None, regions: Features) -> Features:
+        """Return the boxes of features that the user gave: their file's, or a grid's cells."""
+        if entry and entry.boxes is not None:
+            return box_shares(with_size(entry), len(regions), str(item))
+        is_grid = self.origin.get("backbone") and self.origin.get("kind") != "detector"
+        if is_grid and len(self.backbone.boxes()) == len(regions):
+            return self.backbone.boxes()
+        values = entry.values if entry else np.asarray(item)
+        if channels_last(values).ndim == 3:
+            return box_shares(FeatureEntry(values), len(regions), "of the input")
+        raise CapswitchError(
+            f"{self.folder} relates regions by their boxes, and {item if entry else 'an array'} "
+            "has none. Give .npz files that have boxes too."
+        )
 
     @cached_property
     def backbone(self) -> Backbone:
+        """The backbone that the model was trained with. It is loaded for the first picture."""
         name = self.origin.get("backbone")
         if name is None:
             raise CapswitchError(
                 f"{self.folder} was trained on imported features, so it cannot look at pictures. "
                 f"Give .npz files with {self.size} values for a region, from the same extractor."
             )
-        place = str(self.folder / BACKBONE) if name.startswith("folder:") else name
-        if place != name and not Path(place).is_dir():
-            raise CapswitchError(f"{place} is missing. Use the model's folder in results/export.")
+        place = name
+        if name.startswith("folder:"):  # the export has a copy of it
+            place = str(self.folder / BACKBONE)
+            if not Path(place).is_dir():
+                raise CapswitchError(
+                    f"{place} is missing. Use the model's folder in results/export."
+                )
         build = backbone_class(name, self.origin.get("kind") == "captioner")
         revision = None if name == "pixels" else recorded_revision(self.origin)
-        sizes = (self.origin["image_size"], self.origin["grid"])
-        backbone: Backbone = build(place, *sizes, self.device, self.precision, revision)
+        image_size, grid = self.origin["image_size"], self.origin["grid"]
+        backbone: Backbone = build(place, image_size, grid, self.device, self.precision, revision)
         backbone.name = name
         if not same_origin(backbone.description(), self.origin):
             raise CapswitchError(
@@ -139,22 +162,46 @@ class FeatureMaker:
         return backbone
 
 
-def _has_channels(array: NDArray[Any]) -> bool:
+def _open_picture(item: Any) -> Image.Image:
+    """Return a path, PIL image or array as an upright RGB picture."""
+    if isinstance(item, Path):
+        return open_image(item)
+    if not isinstance(item, Image.Image):
+        item = _array_to_picture(_as_array(item), feature_size=0)
+    return as_rgb(item)
+
+
+def _as_array(item: Any) -> NDArray[Any]:
+    return np.asarray(item.detach().cpu() if isinstance(item, torch.Tensor) else item)
+
+
+def _is_channels_first_picture(array: NDArray[Any]) -> bool:
     return array.ndim == 3 and array.shape[0] == 3 and array.shape[1] != 3
 
 
-def _picture(array: NDArray[Any], feature_size: int) -> Image.Image:
+def _array_to_picture(array: NDArray[Any], feature_size: int) -> Image.Image:
+    """Return an array, with its channels first or last, as a picture.
+
+    `feature_size` serves only the message for an array that is no picture.
+    """
     shape = array.shape
-    if array.ndim == 3 and shape[-1] not in (1, 3, 4) and shape[0] in (1, 3, 4):
+    if array.ndim == 3 and shape[-1] not in _CHANNEL_COUNTS and shape[0] in _CHANNEL_COUNTS:
         array = array.transpose(1, 2, 0)
-    fits = array.size and (array.ndim == 3 and array.shape[-1] in (1, 3, 4))
-    fits = fits or (array.size and array.ndim == 2 and array.dtype.kind != "f")
-    top = 1 if array.dtype.kind == "f" else 255
-    if not fits or array.dtype.kind not in "fiu" or not 0 <= array.min() <= array.max() <= top:
+    is_float = array.dtype.kind == "f"
+    white = 1 if is_float else 255
+    has_channels = array.ndim == 3 and array.shape[-1] in _CHANNEL_COUNTS
+    is_grey = array.ndim == 2 and not is_float  # floats would be features
+    is_picture = (
+        (has_channels or is_grey)
+        and array.size > 0
+        and array.dtype.kind in "fiu"
+        and 0 <= array.min() <= array.max() <= white
+    )
+    if not is_picture:
         raise CapswitchError(
             f"An array of shape {shape} and type {array.dtype} is neither a picture (height, width "
             f"and channels; 0 to 255, or floats from 0 to 1) nor features (floats, {feature_size} "
             "for each region)."
         )
-    pixels = (array * (255 / top)).round().astype(np.uint8)
+    pixels = (array * (255 / white)).round().astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

@@ -38,6 +38,7 @@ def finished_screens(
 
 
 def _read_file(path: Path, key: Mapping[str, Any]) -> RatingFile:
+    """Return a rater's finished screens, or raise if the file does not belong to this key."""
     document = read_json(path)
     check_header(document, "ratings", path)
     answers = document.get("answers")
@@ -78,6 +79,7 @@ def _have_different_ids(first: RatingFile, second: RatingFile) -> bool:
 
 
 def _is_earlier_save(file: RatingFile, other: RatingFile) -> bool:
+    """Return whether `other` may be the same rater's, and has all the answers of `file`."""
     if _have_different_ids(file, other):
         return False
     return all(other.answers.get(index) == answer for index, answer in file.answers.items())

@@ -30,7 +30,7 @@ DEFAULT_METRICS = (
     *("rouge_l", "meteor", "oor", "coverage"),
 )
 # The columns that are there, and empty, if their metric cannot run.
-_EMPTY = {
+_EMPTY_COLUMNS = {
     "retrieval": ("r_at_1", "r_at_5", "r_at_10"),
     "judge": ("judge_r_at_1", "judge_r_at_5", "judge_r_at_10"),
     "tiger": ("tiger_like",),
@@ -63,13 +63,13 @@ def score(
     image gets the set metrics. `choices` say how to read a file that could be read in two ways,
     such as {'captions.columns.caption': 'ours'}.
     """
-    several = named_systems(captions)
-    systems = several or {"captions": captions}
-    chosen = Choices(choices or {}, systems)
+    named = named_systems(captions)
+    systems = named or {"captions": captions}
+    file_choices = Choices(choices or {}, systems)
     scored = score_all(
-        systems, references, metrics, images, tokenizer, settings, chosen, _python_warning
+        systems, references, metrics, images, tokenizer, settings, file_choices, _python_warning
     )
-    return scored if several else scored["captions"]
+    return scored if named else scored["captions"]
 
 
 def score_all(
@@ -82,73 +82,130 @@ def score_all(
     choices: Choices,
     warn: Warn,
 ) -> dict[str, Scores]:
+    """Return each system's scores by its name, with paired tests against the first system."""
     chosen = [metrics] if isinstance(metrics, str) else list(metrics or DEFAULT_METRICS)
-    for what, names, known in (
-        ("metric", chosen, METRICS),
-        ("tokenizer", [tokenizer], TOKENIZERS),
-        ("setting", settings, SETTINGS),
-    ):
-        for name in (name for name in names if name not in known):
-            raise CapswitchError(f"There is no {what} '{name}'. {suggest(name, known)}")
-    if of_chair := [key for key in METRICS["chair"].reads if settings.get(key)]:
+    _require_known("metric", chosen, METRICS)
+    _require_known("tokenizer", [tokenizer], TOKENIZERS)
+    _require_known("setting", settings, SETTINGS)
+    if chair_keys := [key for key in METRICS["chair"].reads if settings.get(key)]:
         chosen.append("chair")
-    for key in (n for n in of_chair if n != "detector_model" and not Path(settings[n]).is_file()):
-        raise CapswitchError(f"{settings[key]} is no file. Correct {key}.")
-    everything = read_references(references, tokenizer, choices, warn)
-    examples, captions = align(systems, everything, choices, warn)
-    texts_of = {"the references": [each.captions for each in examples], **captions}
-    for name in texts_of if tokenizer == "words" else ():
-        if lacks_spaces(text for group in texts_of[name] for text in group):
-            raise CapswitchError(
-                f"The text of {name} has no spaces between its words, so every score would be "
-                "near 0. Add --tokenizer characters, or in Python tokenizer='characters'."
-            )
-    training = (c for each in everything if each.split == "train" for c in each.tokenized)
-    settings, places = _by_content(DEFAULT_SETTINGS | dict(settings))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capswitch")
-    evaluation = Evaluation(
-        examples,
-        tokenizer,
-        training_counts=Counter(word for caption in training for word in caption.split()),
-        images=_image_files(Path(images), examples) if images else None,
-        settings=settings,
-        places=places,
-        cache=cache / "embeddings",
-    )
-    built: dict[str, System] = {}
-    for name, groups in captions.items():
-        texts = [group[0] for group in groups if len(group) == 1]
-        words = [" ".join(TOKENIZERS[tokenizer](text)) for text in texts]
-        base = next((each for each in built.values() if each.captions), None)
-        built[name] = System(texts, words, base, sets=() if texts else groups)
-    single = [name for name in chosen if metrics and name not in SET_ACCURACY.values()]
-    for name in (name for name in built if built[name].sets and single):
-        warn(f"{name} has several captions for each image, so it gets no {some(single)}.")
-    columns, unavailable, people = score_systems(evaluation, dict.fromkeys(chosen), built)
+    for key in chair_keys:
+        if key != "detector_model" and not Path(settings[key]).is_file():
+            raise CapswitchError(f"{settings[key]} is no file. Correct {key}.")
+
+    all_examples = read_references(references, tokenizer, choices, warn)
+    examples, captions = align(systems, all_examples, choices, warn)
+    if tokenizer == "words":
+        _require_spaces({"the references": [example.captions for example in examples], **captions})
+    evaluation = _evaluation(examples, all_examples, tokenizer, images, settings)
+    tokenized = _tokenized_systems(captions, tokenizer)
+    not_for_sets = [metric for metric in chosen if metric not in SET_ACCURACY.values()]
+    for name, system in tokenized.items():
+        if system.sets and not_for_sets and metrics:  # the user asked for them by name
+            warn(f"{name} has several captions for each image, so it gets no {some(not_for_sets)}.")
+
+    columns, unavailable, human = score_systems(evaluation, dict.fromkeys(chosen), tokenized)
     for metric, reason in unavailable.items():
         warn(f"{metric} is not computed: {reason}")
-    empty = {
-        name: None
-        for metric in chosen
-        if metric in unavailable
-        for name in _EMPTY.get(metric, [metric])
+    cautions = {
+        name: _length_cautions(evaluation, system, columns[name])
+        for name, system in tokenized.items()
     }
-    of_sets: Scores = {n: None for n in SET_ACCURACY if {n, SET_ACCURACY[n]} & unavailable.keys()}
-    of_sets |= dict.fromkeys(("set_cider", "self_cider") if "sets" in unavailable else ())
-    of_sets |= {f"{n}_{key}": people[n][key].value for n in people for key in _HUMAN_CURVE}
-    cautions = {name: _length_cautions(evaluation, built[name], columns[name]) for name in built}
     first, *_ = columns
     scored = {}
     for name in columns:
         for caution in dict.fromkeys(cautions[name].values()):
             warn(f"{name}: {caution}")
+        scores: Scores = {"images": len(examples)}
+        if tokenized[name].sets:
+            scores |= _empty_set_columns(unavailable) | _human_curve(human)
+        else:
+            scores |= _empty_columns(chosen, unavailable)
         base_columns = {} if name == first else columns[first]
         untested = cautions[name].keys() | cautions[first].keys()
-        scores: Scores = {"images": len(examples), **(of_sets if built[name].sets else empty)}
-        scores |= _flat(columns[name], base_columns, untested)
+        scores |= _flat_scores(columns[name], base_columns, untested)
         scores |= {f"{key}_caution": caution for key, caution in cautions[name].items()}
         scored[name] = scores
     return scored
+
+
+def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise CapswitchError(f"There is no {kind} '{name}'. {suggest(name, known)}")
+
+
+def _require_spaces(captions: Mapping[str, Sequence[Sequence[str]]]) -> None:
+    """Raise if a source's captions, grouped by image, are in a script that has no spaces."""
+    for name, groups in captions.items():
+        if lacks_spaces(text for group in groups for text in group):
+            raise CapswitchError(
+                f"The text of {name} has no spaces between its words, so every score would be "
+                "near 0. Add --tokenizer characters, or in Python tokenizer='characters'."
+            )
+
+
+def _evaluation(
+    examples: list[Example],
+    all_examples: Sequence[Example],
+    tokenizer: str,
+    images: str | os.PathLike[str] | None,
+    settings: Mapping[str, str],
+) -> Evaluation:
+    """Return what the metrics read of `examples`. `all_examples` give the training word counts."""
+    settings, places = _name_folders_by_digest(DEFAULT_SETTINGS | dict(settings))
+    training_counts: Counter[str] = Counter()
+    for example in all_examples:
+        if example.split == "train":
+            training_counts.update(" ".join(example.tokenized).split())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capswitch")
+    return Evaluation(
+        examples,
+        tokenizer,
+        training_counts=training_counts,
+        images=_image_files(Path(images), examples) if images else None,
+        settings=settings,
+        places=places,
+        cache=cache / "embeddings",
+    )
+
+
+def _tokenized_systems(
+    captions: Mapping[str, list[list[str]]], tokenizer: str
+) -> dict[str, System]:
+    """Return each system as the metrics take it. The first with single captions is the base."""
+    systems: dict[str, System] = {}
+    for name, groups in captions.items():
+        texts = [group[0] for group in groups if len(group) == 1]
+        tokenized = [" ".join(TOKENIZERS[tokenizer](text)) for text in texts]
+        base = next((system for system in systems.values() if system.captions), None)
+        systems[name] = System(texts, tokenized, base, sets=() if texts else groups)
+    return systems
+
+
+def _empty_columns(metrics: Iterable[str], unavailable: Collection[str]) -> Scores:
+    """Return None for each column of those metrics that could not run."""
+    scores: Scores = {}
+    for metric in metrics:
+        if metric in unavailable:
+            scores |= dict.fromkeys(_EMPTY_COLUMNS.get(metric, [metric]))
+    return scores
+
+
+def _empty_set_columns(unavailable: Collection[str]) -> Scores:
+    """Return None for each column of sets whose metric could not run."""
+    scores: Scores = {}
+    for column, metric in SET_ACCURACY.items():
+        if column in unavailable or metric in unavailable:
+            scores[column] = None
+    if "sets" in unavailable:
+        scores |= {"set_cider": None, "self_cider": None}
+    return scores
+
+
+def _human_curve(human: Mapping[str, Columns]) -> Scores:
+    """Return the references' accuracy and diversity at each point, such as 'human_set_cider'."""
+    return {f"{point}_{key}": human[point][key].value for point in human for key in _HUMAN_CURVE}
 
 
 def _length_cautions(evaluation: Evaluation, system: System, columns: Columns) -> dict[str, str]:
@@ -159,8 +216,11 @@ def _length_cautions(evaluation: Evaluation, system: System, columns: Columns) -
     return {key: cause for key, cause in causes.items() if key in columns}
 
 
-def _by_content(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """A model's folder counts by what it holds, so that kept embeddings never go stale."""
+def _name_folders_by_digest(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the settings with each model's folder as its digest, and the path of each digest.
+
+    A folder then counts by what it holds, so that cached embeddings never go stale.
+    """
     places = {}
     for key, value in settings.items():
         if key.endswith("_model") and value and Path(value).is_dir():
@@ -170,6 +230,7 @@ def _by_content(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str
 
 
 def _image_files(folder: Path, examples: Sequence[Example]) -> list[Path | None]:
+    """Return each example's picture below the folder, or raise if one is missing or ambiguous."""
     if not folder.is_dir():
         raise CapswitchError(f"{folder} is not a folder. Give the one that holds the images.")
     names = Names(filter(is_image_name, files_below(folder)))
@@ -179,7 +240,7 @@ def _image_files(folder: Path, examples: Sequence[Example]) -> list[Path | None]
     return [folder / found[example.file][0] for example in examples]
 
 
-def _flat(columns: Columns, base: Columns, untested: Collection[str]) -> Scores:
+def _flat_scores(columns: Columns, base: Columns, untested: Collection[str]) -> Scores:
     """Return each column's value, interval, signature and paired test against `base`."""
     flat: Scores = {name: column.value for name, column in columns.items()}
     for name, column in columns.items():
@@ -193,23 +254,32 @@ def _flat(columns: Columns, base: Columns, untested: Collection[str]) -> Scores:
 
 
 def scores_table(scored: Mapping[str, Scores]) -> Table:
-    rows, signatures = [], defaultdict(list)
-    known = [*score_labels(), *(f"{n}_{key}" for n in HUMAN_POINTS for key in _HUMAN_CURVE)]
-    for name in (name for name in known if any(name in each for each in scored.values())):
-        rows.append([Cell(name), *(_cell(name, scores) for scores in scored.values())])
-        if signature := list(scored.values())[-1].get(f"{name}_signature"):
-            signatures[signature].append(name)
-    note = ["In brackets, the 95% bootstrap interval over images."]
+    """Return the results of `score_all` as a table: a row for each score, a column for a system."""
+    human_columns = [f"{point}_{key}" for point in HUMAN_POINTS for key in _HUMAN_CURVE]
+    systems = list(scored.values())
+    rows = []
+    names_by_signature = defaultdict(list)
+    for name in (*score_labels(), *human_columns):
+        if not any(name in scores for scores in systems):
+            continue
+        rows.append([Cell(name), *(_cell(name, scores) for scores in systems)])
+        if signature := systems[-1].get(f"{name}_signature"):
+            names_by_signature[signature].append(name)
+
+    lines = ["In brackets, the 95% bootstrap interval over images."]
     if len(scored) > 1:
-        note[0] += f" p is from the paired test against {next(iter(scored))}."
+        lines[0] += f" p is from the paired test against {next(iter(scored))}."
     for system, scores in scored.items():
-        cautions = (scores[key] for key in ("cider_caution", "set_cider_caution") if key in scores)
-        note += (f"{system}: {caution}" for caution in cautions)
-    note += (f"{', '.join(names)}\n  {signature}" for signature, names in signatures.items())
-    return Table("scores", "\n".join(note), ["", *scored], rows)
+        for key in ("cider_caution", "set_cider_caution"):
+            if key in scores:
+                lines.append(f"{system}: {scores[key]}")
+    for signature, names in names_by_signature.items():
+        lines.append(f"{', '.join(names)}\n  {signature}")
+    return Table("scores", "\n".join(lines), ["", *scored], rows)
 
 
 def _cell(name: str, scores: Scores) -> Cell:
+    """Return one score, with its interval, p-value and any caution as the cell's detail."""
     if scores.get(name) is None:
         return Cell("not computed" if name in scores else "")
     ends = (number(name, scores[key]) for key in (f"{name}_low", f"{name}_high") if key in scores)
