@@ -69,7 +69,7 @@ def test_two_published_systems_get_the_published_scorers_values(real_data, capsy
     ],
 )
 def test_a_caption_names_these_objects(synonyms, caption, kinds):
-    assert [each.kind for each in Synonyms.read(synonyms).mentions(caption)] == kinds
+    assert [mention.category for mention in Synonyms.read(synonyms).mentions(caption)] == kinds
 
 
 def test_objects_come_from_the_references_and_from_any_instances(synonyms):
@@ -119,7 +119,9 @@ def test_the_published_list_is_checked_and_then_kept(synonyms, tmp_path, monkeyp
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(objects, "PUBLISHED", f"http://127.0.0.1:{server.server_port}/synonyms.txt")
+    monkeypatch.setattr(
+        objects, "SYNONYMS_URL", f"http://127.0.0.1:{server.server_port}/synonyms.txt"
+    )
     monkeypatch.setattr(objects, "fetch_synonyms", objects.fetch_synonyms.__wrapped__)
     with pytest.warns(UserWarning, match="it has changed.*give that file as synonyms"):
         assert scores(None)[0] == [None] * 3

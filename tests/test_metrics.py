@@ -13,7 +13,7 @@ from sklearn.metrics import ndcg_score
 
 import capswitch
 from capswitch.data.batches import Forced, Sentences
-from capswitch.metrics.berts import ImageScorer, Pieces
+from capswitch.metrics.berts import ImageScorer, WordPieces
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.image_text import PretrainedImageText
 from capswitch.metrics.own_retriever import OwnRetriever
@@ -100,10 +100,10 @@ def test_the_matchers_score_ignores_padding_and_other_images(split):
 
 def test_berts_plus_extends_each_reference_and_drops_what_is_unmatched():
     dog, runs, far = np.eye(3, dtype=np.float32)
-    score = ImageScorer([Pieces(["dog"], dog[None]), Pieces(["runs"], runs[None])])
-    candidate = Pieces(["x"], (0.6 * dog + 0.8 * runs)[None])
+    score = ImageScorer([WordPieces(["dog"], dog[None]), WordPieces(["runs"], runs[None])])
+    candidate = WordPieces(["x"], (0.6 * dog + 0.8 * runs)[None])
     assert score(candidate, {"dog": 3, "runs": 1}) == pytest.approx(0.65 * 0.7)
-    half = Pieces(["x"], (0.6 * dog + 0.8 * far)[None])
+    half = WordPieces(["x"], (0.6 * dog + 0.8 * far)[None])
     assert score(half, {"dog": 3, "runs": 1}) == pytest.approx(0.6 * 0.6)
 
 

@@ -92,7 +92,7 @@ def test_the_human_curve_drops_the_worst_references_first():
 
 def columns(accuracy, diversity):
     given = {"set_cider": accuracy, "self_cider": diversity}
-    return {name: Column.mean(np.atleast_1d(each), "", times=1) for name, each in given.items()}
+    return {name: Column.mean(np.atleast_1d(each), "", scale=1) for name, each in given.items()}
 
 
 def test_the_distance_is_to_the_nearest_place_on_the_curve():

@@ -1,6 +1,10 @@
-"""Captions in, numbers out. A metric yields the columns of each system in turn."""
+"""Score captions.
 
-# The first paper's, but for the judge, which is our addition.
+A metric is a function of an `Evaluation` (the images and references) and of several `System`s (the
+captions to score). For each system in turn it yields its scores, as `Column`s by name.
+"""
+
+# The models of Honda et al., except the judge, which they do not have.
 DEFAULT_SETTINGS = {
     "bert_model": "google-bert/bert-base-uncased",
     "clip_model": "openai/clip-vit-base-patch32",
@@ -11,7 +15,7 @@ SETTINGS = (*DEFAULT_SETTINGS, "corenlp", "objects", "synonyms", "detector_model
 
 ALWAYS_COMPUTED = ("surface", "cider", "retrieval")  # a study's selection rests on these
 
-# Of a set of captions: the metrics whose mean is its accuracy, by that mean's column.
+# Column -> the metric for single captions whose mean over a set of captions it is.
 SET_ACCURACY = {
     "set_cider": "cider",
     "set_meteor": "meteor",
@@ -19,6 +23,7 @@ SET_ACCURACY = {
     "set_spice": "spice",
 }
 
+# The points of the human curve, and which references of an image make up the set of each.
 HUMAN_POINTS = {
     "human": "all references",
     "human_ex1": "without the worst",

@@ -17,71 +17,90 @@ from capswitch.core.registry import metric
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.pretrained import Pretrained
-from capswitch.metrics.retrieval import Vectors, unit
+from capswitch.metrics.retrieval import Vectors, normalize
 
 _PUBLISHED_MODELS = ("google-bert/bert-base-uncased", "bert-base-uncased")
 _LAYER = 8
-_THRESHOLD = 0.4
+_MATCH_THRESHOLD = 0.4  # the cosine above which two word pieces match
 _IMAGES_AT_ONCE = 64
 _BATCH_SIZE = 64
 
 
-class Pieces(NamedTuple):
-    names: list[str]
-    vectors: Vectors  # of unit length
+class WordPieces(NamedTuple):
+    """A sentence as BERT's tokens, each with its contextual embedding."""
 
-    def without_stop_words(self) -> "Pieces":
-        kept = [n for n, name in enumerate(self.names) if name not in ENGLISH_STOP_WORDS]
-        return Pieces([self.names[n] for n in kept], self.vectors[kept])
+    tokens: list[str]
+    vectors: Vectors  # [tokens, hidden], of unit length
+
+    def without_stop_words(self) -> "WordPieces":
+        kept = [i for i, token in enumerate(self.tokens) if token not in ENGLISH_STOP_WORDS]
+        return WordPieces([self.tokens[i] for i in kept], self.vectors[kept])
 
 
-class _Extended:
-    """For each reference as the base, the pieces that it has or takes from the others."""
+class _ExtendedReferences:
+    """An image's references, each extended by the pieces of the others that it does not match."""
 
-    def __init__(self, references: Sequence[Pieces]) -> None:
-        self.names = [name for reference in references for name in reference.names]
+    def __init__(self, references: Sequence[WordPieces]) -> None:
+        self.tokens = [token for reference in references for token in reference.tokens]
         self.vectors = np.concatenate([reference.vectors for reference in references])
-        owners = np.repeat(np.arange(len(references)), [len(each.names) for each in references])
-        close = self.vectors @ self.vectors.T > _THRESHOLD
-        said_earlier = (close & (owners < owners[:, None])).any(1)
-        bases = owners == np.arange(len(references))[:, None]
-        self.members = bases | ~(said_earlier | (bases @ close))  # [bases, pieces]
+        lengths = [len(reference.tokens) for reference in references]
+        reference_of_piece = np.repeat(np.arange(len(references)), lengths)
+        matches = self.vectors @ self.vectors.T > _MATCH_THRESHOLD  # [pieces, pieces]
+        matches_earlier = (matches & (reference_of_piece < reference_of_piece[:, None])).any(1)
+        in_reference = reference_of_piece == np.arange(len(references))[:, None]
+        is_redundant = matches_earlier | (in_reference @ matches)
+        self.mask = in_reference | ~is_redundant  # [references, pieces]
 
-    def recalls(self, candidate: Pieces, weights: Any = 1.0) -> NDArray[np.float64]:
-        """Pieces that the candidate does not match leave the denominator too."""
-        best = (self.vectors @ candidate.vectors.T).max(1, initial=0)
-        counted = self.members * (best > _THRESHOLD) * weights
-        recalls: NDArray[np.float64] = counted @ best / counted.sum(1).clip(min=1e-12)
+    def recalls(self, candidate: WordPieces, weights: Any = 1.0) -> NDArray[np.float64]:
+        """Return the candidate's recall of each extended reference, with a weight for each piece.
+
+        Pieces that the candidate does not match leave the denominator too.
+        """
+        best_cosines = (self.vectors @ candidate.vectors.T).max(1, initial=0)
+        counted = self.mask * (best_cosines > _MATCH_THRESHOLD) * weights
+        recalls: NDArray[np.float64] = counted @ best_cosines / counted.sum(1).clip(min=1e-12)
         return recalls
 
 
 class ImageScorer:
-    def __init__(self, references: Sequence[Pieces]) -> None:
-        self.all_words = _Extended(references)
-        self.content = _Extended([each.without_stop_words() for each in references])
+    """Scores candidates against the references of one image."""
 
-    def __call__(self, candidate: Pieces, idf: dict[str, float]) -> float:
-        weighted = self.all_words.recalls(
-            candidate, np.array([idf[n] for n in self.all_words.names])
-        )
-        return float((weighted * self.content.recalls(candidate.without_stop_words())).mean())
+    def __init__(self, references: Sequence[WordPieces]) -> None:
+        self.all_words = _ExtendedReferences(references)
+        without_stop_words = [reference.without_stop_words() for reference in references]
+        self.content_words = _ExtendedReferences(without_stop_words)
+
+    def __call__(self, candidate: WordPieces, idf: dict[str, float]) -> float:
+        """Return the idf-weighted recall times that of content words, averaged over references."""
+        weights = np.array([idf[token] for token in self.all_words.tokens])
+        weighted_recalls = self.all_words.recalls(candidate, weights)
+        content_recalls = self.content_words.recalls(candidate.without_stop_words())
+        return float((weighted_recalls * content_recalls).mean())
 
 
 class _Encoder(Pretrained):
+    """BERT, cut off after the layer whose hidden states are compared."""
+
     def __init__(self, evaluation: Evaluation) -> None:
         super().__init__(evaluation, "bert_model")
-        self.layer = self.config.num_hidden_layers = min(_LAYER, self.config.num_hidden_layers)
+        self.layer = min(_LAYER, self.config.num_hidden_layers)
+        self.config.num_hidden_layers = self.layer
         self.device = choose_device(evaluation.device)
-        self.model, self.tokenizer = self.weights(self.device), self.hub.load(AutoTokenizer)
+        self.model = self.load_model(self.device)
+        self.tokenizer = self.hub.load(AutoTokenizer)
 
-    def frequencies(self, sentences: Sequence[str]) -> Counter[str]:
-        return Counter(piece for each in sentences for piece in set(self.tokenizer.tokenize(each)))
+    def document_frequencies(self, sentences: Sequence[str]) -> Counter[str]:
+        """Return in how many of the sentences each token occurs."""
+        token_sets = (set(self.tokenizer.tokenize(sentence)) for sentence in sentences)
+        return Counter(token for tokens in token_sets for token in tokens)
 
     @torch.no_grad()
-    def __call__(self, sentences: set[str]) -> dict[str, Pieces]:
-        ordered, encoded = sorted(sentences, key=lambda each: (len(each), each)), {}
-        for first in range(0, len(ordered), _BATCH_SIZE):
-            batch = ordered[first : first + _BATCH_SIZE]
+    def __call__(self, sentences: set[str]) -> dict[str, WordPieces]:
+        """Return each sentence's embedded pieces, without the special tokens."""
+        by_length = sorted(sentences, key=lambda sentence: (len(sentence), sentence))
+        encoded = {}
+        for start in range(0, len(by_length), _BATCH_SIZE):
+            batch = by_length[start : start + _BATCH_SIZE]
             inputs = self.tokenizer(
                 batch,
                 padding=True,
@@ -90,12 +109,29 @@ class _Encoder(Pretrained):
                 return_special_tokens_mask=True,
                 return_tensors="pt",
             )
-            real, ids = inputs.pop("special_tokens_mask") == 0, inputs["input_ids"]
+            mask = inputs.pop("special_tokens_mask") == 0
+            input_ids = inputs["input_ids"]
             hidden = self.model(**inputs.to(self.device)).last_hidden_state.cpu()
-            for n, sentence in enumerate(batch):
-                names = self.tokenizer.convert_ids_to_tokens(ids[n][real[n]].tolist())
-                encoded[sentence] = Pieces(names, unit(hidden[n][real[n]]))
+            for row, sentence in enumerate(batch):
+                tokens = self.tokenizer.convert_ids_to_tokens(input_ids[row][mask[row]].tolist())
+                encoded[sentence] = WordPieces(tokens, normalize(hidden[row][mask[row]]))
         return encoded
+
+
+def _idfs(
+    encoder: _Encoder, references: Sequence[Sequence[str]], systems: Sequence[System]
+) -> list[dict[str, float]]:
+    """Return for each system the idf of the references' tokens, counting its captions too."""
+    all_references = [reference for group in references for reference in group]
+    in_references = encoder.document_frequencies(all_references)
+    num_sentences = len(all_references) + len(references)
+    idfs = []
+    for system in systems:
+        counts = in_references + encoder.document_frequencies(system.words)
+        idfs.append(
+            {token: math.log((num_sentences + 1) / (counts[token] + 1)) for token in in_references}
+        )
+    return idfs
 
 
 @metric(
@@ -107,24 +143,23 @@ class _Encoder(Pretrained):
     gives={"berts_plus": "BERTS+", "berts_like": "BERTS-like"},
 )
 def berts_plus(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    """Yield BERTS+, which is named BERTS-like with another model than the published one."""
     encoder = _Encoder(evaluation)
-    groups = [example.tokenized for example in evaluation.examples]
-    references = [each for group in groups for each in group]
-    known, total = encoder.frequencies(references), len(references) + len(groups)
-    frequencies = (known + encoder.frequencies(system.words) for system in systems)
-    idfs = [{n: math.log((total + 1) / (each[n] + 1)) for n in known} for each in frequencies]
-    scores = np.zeros((len(systems), len(groups)))
-    with progress_bar("BERTS+", len(groups), unit="image") as bar:
-        for first in range(0, len(groups), _IMAGES_AT_ONCE):
-            part = slice(first, first + _IMAGES_AT_ONCE)
-            texts = (*groups[part], *(system.words[part] for system in systems))
-            pieces = encoder({each for group in texts for each in group})
-            for image, group in enumerate(groups[part], start=first):
-                scorer = ImageScorer([pieces[each] for each in group])
+    references = [example.tokenized for example in evaluation.examples]
+    idfs = _idfs(encoder, references, systems)
+    scores = np.zeros((len(systems), len(references)))
+    with progress_bar("BERTS+", len(references), unit="image") as bar:
+        for start in range(0, len(references), _IMAGES_AT_ONCE):
+            chunk = slice(start, start + _IMAGES_AT_ONCE)
+            groups = [*references[chunk], *(system.words[chunk] for system in systems)]
+            pieces = encoder({sentence for group in groups for sentence in group})
+            for image, group in enumerate(references[chunk], start=start):
+                scorer = ImageScorer([pieces[reference] for reference in group])
                 for row, (system, idf) in enumerate(zip(systems, idfs, strict=True)):
                     scores[row, image] = scorer(pieces[system.words[image]], idf)
                 bar.update()
-    published = evaluation.settings["bert_model"] in _PUBLISHED_MODELS
+    is_published = evaluation.settings["bert_model"] in _PUBLISHED_MODELS
+    name = "berts_plus" if is_published else "berts_like"
     signature = evaluation.signature(
         tok=evaluation.tokenizer,
         df="references+captions",
@@ -133,4 +168,4 @@ def berts_plus(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Co
         stop=f"scikit-learn-{len(ENGLISH_STOP_WORDS)}",
     )
     for values in scores:
-        yield {"berts_plus" if published else "berts_like": Column.mean(values, signature)}
+        yield {name: Column.mean(values, signature)}

@@ -15,6 +15,7 @@ from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 
 
 def coco_signature(evaluation: Evaluation, **parts: str) -> str:
+    """Return the signature of a score that pycocoevalcap computes."""
     return evaluation.signature(
         tok=evaluation.official_tokenizer, **parts, pycocoevalcap=version("pycocoevalcap")
     )
@@ -22,6 +23,7 @@ def coco_signature(evaluation: Evaluation, **parts: str) -> str:
 
 @metric("cider", label="CIDEr", version=2, table="quality")
 def cider(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    """Yield CIDEr-D, with the idf of the references that are scored."""
     if len(evaluation.examples) < 2:
         raise Unavailable(
             "it needs a corpus: its weights come from the images scored, and for one image they "
@@ -38,21 +40,26 @@ def cider(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns
 
 
 def bleu_counts(cooked: Mapping[str, Any]) -> list[int]:
+    """Return a caption's statistics for the formula 'bleu', from pycocoevalcap's `cook_test`."""
     length = cooked["testlen"]
-    nearest = min((abs(other - length), other) for other in cooked["reflen"])[1]
-    return [length, nearest, *cooked["guess"], *cooked["correct"]]
+    nearest_length = min(cooked["reflen"], key=lambda other: (abs(other - length), other))
+    return [length, nearest_length, *cooked["guess"], *cooked["correct"]]
 
 
 def _bleu(order: int, evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
-    signature, formula = coco_signature(evaluation), "bleu" if order == 4 else f"bleu_{order}"
+    """Yield corpus BLEU with n-grams of up to `order` words."""
+    signature = coco_signature(evaluation)
+    formula = "bleu" if order == 4 else f"bleu_{order}"
     references = [bleu_scorer.cook_refs(group) for group in evaluation.references]
     for system in systems:
         pairs = zip(evaluation.official(system.captions), references, strict=True)
         scorer = bleu_scorer.BleuScorer()
         scorer.ctest = [bleu_scorer.cook_test(caption, cooked) for caption, cooked in pairs]
         rows = [bleu_counts(cooked) for cooked in scorer.ctest]
-        value = 100 * scorer.compute_score(option="closest")[0][order - 1]
-        yield {f"bleu_{order}": replace(Column.of(formula, rows, signature), value=value)}
+        corpus_scores, _ = scorer.compute_score(option="closest")
+        column = Column.of(formula, rows, signature)
+        # The value is pycocoevalcap's to the last digit. The formula serves resampling.
+        yield {f"bleu_{order}": replace(column, value=100 * corpus_scores[order - 1])}
 
 
 @metric("bleu_1", label="BLEU-1", version=2, table="quality")
@@ -77,7 +84,8 @@ def bleu(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]
 
 @metric("rouge_l", label="ROUGE-L", version=2, table="quality")
 def rouge(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
-    signature, scorer = coco_signature(evaluation), Rouge()
+    signature = coco_signature(evaluation)
+    scorer = Rouge()
     for system in systems:
         pairs = zip(evaluation.official(system.captions), evaluation.references, strict=True)
         scores = [scorer.calc_score([caption], references) for caption, references in pairs]

@@ -1,4 +1,4 @@
-"""Vectors that are dear to compute, kept under a digest of what they stand for."""
+"""A cache of embeddings on disk, each under a digest of the picture or text that it embeds."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +20,7 @@ _SHARD_SIZE = 256
 
 
 def key_of(content: bytes) -> str:
+    """Return the cache key for these bytes."""
     return hashlib.sha256(content).hexdigest()[:24]
 
 
@@ -31,40 +32,58 @@ def picture_key(path: Path, prefix: bytes = b"") -> str:
 
 
 class EmbeddingCache:
-    """Files are only ever added, and each is whole, so jobs can share the folder without locks."""
+    """Vectors by key, stored as shards in a folder, or only in memory if that is None.
+
+    Shards are only ever added, and written atomically, so jobs share the folder without locks.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self.vectors: dict[str, Tensor] = {}
-        self.seen: set[Path] = set()
+        self.loaded_shards: set[Path] = set()
+
+    @classmethod
+    def for_model(cls, root: Path | None, model_label: str) -> "EmbeddingCache":
+        """Return the cache of one model, which has a folder to itself below `root`."""
+        return cls(root / key_of(model_label.encode()) if root else None)
 
     def get(
-        self, items: Mapping[str, Item], embed: Callable[[Sequence[Item]], Tensor], label: str
+        self,
+        items: Mapping[str, Item],
+        embed: Callable[[Sequence[Item]], Tensor],
+        progress_label: str,
     ) -> dict[str, Tensor]:
-        """All known vectors by key, after embedding those of `items` that were missing."""
-        if missing := self._missing(items):
-            with progress_bar(label, len(missing), unit="item") as bar:
-                while missing:
-                    keys = missing[:_SHARD_SIZE]
-                    parts = (keys[n : n + _BATCH_SIZE] for n in range(0, len(keys), _BATCH_SIZE))
-                    self._add(keys, torch.cat([embed([items[k] for k in part]) for part in parts]))
-                    bar.update(len(keys))
-                    missing = self._missing(items)  # another job may have done some
+        """Return all cached vectors by key, after embedding those of `items` that were missing."""
+        missing = self._missing_keys(items)
+        if not missing:
+            return self.vectors
+        with progress_bar(progress_label, len(missing), unit="item") as bar:
+            while missing:
+                keys = missing[:_SHARD_SIZE]
+                batches = []
+                for start in range(0, len(keys), _BATCH_SIZE):
+                    batches.append(embed([items[key] for key in keys[start : start + _BATCH_SIZE]]))
+                self._add_shard(keys, torch.cat(batches))
+                bar.update(len(keys))
+                missing = self._missing_keys(items)  # another job may have done some
         return self.vectors
 
-    def _missing(self, items: Mapping[str, Item]) -> list[str]:
+    def _missing_keys(self, items: Mapping[str, Item]) -> list[str]:
+        """Load any new shards, and return the keys of the items that still have no vector."""
         shards = set(self.folder.glob("*.safetensors")) if self.folder else set()
-        for shard in sorted(shards - self.seen):
+        for shard in sorted(shards - self.loaded_shards):
             with suppress(CapswitchError, KeyError, ValueError):  # damaged, so embedded again
-                tensors, notes = read_tensors(shard, "embeddings")
-                self.vectors = dict(zip(notes["keys"], tensors["rows"], strict=True)) | self.vectors
-        self.seen |= shards
+                tensors, metadata = read_tensors(shard, "embeddings")
+                stored = dict(zip(metadata["keys"], tensors["rows"], strict=True))
+                self.vectors = stored | self.vectors
+        self.loaded_shards |= shards
         return [key for key in items if key not in self.vectors]
 
-    def _add(self, keys: list[str], rows: Tensor) -> None:
+    def _add_shard(self, keys: list[str], rows: Tensor) -> None:
+        """Keep a vector for each key, and write them to a new shard."""
         self.vectors |= zip(keys, rows, strict=True)
         if self.folder:
             shard = self.folder / f"{key_of(''.join(keys).encode())}.safetensors"
             with suppress(OSError):  # a cache that cannot be written must not stop the scoring
                 write_tensors(shard, "embeddings", {"rows": rows}, {"keys": keys})
-            self.seen.add(shard)
+            self.loaded_shards.add(shard)

@@ -1,4 +1,4 @@
-"""What a metric may look at."""
+"""The inputs of every metric: the images with their references, and the captions to score."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from capswitch.data.tokens import TOKENIZERS
 from capswitch.metrics import DEFAULT_SETTINGS
 from capswitch.metrics.ptb import ptb_tokenize
 
-_HUMAN_SEED = 123  # the first paper's
+_HUMAN_SEED = 123  # as in Honda et al.
 
 
 class Unavailable(CapswitchError):
@@ -27,7 +27,7 @@ class Unavailable(CapswitchError):
 
 
 class ImageTextModel(Protocol):
-    """Both methods give a row for each item. Rows are compared by their cosine."""
+    """A model for retrieval. Both methods return [items, size], compared by the cosine."""
 
     def embed_images(self, ids: Sequence[str], paths: Sequence[Path | None]) -> ArrayLike: ...
 
@@ -36,23 +36,25 @@ class ImageTextModel(Protocol):
 
 @dataclass(frozen=True)
 class System:
-    """One caption for each image of the evaluation, or several, or both."""
+    """What one method wrote: a caption for each image of the evaluation, or a set, or both."""
 
     captions: Sequence[str]  # as written; empty if there are only sets
     words: Sequence[str]  # as lower-case words joined by single spaces
-    base: "System | None" = None
-    sets: Sequence[Sequence[str]] = ()
+    base: "System | None" = None  # the system that this one changes
+    sets: Sequence[Sequence[str]] = ()  # several captions for each image
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The images that are scored, their references, and the settings and models for metrics."""
+
     examples: Sequence[Example]
     tokenizer: str = "words"  # the corpus's
-    training_counts: Counter[str] | None = None
-    images: Sequence[Path | None] | None = None
+    training_counts: Counter[str] | None = None  # of each word in the training captions
+    images: Sequence[Path | None] | None = None  # each example's file
     settings: Mapping[str, Any] = field(default_factory=lambda: DEFAULT_SETTINGS)
-    places: Mapping[str, str] = field(default_factory=dict)  # of settings that stand for a folder
-    cache: Path | None = None
+    places: Mapping[str, str] = field(default_factory=dict)  # a setting's value -> its path
+    cache: Path | None = None  # the folder for embeddings
     device: str = "auto"
     precision: str = "auto"
     retriever: tuple[str, ImageTextModel] | None = None  # with its name
@@ -66,10 +68,14 @@ class Evaluation:
 
     @property
     def official_tokenizer(self) -> str:
-        """PTB would make one token of a sentence in a script without spaces."""
+        """The tokenizer for COCO's metrics: PTB, or the corpus's for a script without spaces.
+
+        PTB would make one token of a whole sentence in such a script.
+        """
         return "ptb" if self.tokenizer == "words" else self.tokenizer
 
     def official(self, captions: Sequence[str]) -> list[str]:
+        """Return the captions in the tokens of `official_tokenizer`, joined by spaces."""
         if self.tokenized:
             return list(captions)
         if self.official_tokenizer == "ptb":
@@ -78,38 +84,47 @@ class Evaluation:
 
     @cached_property
     def references(self) -> list[list[str]]:
-        """In the official tokens."""
+        """Each image's references, in the official tokens."""
         return [self.official(example.captions) for example in self.examples]
 
     def place(self, setting: str) -> str:
-        return self.places.get(self.settings[setting], str(self.settings[setting]))
+        """Return the path that a setting stands for, or else its value, such as a Hub name."""
+        value = self.settings[setting]
+        return self.places.get(value, str(value))
 
     @cached_property
     def _common_signature(self) -> str:
+        """The end of every signature: the images, the references and capswitch's version."""
         content = json.dumps(sorted(sorted(example.captions) for example in self.examples))
-        counts = sorted({len(example.captions) for example in self.examples})
-        each = counts[0] if len(counts) == 1 else f"{counts[0]}-{counts[-1]}"
         digest = hashlib.sha256(content.encode()).hexdigest()[:8]
-        return f"images:{len(self.examples)}|refs:{each}@{digest}|capswitch:{version('capswitch')}"
+        counts = sorted({len(example.captions) for example in self.examples})
+        refs = counts[0] if len(counts) == 1 else f"{counts[0]}-{counts[-1]}"
+        return f"images:{len(self.examples)}|refs:{refs}@{digest}|capswitch:{version('capswitch')}"
 
     def signature(self, **parts: object) -> str:
-        """Two scores of one name are comparable if their signatures are equal."""
-        return "|".join([*(f"{key}:{parts[key]}" for key in parts), self._common_signature])
+        """Return 'key:value|...' for all that a score rests on. `parts` are the metric's share.
+
+        Two scores of one name are comparable if their signatures are equal.
+        """
+        fields = [f"{key}:{value}" for key, value in parts.items()]
+        return "|".join([*fields, self._common_signature])
 
     def human(self) -> tuple["Evaluation", System] | None:
-        """One reference of each image as a system, and the evaluation against the others.
+        """Return an evaluation with one reference of each image held out, and those as a system.
 
-        Images with a single reference are left out. None if that leaves no corpus.
+        Images with a single reference are left out. Return None if fewer than two remain.
         """
-        chance = random.Random(_HUMAN_SEED)
-        kept = [n for n, example in enumerate(self.examples) if len(example.captions) > 1]
-        words, examples = [], []
-        for example in (self.examples[n] for n in kept):
-            place = chance.randrange(len(example.captions))
-            others, tokenized = list(example.captions), list(example.tokenized)
-            del others[place]
-            words.append(tokenized.pop(place))
-            examples.append(replace(example, captions=others, tokenized=tokenized))
-        images = self.images and [self.images[n] for n in kept]
-        rest = replace(self, examples=examples, images=images)
-        return (rest, System(words, words)) if len(kept) > 1 else None
+        kept = [i for i, example in enumerate(self.examples) if len(example.captions) > 1]
+        if len(kept) < 2:
+            return None
+        rng = random.Random(_HUMAN_SEED)
+        held_out, examples = [], []
+        for index in kept:
+            example = self.examples[index]
+            choice = rng.randrange(len(example.captions))
+            captions, tokenized = list(example.captions), list(example.tokenized)
+            del captions[choice]
+            held_out.append(tokenized.pop(choice))
+            examples.append(replace(example, captions=captions, tokenized=tokenized))
+        images = self.images and [self.images[index] for index in kept]
+        return replace(self, examples=examples, images=images), System(held_out, held_out)

@@ -9,25 +9,34 @@ from capswitch.metrics.columns import Column, Columns, Values
 _AXES = ("set_cider", "self_cider")
 
 
-def human_distance(system: Columns, points: Sequence[Columns]) -> Column:
-    """To the nearest place on the human curve, in points of CIDEr and self-CIDEr alike."""
-    parts = [np.asarray(each[axis].statistics) for each in (system, *points) for axis in _AXES]
-    return Column.of("distance", np.hstack(parts), system["set_cider"].signature)
+def human_distance(system: Columns, human_points: Sequence[Columns]) -> Column:
+    """Return the distance to the human curve, in points of CIDEr and of self-CIDEr alike."""
+    statistics = []
+    for columns in (system, *human_points):
+        statistics += [np.asarray(columns[axis].statistics) for axis in _AXES]
+    return Column.of("distance", np.hstack(statistics), system["set_cider"].signature)
 
 
-def per_image(columns: Columns, name: str) -> Values:
-    """More is more accurate, or more diverse. 'exp_mbleu_4' is our reading of the paper's."""
-    if not name.endswith("mbleu_4"):
-        return columns[name].per_image()
-    unlike = 100 - columns["mbleu_4"].per_image()
-    return np.exp(unlike / 100) if name.startswith("exp") else unlike
+def _per_image(columns: Columns, measure: str) -> Values:
+    """Return a measure for each image, such that more is more accurate or more diverse.
+
+    'exp_mbleu_4' is our reading of the exponential mBLEU of Shi et al.
+    """
+    if not measure.endswith("mbleu_4"):
+        return columns[measure].per_image()
+    diversity = 100 - columns["mbleu_4"].per_image()
+    return np.exp(diversity / 100) if measure.startswith("exp") else diversity
 
 
 def correlation(system: Columns, human: Columns, *measures: str) -> Column:
-    """Pearson's rho over images, times 100. Several measures count in units of people's spread."""
-    known = np.asarray(human["self_cider"].statistics)[:, 1]
-    parts = [np.ones_like(known)]
-    for name in measures:
-        ours, theirs = per_image(system, name), per_image(human, name)
-        parts += [ours, theirs, ours * ours, theirs * theirs, ours * theirs]
-    return Column.of("rho", (np.array(parts) * known).T, system["set_cider"].signature)
+    """Return Pearson's rho of the system and people over images, times 100.
+
+    Several measures are pooled, each in units of people's spread.
+    """
+    # 1 for an image with several references, and 0 for any other.
+    weights = np.asarray(human["self_cider"].statistics)[:, 1]
+    statistics = [np.ones_like(weights)]
+    for measure in measures:
+        x, y = _per_image(system, measure), _per_image(human, measure)
+        statistics += [x, y, x * x, y * y, x * y]
+    return Column.of("rho", (np.array(statistics) * weights).T, system["set_cider"].signature)

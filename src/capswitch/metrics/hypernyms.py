@@ -12,7 +12,7 @@ from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
 
 NOUNS = Path(__file__).with_name("wordnet") / "nouns.json.xz"  # from tools/extract_wordnet.py
-_PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("men", "man"))
+_SINGULAR_ENDINGS = {"s": "", "es": "", "ies": "y", "men": "man"}  # by plural ending
 
 
 class WordNet:
@@ -21,20 +21,29 @@ class WordNet:
     def __init__(self) -> None:
         nouns = json.loads(lzma.decompress(NOUNS.read_bytes()))
         self.parents: list[list[int]] = nouns["parents"]  # by synset
-        self.singulars: dict[str, str] = nouns["singulars"]
+        self.singulars: dict[str, str] = nouns["singulars"]  # of irregular plurals
         self.first_senses: dict[str, int] = nouns["senses"]
         self.noun_lead = Counter(nouns["noun_lead"])  # tagged uses as a noun, less all others
         self.ancestors = cache(self._ancestors)
 
     def sense(self, word: str) -> int | None:
-        """None for a word that is mostly no noun, such as 'red', and for 'a' or 'in'."""
-        regular = (word.removesuffix(end) + stem for end, stem in _PLURALS if word.endswith(end))
-        forms = [n for n in (word, self.singulars.get(word), *regular) if n in self.first_senses]
+        """Return the word's commonest synset as a noun.
+
+        Return None for a word that is mostly no noun, such as 'red', and for 'a' or 'in'.
+        """
+        forms = [word, self.singulars.get(word, word)]
+        for plural, singular in _SINGULAR_ENDINGS.items():
+            if word.endswith(plural):
+                forms.append(word.removesuffix(plural) + singular)
+        entries = [form for form in forms if form in self.first_senses]
         # 'men' and 'legs' are entries too, but rarer ones than 'man' and 'leg'.
-        form = str(max(forms, key=lambda form: abs(self.noun_lead[str(form)]), default=""))
-        return self.first_senses[form] if len(form) > 2 and self.noun_lead[form] >= 0 else None
+        entry = max(entries, key=lambda form: abs(self.noun_lead[form]), default="")
+        if len(entry) <= 2 or self.noun_lead[entry] < 0:
+            return None
+        return self.first_senses[entry]
 
     def _ancestors(self, synset: int) -> frozenset[int]:
+        """Return all hypernyms of the synset, direct or not."""
         parents = self.parents[synset]
         return frozenset(parents).union(*map(self.ancestors, parents))
 
@@ -51,20 +60,22 @@ class WordNet:
     },
 )
 def hypernyms(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
-    wordnet, signature = WordNet(), evaluation.signature(tok=evaluation.tokenizer, wordnet="3.0")
+    """Yield the shares of captions that are vaguer or sharper than the references or the base."""
+    wordnet = WordNet()
+    signature = evaluation.signature(tok=evaluation.tokenizer, wordnet="3.0")
     sense = cache(wordnet.sense)
 
-    def nouns(caption: str) -> set[int]:
-        return {synset for word in caption.split() if (synset := sense(word)) is not None}
+    def noun_synsets(caption: str) -> set[int]:
+        return {synset for synset in map(sense, caption.split()) if synset is not None}
 
     def vaguer(captions: Sequence[str], others: Sequence[str]) -> Column:
-        """The share of captions that lack a noun of the other text, and add its hypernym."""
-        pairs = zip(map(nouns, captions), map(nouns, others), strict=True)
-        found = [
-            any(wordnet.ancestors(lost) & (ours - theirs) for lost in theirs - ours)
-            for ours, theirs in pairs
-        ]
-        return Column.mean(found, signature)
+        """Return the share of captions that lack a noun of the other text, and add its hypernym."""
+        is_vaguer = []
+        for caption, other in zip(captions, others, strict=True):
+            nouns, other_nouns = noun_synsets(caption), noun_synsets(other)
+            added, lost = nouns - other_nouns, other_nouns - nouns
+            is_vaguer.append(any(wordnet.ancestors(synset) & added for synset in lost))
+        return Column.mean(is_vaguer, signature)
 
     references = [" ".join(example.tokenized) for example in evaluation.examples]
     for system in systems:

@@ -55,6 +55,7 @@ def _length_cause(
 
 
 def _lengths(tokenized: Sequence[str]) -> list[int]:
+    """Return the number of tokens in each text."""
     return [len(text.split()) for text in tokenized]
 
 

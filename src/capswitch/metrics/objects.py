@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from http.client import HTTPException
 from pathlib import Path
@@ -19,10 +19,11 @@ from capswitch.data.readers.text_files import numbered_lines, read_json
 from capswitch.data.tokens import tokenize
 
 Phrase = tuple[str, ...]
-PUBLISHED = "https://raw.githubusercontent.com/LisaAnne/Hallucination/master/data/synonyms.txt"
+SYNONYMS_URL = "https://raw.githubusercontent.com/LisaAnne/Hallucination/master/data/synonyms.txt"
 _PUBLISHED_DIGEST = "8bcf6d18"
 _MARKUP = r"[][<>{}:=|/\\\x00-\x1f]"  # as in a web page that was saved in place of the list
-_IRREGULAR = {
+_PLURAL_ENDINGS = {
+    "": "s",
     "man": "men",
     "child": "children",
     "goose": "geese",
@@ -32,7 +33,8 @@ _IRREGULAR = {
     "f": "ves",
     "y": "ies",
 }
-# Rohrbach et al.'s pairs, in which one word is not the object that it would be alone.
+# Rohrbach et al.'s pairs, in which one word is not the object that it would be alone, each with
+# the word that counts.
 _ANIMALS = "bird cat dog horse sheep cow elephant bear zebra giraffe animal cub"
 _PAIRS = {
     **{(age, animal): animal for age in ("baby", "adult") for animal in _ANIMALS.split()},
@@ -42,83 +44,105 @@ _PAIRS = {
 
 
 class Mention(NamedTuple):
-    kind: str  # the object's class
-    words: range  # their places in the caption
+    """An object that a caption names."""
+
+    category: str
+    positions: range  # of its words in the caption
 
 
-def _forms(phrase: Phrase) -> Iterator[Phrase]:
-    """Its possible plurals. Those that are no words match nothing."""
-    *first, last = phrase
-    endings = {"": "s", **_IRREGULAR}
-    plurals = [last.removesuffix(n) + endings[n] for n in endings if last.endswith(n)]
-    plurals += [f"{last}es"] * last.endswith(("s", "x", "ch", "sh", "o"))
-    return ((*first, plural) for plural in plurals)
+def _plurals(phrase: Phrase) -> list[Phrase]:
+    """Return the phrase's possible plurals. Those that are no words match nothing."""
+    *modifiers, noun = phrase
+    plurals = [
+        noun.removesuffix(singular) + plural
+        for singular, plural in _PLURAL_ENDINGS.items()
+        if noun.endswith(singular)
+    ]
+    if noun.endswith(("s", "x", "ch", "sh", "o")):
+        plurals.append(f"{noun}es")
+    return [(*modifiers, plural) for plural in plurals]
 
 
 class Synonyms:
-    def __init__(self, classes: Mapping[Phrase, str]) -> None:
-        self.digest = digest_of(sorted(classes.items()))[:8]
-        self.classes = sorted(set(classes.values()))
-        listed = {pair: classes.get((word,), "") for pair, word in _PAIRS.items()} | dict(classes)
-        self.phrases = {form: listed[phrase] for phrase in listed for form in _forms(phrase)}
-        self.phrases |= listed
-        self.longest = max(map(len, self.phrases))
+    """The category of each name for an object, as 'puppy' and 'puppies' are of 'dog'."""
+
+    def __init__(self, categories: Mapping[Phrase, str]) -> None:
+        self.digest = digest_of(sorted(categories.items()))[:8]
+        self.categories = sorted(set(categories.values()))
+        listed = {pair: categories.get((word,), "") for pair, word in _PAIRS.items()}
+        singulars: dict[Phrase, str] = listed | dict(categories)
+        plurals = {plural: singulars[phrase] for phrase in singulars for plural in _plurals(phrase)}
+        self.category_by_phrase = plurals | singulars
+        self.max_words = max(map(len, self.category_by_phrase))
 
     @classmethod
     def read(cls, path: Path) -> "Synonyms":
-        """A line for each class: its name, and then its other names."""
-        classes: dict[Phrase, str] = {}
+        """Read a file with a line for each category: its name, and then its other names."""
+        categories: dict[Phrase, str] = {}
         for number, line in numbered_lines(path):
-            cells = (cell.strip(' "') for cell in re.split(r"[,;\t]", line))
-            if line.startswith(("#", "sep=")) or not (names := list(filter(None, cells))):
+            if line.startswith(("#", "sep=")):
                 continue
+            cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", line)]
+            names = [cell for cell in cells if cell]
             for name in names:
-                if re.search(_MARKUP, name) or not 0 < len(words := tokenize(name)) < 5:
+                phrase = tuple(tokenize(name))
+                if re.search(_MARKUP, name) or not 0 < len(phrase) < 5:
                     raise CapswitchError(
                         f"{path}, line {number}: {name[:40]!r} is no object's name. Give plain "
                         "text, with each class and its synonyms on a line, parted by commas."
                     )
-                kind = " ".join(tokenize(names[0]))
-                if classes.setdefault(tuple(words), kind) != kind:
+                category = " ".join(tokenize(names[0]))
+                if categories.setdefault(phrase, category) != category:
                     raise CapswitchError(
                         f"{path}, line {number}: '{name}' is listed under "
-                        f"'{classes[tuple(words)]}' too. Keep it on one line."
+                        f"'{categories[phrase]}' too. Keep it on one line."
                     )
-        if not classes:
+        if not categories:
             raise CapswitchError(f"{path} lists no objects. Give a line for each class.")
-        return cls(classes)
+        return cls(categories)
 
-    def class_of(self, name: str) -> str:
-        """Of a category or a detector's label. Empty if the list lacks it."""
-        return self.phrases.get(tuple(tokenize(name)), "")
+    def category_of(self, name: str) -> str:
+        """Return the category of an annotation's or a detector's label, or '' if it has none."""
+        return self.category_by_phrase.get(tuple(tokenize(name)), "")
 
     def mentions(self, caption: str) -> list[Mention]:
-        """Of lower-case words, from left to right and the longest name first. Repeats count."""
-        words, found, place = tuple(caption.split()), [], 0
-        while place < len(words):
-            ends = range(min(place + self.longest, len(words)), place, -1)
-            end = next((n for n in ends if words[place:n] in self.phrases), place + 1)
-            is_toilet_seat = words[place] in ("seat", "seats") and {"toilet", "toilets"} & {*words}
-            if (kind := self.phrases.get(words[place:end])) and not is_toilet_seat:
-                found.append(Mention(kind, range(place, end)))
-            place = end
-        return found
+        """Return the objects that a lower-case caption names, from left to right, with repeats."""
+        words = tuple(caption.split())
+        has_toilet = "toilet" in words or "toilets" in words
+        mentions = []
+        start = 0
+        while start < len(words):
+            end = self._end_of_longest_name(words, start)
+            category = self.category_by_phrase.get(words[start:end])
+            is_toilet_seat = has_toilet and words[start] in ("seat", "seats")
+            if category and not is_toilet_seat:
+                mentions.append(Mention(category, range(start, end)))
+            start = end
+        return mentions
+
+    def _end_of_longest_name(self, words: Phrase, start: int) -> int:
+        """Return where the longest name that begins at `start` ends, or else `start + 1`."""
+        for end in range(min(start + self.max_words, len(words)), start, -1):
+            if words[start:end] in self.category_by_phrase:
+                return end
+        return start + 1
 
 
-def published_synonyms() -> Path:
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capswitch/synonyms.txt"
-    )
+def published_synonyms_path() -> Path:
+    """Return where the published list is kept once it is downloaded."""
+    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache_home, "capswitch/synonyms.txt")
 
 
 @cache
 def fetch_synonyms() -> str | None:
-    """Download the published list, once. Returns what stopped that."""
-    if (path := published_synonyms()).exists():
+    """Download the published list, once. Return why that failed, or None."""
+    path = published_synonyms_path()
+    if path.exists():
         return None
     unchecked = path.with_suffix(f".{os.getpid()}")
     try:
-        with urlopen(PUBLISHED, timeout=10) as response:
+        with urlopen(SYNONYMS_URL, timeout=10) as response:
             write_bytes(unchecked, response.read(1 << 20))
         if Synonyms.read(unchecked).digest != _PUBLISHED_DIGEST:
             return "it has changed"
@@ -133,44 +157,64 @@ def fetch_synonyms() -> str | None:
 def annotated_objects(
     path: Path, examples: Sequence[Example], synonyms: Synonyms
 ) -> list[set[str]]:
-    """Each image's classes, from a file in COCO's instances format."""
-    document, classes = read_json(path), defaultdict(set)
+    """Return the categories of each example, from a file in COCO's instances format."""
+    document = read_json(path)
+    category_by_id, id_by_file = {}, {}
+    categories_by_image: defaultdict[str, set[str]] = defaultdict(set)
     try:
-        kinds = {str(n["id"]): synonyms.class_of(n["name"]) for n in document["categories"]}
-        for each in document["annotations"]:
-            classes[str(each["image_id"])].add(kinds[str(each["category_id"])])
-        ids = {str(each["id"]): str(each["id"]) for each in document["images"]}
-        files = {n["file_name"]: str(n["id"]) for n in document["images"] if "file_name" in n}
+        for entry in document["categories"]:
+            category_id = str(entry["id"])
+            category_by_id[category_id] = synonyms.category_of(entry["name"])
+        for annotation in document["annotations"]:
+            categories = categories_by_image[str(annotation["image_id"])]
+            categories.add(category_by_id[str(annotation["category_id"])])
+        image_ids = dict.fromkeys(str(image["id"]) for image in document["images"])
+        for image in document["images"]:
+            if "file_name" in image:
+                id_by_file[image["file_name"]] = str(image["id"])
     except (KeyError, TypeError) as error:
         raise CapswitchError(
             f"{path} is not in COCO's instances format ({type(error).__name__}: {error}). Give a "
             "file with images, categories and annotations, such as instances_val2014.json."
         ) from None
-    if not any(kinds.values()) or not classes:
+    if not any(category_by_id.values()) or not categories_by_image:
         raise CapswitchError(
             f"{path} has no annotation of a class in the synonym list. Give another file for one "
             "of the two."
         )
-    unlisted = [n["name"] for n in document["categories"] if not kinds[str(n["id"])]]
-    if unlisted and (unannotated := sorted({*synonyms.classes} - {*kinds.values()})):
+    unlisted = [
+        entry["name"] for entry in document["categories"] if not category_by_id[str(entry["id"])]
+    ]
+    unannotated = sorted(set(synonyms.categories) - set(category_by_id.values()))
+    if unlisted and unannotated:
         raise CapswitchError(
             f"{path} has {some(map(repr, unlisted))}, which the synonym list lacks, and lacks its "
             f"{some(unannotated)}. If any are the same, add that name to the list. Otherwise "
             "remove those lines from it."
         )
-    by_file, by_id = Names(files), Names(ids)
+    matched_ids = _match_images(path, examples, list(image_ids), id_by_file)
+    return [categories_by_image[image_id] - {""} for image_id in matched_ids]
 
-    def image_of(example: Example) -> str | None:
+
+def _match_images(
+    path: Path, examples: Sequence[Example], image_ids: Sequence[str], id_by_file: Mapping[str, str]
+) -> list[str]:
+    """Return the id that each example has in the instances file at `path`."""
+    files, ids = Names(id_by_file), Names(image_ids)
+    matched_ids, unmatched_files = [], []
+    for example in examples:
         # Two files may number the same pictures differently, so names count first.
-        named = [files[each] for each in by_file.find(example.file)]
-        if not named and not (files and is_image_name(example.file)):
-            named = by_id.find(example.id) or by_id.find(stem(example.file))
-        return named[0] if len(named) == 1 else None
-
-    images = list(map(image_of, examples))
-    if lacking := [each.file for each, image in zip(examples, images, strict=True) if not image]:
+        matches = [id_by_file[file] for file in files.find(example.file)]
+        both_have_names = id_by_file and is_image_name(example.file)
+        if not matches and not both_have_names:
+            matches = ids.find(example.id) or ids.find(stem(example.file))
+        if len(matches) == 1 and matches[0]:
+            matched_ids.append(matches[0])
+        else:
+            unmatched_files.append(example.file)
+    if unmatched_files:
         raise CapswitchError(
-            f"{path} lacks {some(lacking)}, or has it twice. Give the instances of all the images "
-            "that are scored. Without any, objects come from the references."
+            f"{path} lacks {some(unmatched_files)}, or has it twice. Give the instances of all the "
+            "images that are scored. Without any, objects come from the references."
         )
-    return [classes[str(image)] - {""} for image in images]
+    return matched_ids

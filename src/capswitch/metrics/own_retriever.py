@@ -13,8 +13,8 @@ from capswitch.core.errors import CapswitchError
 from capswitch.core.signatures import check_method
 from capswitch.metrics.retrieval import Vectors
 
-_CLASS = "Retriever"
-_ARGUMENTS = {
+_CLASS_NAME = "Retriever"
+_ARGUMENTS_BY_METHOD = {
     "__init__": ["device"],
     "embed_images": ["ids", "paths"],
     "embed_captions": ["captions"],
@@ -25,46 +25,60 @@ class OwnRetriever:
     """Runs the user's class, and checks what it takes and returns."""
 
     def __init__(self, path: Path, device: str) -> None:
-        kind: Any = vars(user_code.run_file(path, "capswitch_retriever")).get(_CLASS)
-        if not all(hasattr(kind, method) for method in _ARGUMENTS):
-            raise CapswitchError(
-                f"{path} needs a class {_CLASS} with embed_images(ids, paths) and "
-                "embed_captions(captions). Add it, or remove evaluate.retriever."
-            )
-        for name, arguments in _ARGUMENTS.items() if isinstance(kind, type) else ():
-            try:
-                check_method(kind, name, arguments)
-            except CapswitchError as error:
-                raise CapswitchError(f"{_place(getattr(kind, name), path)}: {error}") from None
-        self.path, self.model = path, kind(device)
-        self.size: int | None = None
+        module = user_code.run_file(path, "capswitch_retriever")
+        user_class: Any = vars(module).get(_CLASS_NAME)
+        _check_class(user_class, path)
+        self.path = path
+        self.model = user_class(device)
+        self.embedding_size: int | None = None  # set by the first call
 
     def embed_images(self, ids: Sequence[str], paths: Sequence[Path | None]) -> Vectors:
-        return self._rows(self.model.embed_images, list(ids), list(paths))
+        return self._call_checked(self.model.embed_images, list(ids), list(paths))
 
     def embed_captions(self, captions: Sequence[str]) -> Vectors:
-        return self._rows(self.model.embed_captions, list(captions))
+        return self._call_checked(self.model.embed_captions, list(captions))
 
-    def _rows(self, method: Callable[..., Any], *items: list[Any]) -> Vectors:
+    def _call_checked(self, method: Callable[..., Any], *arguments: list[Any]) -> Vectors:
+        """Return the method's result as an array [items, size], or raise if it is none."""
         with torch.no_grad():
-            given = method(*items)
-        place = _place(method, self.path)
+            output = method(*arguments)
+        location = _source_location(method, self.path)
         try:
-            rows = np.asarray(given.float().cpu() if torch.is_tensor(given) else given, np.float32)
+            values = output.float().cpu() if torch.is_tensor(output) else output
+            rows = np.asarray(values, np.float32)
         except (TypeError, ValueError, RuntimeError):
             raise CapswitchError(
-                f"{place}: {method.__name__} gave {given!r:.80}. Return an array or a tensor."
+                f"{location}: {method.__name__} gave {output!r:.80}. Return an array or a tensor."
             ) from None
-        self.size = self.size or (rows.shape[-1] if rows.ndim else None)
-        if rows.shape != (len(items[0]), self.size) or not np.isfinite(rows).all():
+        if not self.embedding_size:
+            self.embedding_size = rows.shape[-1] if rows.ndim else None
+        num_items = len(arguments[0])
+        if rows.shape != (num_items, self.embedding_size) or not np.isfinite(rows).all():
             raise CapswitchError(
-                f"{place}: {method.__name__} gave shape {rows.shape} for {len(items[0])} "
+                f"{location}: {method.__name__} gave shape {rows.shape} for {num_items} "
                 "items. Return a row of finite numbers for each, of one length for both methods."
             )
         return rows
 
 
-def _place(method: Any, path: Path) -> str:
+def _check_class(user_class: Any, path: Path) -> None:
+    """Raise unless the user's class has the methods of a retriever, with their arguments."""
+    if not all(hasattr(user_class, name) for name in _ARGUMENTS_BY_METHOD):
+        raise CapswitchError(
+            f"{path} needs a class {_CLASS_NAME} with embed_images(ids, paths) and "
+            "embed_captions(captions). Add it, or remove evaluate.retriever."
+        )
+    if not isinstance(user_class, type):
+        return
+    for name, arguments in _ARGUMENTS_BY_METHOD.items():
+        try:
+            check_method(user_class, name, arguments)
+        except CapswitchError as error:
+            location = _source_location(getattr(user_class, name), path)
+            raise CapswitchError(f"{location}: {error}") from None
+
+
+def _source_location(method: Any, path: Path) -> str:
     """Return the file and line of a method that the user wrote, or else the retriever's file."""
     code = getattr(inspect.unwrap(method), "__code__", None)
     if code and user_code.is_user_code(code.co_filename):

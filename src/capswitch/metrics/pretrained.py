@@ -25,7 +25,8 @@ class Pretrained:
         if self.hub.revision:
             self.label += f"@{self.hub.revision[:8]}"
 
-    def weights(self, device: torch.device) -> Any:
+    def load_model(self, device: torch.device) -> Any:
+        """Return the model on the device, frozen and in eval mode."""
         try:
             model = self.hub.model(AutoModel, config=self.config)
         except UnsuitableModelError as error:
@@ -34,4 +35,5 @@ class Pretrained:
         return model.eval()
 
     def unusable(self, cause: str) -> Unavailable:
+        """Return the error to raise for a model of the wrong kind."""
         return Unavailable(f"'{self.hub.place}' cannot be used ({cause}). Correct {self.hub.key}.")

@@ -73,7 +73,7 @@ _RESPELT = str.maketrans(
         "\u00ad": "",
     }
 )
-# The official list of dropped tokens has these in capitals, so they stay.
+# The official list of dropped tokens has these in capitals, so in lower case they stay.
 _BRACKETS = str.maketrans(
     {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 )
@@ -82,37 +82,42 @@ _ALWAYS_SPLIT = re.compile(r"\b(?:cannot|gonna|wanna|gotta|lemme|gimme)\b", re.I
 
 
 def ptb_tokenize(caption: str) -> str:
-    """Lower-case tokens, joined by single spaces. Any kind of line break is a space."""
+    """Return lower-case tokens, joined by single spaces. Any kind of line break is a space."""
     caption = unicodedata.normalize("NFC", caption)  # a Mac may store an accent apart
     text = " ".join(caption.translate(_RESPELT).replace("&amp;", "&").split())
-    tokens, place = [], 0
-    while place < len(text):
-        end = text.find(" ", place)
-        word = text[place:end] if end >= 0 else text[place:]
+    tokens = []
+    start = 0
+    while start < len(text):
+        next_space = text.find(" ", start)
+        word = text[start:next_space] if next_space >= 0 else text[start:]
         if _PLAIN.fullmatch(word) and not _ALWAYS_SPLIT.match(word):
             tokens.append(word)
-            place += len(word) + 1
+            start += len(word) + 1
             continue
-        if end < 0 and _is_last_word(word):
+        if next_space < 0 and _is_word_and_full_stop(word):
             tokens.append(word[:-1])
             break
-        matches = (match for rule in _RULES if (match := rule.match(text, place)))
+        matches = (match for rule in _RULES if (match := rule.match(text, start)))
         longest = max(matches, key=re.Match.end)
         end = longest.start("after") if longest.lastgroup else longest.end()
-        token, place = text[place:end], end
-        if not _DROPPED.fullmatch(token) and _is_known(token):
+        token = text[start:end]
+        start = end
+        if not _DROPPED.fullmatch(token) and _is_kept_by_java(token):
             tokens.append(token.translate(_BRACKETS).replace(" ", "\u00a0"))
     return " ".join(token for token in tokens if token).lower()
 
 
 @lru_cache(maxsize=100_000)
-def _is_last_word(word: str) -> bool:
-    """Plain letters and the caption's full stop. Most captions end so, and the rules are slow."""
+def _is_word_and_full_stop(word: str) -> bool:
+    """Return whether this is a plain word with a full stop that is no part of it, as in 'dog.'.
+
+    Most captions end so, and the rules are slow.
+    """
     if not word.endswith(".") or not _PLAIN.fullmatch(word[:-1]) or _ALWAYS_SPLIT.match(word):
         return False
     return not any(rule.fullmatch(word) for rule in _RULES)
 
 
-def _is_known(token: str) -> bool:
-    """The Java tokenizer deletes emoji and control characters."""
+def _is_kept_by_java(token: str) -> bool:
+    """Return False for an emoji or a control character, which the Java tokenizer deletes."""
     return len(token) > 1 or (ord(token) <= 0xFFFF and unicodedata.category(token)[0] != "C")

@@ -10,12 +10,12 @@ from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System, Unavailable
 
 Vectors = NDArray[np.float32]
-DEPTHS = (1, 5, 10)
+DEPTHS = (1, 5, 10)  # the values of K
 _BATCH_SIZE = 256
 
 
-def unit(vectors: ArrayLike) -> Vectors:
-    """In float32, whatever they came in: half precision would tie images that differ."""
+def normalize(vectors: ArrayLike) -> Vectors:
+    """Return the vectors at unit length, in float32, as half precision would tie images."""
     rows = np.asarray(vectors, dtype=np.float32)
     scaled: Vectors = rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(min=1e-12)
     return scaled
@@ -24,34 +24,42 @@ def unit(vectors: ArrayLike) -> Vectors:
 def own_ranks(
     captions: ArrayLike, images: ArrayLike, caption_of_image: ArrayLike
 ) -> tuple[NDArray[np.int64], Vectors]:
-    """Each image's rank, from 0, for its own caption, and their cosine.
+    """Return each image's rank, from 0, with its caption as the query, and their cosine.
 
-    `captions` are the distinct ones, so equal captions share one ranking. Tied images keep their
+    `captions` is [distinct captions, size], `images` is [images, size], and `caption_of_image` has
+    each image's row in `captions`. So equal captions share one ranking. Tied images keep their
     order, so a tie earns nothing.
     """
-    said, pictures, rows = unit(captions), unit(images), np.asarray(caption_of_image)
-    places = np.arange(len(rows))
-    ranks, own = np.zeros_like(places), np.zeros(len(rows), np.float32)
-    for first in range(0, len(said), _BATCH_SIZE):
-        similarities = said[first : first + _BATCH_SIZE] @ pictures.T
-        described = places[(first <= rows) & (rows < first + _BATCH_SIZE)]
-        for part in np.array_split(described, len(described) // _BATCH_SIZE + 1):
-            scores = similarities[rows[part] - first]
-            own[part] = scores[np.arange(len(part)), part]
-            bar = own[part, None]
-            ranks[part] = np.where(places < part[:, None], scores >= bar, scores > bar).sum(1)
-    return ranks, own
+    caption_vectors, image_vectors = normalize(captions), normalize(images)
+    caption_rows = np.asarray(caption_of_image)
+    all_images = np.arange(len(caption_rows))
+    ranks = np.zeros_like(all_images)
+    cosines = np.zeros(len(all_images), np.float32)
+    for start in range(0, len(caption_vectors), _BATCH_SIZE):
+        similarities = caption_vectors[start : start + _BATCH_SIZE] @ image_vectors.T
+        described = all_images[(start <= caption_rows) & (caption_rows < start + _BATCH_SIZE)]
+        # Many images may share these captions, so they go in batches too.
+        for targets in np.array_split(described, len(described) // _BATCH_SIZE + 1):
+            scores = similarities[caption_rows[targets] - start]  # [targets, images]
+            cosines[targets] = scores[np.arange(len(targets)), targets]
+            target_scores = cosines[targets, None]
+            wins_ties = all_images < targets[:, None]
+            is_ahead = np.where(wins_ties, scores >= target_scores, scores > target_scores)
+            ranks[targets] = is_ahead.sum(1)
+    return ranks, cosines
 
 
-def recalls(
+def recall_columns(
     evaluation: Evaluation, systems: Sequence[System], model: ImageTextModel, signature: str
 ) -> Iterator[Columns]:
+    """Yield each system's R@K by the model, and the mean cosine of a caption and its image."""
     paths = evaluation.images or [None] * len(evaluation.examples)
-    images = unit(model.embed_images(evaluation.ids, paths))
+    image_vectors = normalize(model.embed_images(evaluation.ids, paths))
     for system in systems:
-        distinct = {caption: n for n, caption in enumerate(dict.fromkeys(system.captions))}
-        embedded = model.embed_captions(list(distinct))
-        ranks, cosines = own_ranks(embedded, images, [distinct[each] for each in system.captions])
+        distinct = list(dict.fromkeys(system.captions))
+        row_of_caption = {caption: row for row, caption in enumerate(distinct)}
+        caption_rows = [row_of_caption[caption] for caption in system.captions]
+        ranks, cosines = own_ranks(model.embed_captions(distinct), image_vectors, caption_rows)
         columns = {f"r_at_{depth}": Column.mean(ranks < depth, signature) for depth in DEPTHS}
         yield columns | {"cosine": Column.mean(cosines, signature)}
 
@@ -63,7 +71,8 @@ def recalls(
     gives={"r_at_1": "R@1", "r_at_5": "R@5", "r_at_10": "R@10"},
 )
 def retrieval(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    """Yield R@K by the study's retriever."""
     if evaluation.retriever is None:
         raise Unavailable("it needs a study's retriever. Outside a study, use judge.")
     name, model = evaluation.retriever
-    return recalls(evaluation, systems, model, evaluation.signature(model=name))
+    return recall_columns(evaluation, systems, model, evaluation.signature(model=name))

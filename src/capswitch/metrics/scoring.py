@@ -15,6 +15,8 @@ from capswitch.metrics.evaluation import Evaluation, System, Unavailable
 
 
 class Scored(NamedTuple):
+    """The scores of several systems, and the metrics that could not run."""
+
     columns: dict[str, Columns]  # by system
     unavailable: dict[str, str]  # by metric: why
     human: dict[str, Columns]  # the points of the human curve, if any system has sets
@@ -26,36 +28,45 @@ def score_systems(
     systems: Mapping[str, System],
     set_metrics: Iterable[str] | None = None,
 ) -> Scored:
-    """A set's accuracy is measured by `set_metrics`, or else by those of `metrics` that can."""
-    scored, metrics = Scored({name: {} for name in systems}, {}, {}), list(metrics)
-    places = {key: evaluation.place(key) for key, value in evaluation.settings.items() if value}
+    """Return each system's scores by every metric that can run here.
+
+    The accuracy of sets is measured by `set_metrics`, or else by those of `metrics` that can.
+    """
+    metrics = list(metrics)
+    scored = Scored(columns={name: {} for name in systems}, unavailable={}, human={})
+    settings = {key: evaluation.place(key) for key, value in evaluation.settings.items() if value}
     has_images = bool(evaluation.images and all(evaluation.images))
 
     def can_run(metric: str) -> bool:
-        if reason := obstacle(metric, places, has_images):
+        """Return whether the metric can run, and note the reason if not."""
+        if reason := obstacle(metric, settings, has_images):
             scored.unavailable[metric] = reason
         return metric not in scored.unavailable
 
-    single = {name: system for name, system in systems.items() if system.captions}
-    for metric in filter(can_run, metrics if single else ()):
+    with_captions = {name: system for name, system in systems.items() if system.captions}
+    for metric in metrics:
+        if not with_captions or not can_run(metric):
+            continue
         try:
-            results = list(METRICS.load(metric)(evaluation, list(single.values())))
+            results = list(METRICS.load(metric)(evaluation, list(with_captions.values())))
         except Unavailable as error:
             scored.unavailable[metric] = str(error)
-        else:
-            for name, columns in zip(single, results, strict=True):
-                scored.columns[name] |= {key: _versioned(columns[key], metric) for key in columns}
-    if sets := {name: system.sets for name, system in systems.items() if system.sets}:
-        from capswitch.metrics.sets import score_sets  # brings PyTorch
+            continue
+        for name, columns in zip(with_captions, results, strict=True):
+            scored.columns[name] |= {key: _versioned(columns[key], metric) for key in columns}
+
+    sets = {name: system.sets for name, system in systems.items() if system.sets}
+    if sets:
+        from capswitch.metrics.sets import score_sets  # imports PyTorch
 
         wanted = metrics if set_metrics is None else list(set_metrics)
         accuracy = [name for name in SET_ACCURACY.values() if name in wanted and can_run(name)]
-        found = score_sets(evaluation, accuracy, sets)
-        for name, columns in found.systems.items():
+        set_scores = score_sets(evaluation, accuracy, sets)
+        for name, columns in set_scores.systems.items():
             scored.columns[name] |= _versioned_sets(columns)
-        for point, columns in found.human.items():
+        for point, columns in set_scores.human.items():
             scored.human[point] = _versioned_sets(columns)
-        scored.unavailable.update(found.unavailable)
+        scored.unavailable.update(set_scores.unavailable)
     return scored
 
 
@@ -70,23 +81,29 @@ def _versioned_sets(columns: Columns) -> Columns:
 
 
 def from_function(function: Callable[..., Any], component: Component) -> Callable[..., Any]:
-    """A plug-in's metric gives a number for each image, and its one column is their mean."""
+    """Return a metric made from a plug-in's function, which gives a number for each caption.
+
+    The metric's one column is the mean of those numbers.
+    """
 
     def score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
-        own = {key: evaluation.settings.get(key, n.default) for key, n in component.keys.items()}
-        signature = evaluation.signature(tok=evaluation.tokenizer, **own)
+        options = {
+            name: evaluation.settings.get(name, key.default) for name, key in component.keys.items()
+        }
+        signature = evaluation.signature(tok=evaluation.tokenizer, **options)
         for system in systems:
+            # Fresh copies, as the plug-in may change them.
             references = [list(example.tokenized) for example in evaluation.examples]
-            given = function(list(system.words), references, **own)
+            output = function(list(system.words), references, **options)
             try:
-                values = np.array([float(each) for each in given])
+                values = np.array([float(value) for value in output])
             except (TypeError, ValueError):
                 values = np.zeros(0)
             if len(values) != len(references) or not np.isfinite(values).all():
                 raise CapswitchError(
-                    f"{component.declared_at}: {component.name} gave {given!r:.80}. Return a list "
-                    f"with a finite number for each of the {len(references)} captions."
+                    f"{component.declared_at}: {component.name} gave {output!r:.80}. Return a "
+                    f"list with a finite number for each of the {len(references)} captions."
                 )
-            yield {component.name: Column.mean(values, signature, times=1)}
+            yield {component.name: Column.mean(values, signature, scale=1)}
 
     return score

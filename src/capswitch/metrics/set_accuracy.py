@@ -1,8 +1,9 @@
-"""The score of single captions, each against references of its own."""
+"""The accuracy of each caption in a set, against the references or against other captions."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import torch
@@ -23,50 +24,67 @@ _SPICE_AT_ONCE = 5000  # as many as a usual split, for which its memory is sized
 
 
 class TextCider:
-    """Our CIDEr-D, which equals pycocoevalcap's and is quick enough for every pair in a set."""
+    """`CiderD` for text. It equals pycocoevalcap's, and is quick enough for every pair in a set.
 
-    def __init__(self, references: Sets, others: Iterable[Sets]) -> None:
-        texts = (text for sets in (references, *others) for group in sets for text in group)
-        words = dict.fromkeys(word for text in texts for word in text.split())
-        self.ids = {word: number for number, word in enumerate(words)}
-        corpus = self._encode(references)
-        self.scorer = CiderD(corpus, len(self.ids), torch.device("cpu"), torch.float64)
+    `references` give the idf. `other_sets` hold all other captions that it will be asked to score.
+    """
 
-    def _encode(self, sets: Sets) -> list[list[list[int]]]:
-        return [[[self.ids[word] for word in text.split()] for text in group] for group in sets]
+    def __init__(self, references: Sets, other_sets: Iterable[Sets]) -> None:
+        self.word_ids: dict[str, int] = {}
+        for group in chain(references, *other_sets):
+            for word in " ".join(group).split():
+                self.word_ids.setdefault(word, len(self.word_ids))
+        corpus = [self._encode(group) for group in references]
+        self.scorer = CiderD(corpus, len(self.word_ids), torch.device("cpu"), torch.float64)
 
-    def matrices(self, ours: Sets, theirs: Sets, *, plain: bool = False) -> list[Values]:
-        """For each image, [our captions, their captions], times 100."""
-        sides = self._encode(ours), self._encode(theirs)
-        widest = max(len(group) for side in sides for group in side)
-        longest = max(len(each) for side in sides for group in side for each in group)
-        step, found = 1 + _WORD_PAIRS_AT_ONCE // (1 + widest * longest) ** 2, []
-        for first in range(0, len(ours), step):
-            said, truths = (Sentences.pad(side[first : first + step]) for side in sides)
-            found += list(100 * self.scorer.pairs(said, truths, plain=plain).numpy())
-        return [each[: len(a), : len(b)] for each, a, b in zip(found, ours, theirs, strict=True)]
+    def _encode(self, captions: Sequence[str]) -> list[list[int]]:
+        return [[self.word_ids[word] for word in caption.split()] for caption in captions]
+
+    def matrices(self, candidates: Sets, references: Sets, *, plain: bool = False) -> list[Values]:
+        """Return for each image the score of every pair, [candidates, references], times 100."""
+        candidate_ids = [self._encode(group) for group in candidates]
+        reference_ids = [self._encode(group) for group in references]
+        groups = candidate_ids + reference_ids
+        max_captions = max(map(len, groups))
+        max_words = max(len(caption) for group in groups for caption in group)
+        batch_size = 1 + _WORD_PAIRS_AT_ONCE // (1 + max_captions * max_words) ** 2
+        padded = []
+        for start in range(0, len(candidates), batch_size):
+            candidate_batch = Sentences.pad(candidate_ids[start : start + batch_size])
+            reference_batch = Sentences.pad(reference_ids[start : start + batch_size])
+            scores = self.scorer.pairs(candidate_batch, reference_batch, plain=plain)
+            padded += list(100 * scores.numpy())
+        return [
+            matrix[: len(rows), : len(columns)]
+            for matrix, rows, columns in zip(padded, candidates, references, strict=True)
+        ]
 
 
 def pair_scores(evaluation: Evaluation, metric: str, pairs: Iterable[Pair]) -> dict[Pair, float]:
-    """For the metrics that need no corpus. One call serves all sets, as Java is slow to start."""
+    """Return each pair's score by BLEU-4, METEOR or SPICE, which need no corpus.
+
+    One call serves all sets, as Java is slow to start.
+    """
     distinct = list(dict.fromkeys(pairs))
     if metric == "bleu_4":
-        cooked = cache(bleu_scorer.cook_refs)
+        cook_refs = cache(bleu_scorer.cook_refs)
         rows = [
-            bleu_counts(bleu_scorer.cook_test(said, cooked(truths))) for said, truths in distinct
+            bleu_counts(bleu_scorer.cook_test(caption, cook_refs(references)))
+            for caption, references in distinct
         ]
         scores = FORMULAS["bleu"](np.array(rows, dtype=np.float64))
     else:
         size = _SPICE_AT_ONCE if metric == "spice" else len(distinct)
-        parts = (distinct[first : first + size] for first in range(0, len(distinct), size))
-        scores = np.concatenate([_by_java(evaluation, metric, part) for part in parts])
+        batches = [distinct[start : start + size] for start in range(0, len(distinct), size)]
+        scores = np.concatenate([_java_scores(evaluation, metric, batch) for batch in batches])
     return dict(zip(distinct, scores.tolist(), strict=True))
 
 
-def _by_java(evaluation: Evaluation, metric: str, pairs: Sequence[Pair]) -> Values:
-    examples = [Example("", "", "", [*truths], [*truths]) for _, truths in pairs]
+def _java_scores(evaluation: Evaluation, metric: str, pairs: Sequence[Pair]) -> Values:
+    """Return each pair's METEOR or SPICE, by scoring it as if it were an image."""
+    examples = [Example("", "", "", list(references), list(references)) for _, references in pairs]
     captions = [caption for caption, _ in pairs]
-    alone = replace(evaluation, examples=examples, tokenized=True)
-    (columns,) = METRICS.load(metric)(alone, [System(captions, captions)])
+    pairs_as_images = replace(evaluation, examples=examples, tokenized=True)
+    (columns,) = METRICS.load(metric)(pairs_as_images, [System(captions, captions)])
     scores: Values = columns[metric].per_image()
     return scores

@@ -13,36 +13,47 @@ _ROUNDING = 1e-12
 
 
 def self_cider(similarities: Values, *, singular: bool) -> float:
-    """Of a set's similarity matrix: 0 for equal captions, and 1 for disjoint ones.
+    """Return a set's diversity from its similarity matrix: 0 if equal, and 1 if disjoint.
 
     Wang and Chan mirror the upper triangle and take singular values. The self-critical.pytorch
     toolkit takes eigenvalues, and drops negative ones.
     """
     values = np.linalg.eigvalsh(similarities, UPLO="U")
-    values = np.abs(values) if singular else values
+    if singular:
+        values = np.abs(values)
     if values.max() <= 0:
         return 0.0
     roots = np.sqrt(values[values > _ROUNDING * values.max()])
     return float(np.log(roots.sum() / roots.max()) / np.log(len(values)))
 
 
-def mutual_bleu_counts(captions: Sequence[str], places: int) -> list[int]:
-    """BLEU's counts for each caption against the others, and zeros up to `places`."""
-    cooked, counts = [bleu_scorer.precook(caption) for caption in captions], []
-    for place, (length, grams) in enumerate(cooked):
-        others, hits = [*cooked[:place], *cooked[place + 1 :]], [0] * _ORDERS
-        for gram in grams.keys() & set().union(*(theirs for _, theirs in others)):
-            said = grams[gram]
-            most = said == 1 or max(theirs.get(gram, 0) for _, theirs in others)
-            hits[len(gram) - 1] += min(said, most)
-        guesses = [max(0, length - order) for order in range(_ORDERS)]
-        lengths = {"testlen": length, "reflen": [theirs for theirs, _ in others]}
-        counts += bleu_counts(lengths | {"guess": guesses, "correct": hits})
-    return counts + [0] * (BLEU_COUNTS * places - len(counts))
+def mutual_bleu_counts(captions: Sequence[str], max_captions: int) -> list[int]:
+    """Return BLEU's counts for each caption against the others, padded to `max_captions`."""
+    cooked = [bleu_scorer.precook(caption) for caption in captions]
+    counts = []
+    for index, (length, ngrams) in enumerate(cooked):
+        others = cooked[:index] + cooked[index + 1 :]
+        other_lengths = [other_length for other_length, _ in others]
+        other_ngrams = [counter for _, counter in others]
+        hits = [0] * _ORDERS
+        for ngram in ngrams.keys() & set().union(*other_ngrams):
+            count = ngrams[ngram]
+            if count > 1:  # most occur once, and need no clipping
+                count = min(count, max(counter.get(ngram, 0) for counter in other_ngrams))
+            hits[len(ngram) - 1] += count
+        totals = [max(0, length - order) for order in range(_ORDERS)]
+        counts += bleu_counts(
+            {"testlen": length, "reflen": other_lengths, "guess": totals, "correct": hits}
+        )
+    return counts + [0] * (BLEU_COUNTS * max_captions - len(counts))
 
 
 def distinct_share(captions: Sequence[str], order: int) -> float:
-    """Div-n: distinct n-grams over words, whatever the order."""
-    sentences = [caption.split() for caption in captions]
-    grams = {tuple(each[n : n + order]) for each in sentences for n in range(len(each) - order + 1)}
-    return len(grams) / max(1, sum(map(len, sentences)))
+    """Return Div-n: the number of distinct n-grams over the number of words."""
+    ngrams: set[tuple[str, ...]] = set()
+    num_words = 0
+    for caption in captions:
+        words = caption.split()
+        ngrams.update(tuple(words[i : i + order]) for i in range(len(words) - order + 1))
+        num_words += len(words)
+    return len(ngrams) / max(1, num_words)

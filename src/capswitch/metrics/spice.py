@@ -19,31 +19,46 @@ from capswitch.metrics.meteor import JAVA
 
 @metric("spice", label="SPICE", version=2, slow=True, reads=("corenlp",), table="quality")
 def spice(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    """Yield SPICE's F-score, or raise `Unavailable` if Java stops."""
     signature = coco_signature(evaluation, spice="1.0", corenlp="3.6.0")
-    given = {"corenlp": evaluation.place("corenlp")} if evaluation.settings.get("corenlp") else {}
-    jars = [scorer_folder("spice") / "spice-1.0.jar"]
-    jars += (corenlp_folder(given) / jar for jar in CORENLP_JARS)
-    program = [*JAVA, "-Xmx8G", "-cp", os.pathsep.join(map(str, jars)), "edu.anu.spice.SpiceScorer"]
-    with tempfile.TemporaryDirectory() as name:
-        asked, answered, parses = (Path(name, file) for file in ("in.json", "out.json", "parses"))
-        parses.mkdir()
+    program = _java_command(evaluation)
+    with tempfile.TemporaryDirectory() as folder:
+        input_file, output_file = Path(folder, "in.json"), Path(folder, "out.json")
+        parse_cache = Path(folder, "parses")
+        parse_cache.mkdir()
         # Its cache of parses is an LMDB, whose native library it has for x86 alone.
-        cache = ["-cache", str(parses)] if platform.machine() == "x86_64" else []
+        cache_option = ["-cache", str(parse_cache)] if platform.machine() == "x86_64" else []
+        command = [*program, str(input_file), *cache_option, "-out", str(output_file), "-silent"]
         for system in systems:
             pairs = zip(evaluation.official(system.captions), evaluation.references, strict=True)
-            items = [{"image_id": n, "test": c, "refs": r} for n, (c, r) in enumerate(pairs)]
-            asked.write_text(json.dumps(items))
-            command = [*program, str(asked), *cache, "-out", str(answered), "-silent"]
-            done = subprocess.run(command, capture_output=True, errors="replace", check=False)
-            if done.returncode:
-                raise Unavailable(_cause(done.returncode, done.stderr))
-            results = sorted(json.loads(answered.read_text()), key=lambda item: item["image_id"])
+            items = [
+                {"image_id": image, "test": caption, "refs": references}
+                for image, (caption, references) in enumerate(pairs)
+            ]
+            input_file.write_text(json.dumps(items))
+            process = subprocess.run(command, capture_output=True, errors="replace", check=False)
+            if process.returncode:
+                raise Unavailable(_failure_message(process.returncode, process.stderr))
+            results = sorted(json.loads(output_file.read_text()), key=lambda item: item["image_id"])
             scores = [item["scores"]["All"]["f"] or 0.0 for item in results]
             yield {"spice": Column.mean(scores, signature)}
 
 
-def _cause(status: int, printed: str) -> str:
-    if status == -signal.SIGKILL or "OutOfMemoryError" in printed or "not reserve" in printed:
+def _java_command(evaluation: Evaluation) -> list[str]:
+    """Return the command that starts SPICE, without its arguments."""
+    settings = {}
+    if evaluation.settings.get("corenlp"):
+        settings["corenlp"] = evaluation.place("corenlp")
+    jars = [scorer_folder("spice") / "spice-1.0.jar"]
+    jars += [corenlp_folder(settings) / jar for jar in CORENLP_JARS]
+    class_path = os.pathsep.join(map(str, jars))
+    return [*JAVA, "-Xmx8G", "-cp", class_path, "edu.anu.spice.SpiceScorer"]
+
+
+def _failure_message(status: int, stderr: str) -> str:
+    """Return why Java stopped: lack of memory, or its last line that is no stack frame."""
+    if status == -signal.SIGKILL or "OutOfMemoryError" in stderr or "not reserve" in stderr:
         return "Java ran out of memory. It needs 8 GB."
-    lines = [line for line in printed.splitlines() if line.strip() and not line.startswith("\t")]
-    return f"Java stopped with status {status}: {''.join(lines[-1:])}"
+    lines = [line for line in stderr.splitlines() if line.strip() and not line.startswith("\t")]
+    last_line = lines[-1] if lines else ""
+    return f"Java stopped with status {status}: {last_line}"

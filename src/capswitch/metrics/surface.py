@@ -11,11 +11,12 @@ _ORDERS = (1, 2, 3, 4)
 
 
 def repetition(words: Sequence[str]) -> float:
-    """The share of n-grams that repeat, averaged over the orders. An empty order counts as 0."""
+    """Return the share of repeated n-grams, averaged over the orders. An empty one counts as 0."""
     total = 0.0
     for order in _ORDERS:
-        grams = [tuple(words[first : first + order]) for first in range(len(words) - order + 1)]
-        total += 1 - len(set(grams)) / len(grams) if grams else 0
+        ngrams = [tuple(words[start : start + order]) for start in range(len(words) - order + 1)]
+        if ngrams:
+            total += 1 - len(set(ngrams)) / len(ngrams)
     return total / len(_ORDERS)
 
 
@@ -32,6 +33,7 @@ def repetition(words: Sequence[str]) -> float:
     },
 )
 def surface(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    """Yield the distinct words and captions, mean length, unfinished captions and repetition."""
     signature = evaluation.signature(tok=evaluation.tokenizer)
     for system in systems:
         sentences = [caption.split() for caption in system.words]
@@ -39,7 +41,7 @@ def surface(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Colum
         yield {
             "unique_1": Column(len({word for words in sentences for word in words}), signature),
             "unique_s": Column(len(set(system.words)), signature),
-            "length": Column.mean([len(words) for words in sentences], signature, times=1),
+            "length": Column.mean([len(words) for words in sentences], signature, scale=1),
             "bad_endings": Column.mean(unfinished, signature),
             "rep": Column.mean([repetition(words) for words in sentences], signature),
         }

@@ -12,31 +12,44 @@ _SHARPNESS = 1.5
 
 
 def grounding_similarity(candidate: Values, references: Values) -> float:
-    """Of two grounding vectors, a value for each region. Equal ones give 0.75."""
+    """Return how alike two grounding vectors are, both [regions]. Equal ones give 0.75."""
+    rank_similarity = _rank_similarity(candidate, references)
+    return float(rank_similarity + _distribution_similarity(candidate, references)) / 2
+
+
+def _rank_similarity(candidate: Values, references: Values) -> float:
+    """Return the NDCG of the candidate's ranking of the regions, with the references' as gains."""
     spread = np.ptp(references)
     gains = (references - references.min()) / spread if spread else np.ones_like(references)
     discounts = 1 / np.log2(np.arange(len(gains)) + 2)
-    found, ideal = (gains[np.argsort(-by, kind="stable")] for by in (candidate, references))
-    order = found @ discounts / (ideal @ discounts)
+    dcg = gains[np.argsort(-candidate, kind="stable")] @ discounts
+    ideal_dcg = gains[np.argsort(-references, kind="stable")] @ discounts
+    return float(dcg / ideal_dcg)
 
-    ours, theirs = (each - np.logaddexp.reduce(each) for each in (candidate, references))
-    norms = np.linalg.norm([references, candidate], axis=1).clip(min=1e-12)
-    distance = np.exp(theirs) @ (theirs - ours) + np.log(norms[0] / norms[1])
-    return float(order + 1 / (1 + np.exp(_SHARPNESS * distance))) / 2
+
+def _distribution_similarity(candidate: Values, references: Values) -> float:
+    """Return a falling sigmoid of the softmaxes' KL divergence plus the log ratio of the norms."""
+    log_p = references - np.logaddexp.reduce(references)
+    log_q = candidate - np.logaddexp.reduce(candidate)
+    reference_norm, candidate_norm = np.linalg.norm([references, candidate], axis=1).clip(min=1e-12)
+    distance = np.exp(log_p) @ (log_p - log_q) + np.log(reference_norm / candidate_norm)
+    return float(1 / (1 + np.exp(_SHARPNESS * distance)))
 
 
 @metric("tiger", version=1, slow=True, table="quality", gives={"tiger_like": "TIGEr-like"})
 def tiger(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
+    """Yield how alike a caption and its references are in the regions that they describe."""
     if evaluation.matcher is None:
         raise Unavailable("it needs the matcher that a study trains. Run it in a study.")
     name, ground = evaluation.matcher
     signature = evaluation.signature(tok=evaluation.tokenizer, model=name)
     ids = [example.id for example in evaluation.examples for _ in example.tokenized]
-    grounded = iter(ground(ids, [each for one in evaluation.examples for each in one.tokenized]))
-    references = [
-        np.mean([next(grounded) for _ in example.tokenized], axis=0)
-        for example in evaluation.examples
-    ]
+    references = [reference for example in evaluation.examples for reference in example.tokenized]
+    groundings = iter(ground(ids, references))
+    mean_groundings = []
+    for example in evaluation.examples:
+        mean_groundings.append(np.mean([next(groundings) for _ in example.tokenized], axis=0))
     for system in systems:
-        scores = list(map(grounding_similarity, ground(evaluation.ids, system.words), references))
+        candidates = ground(evaluation.ids, system.words)
+        scores = list(map(grounding_similarity, candidates, mean_groundings))
         yield {"tiger_like": Column.mean(scores, signature)}

@@ -16,12 +16,14 @@ from capswitch.models.matching.retriever import Retriever
 _BATCH_SIZE = 256
 
 
-def _parts(items: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (items[first : first + _BATCH_SIZE] for first in range(0, len(items), _BATCH_SIZE))
+def _batches(items: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (items[start : start + _BATCH_SIZE] for start in range(0, len(items), _BATCH_SIZE))
 
 
 @dataclass(frozen=True)
 class TrainedRetriever:
+    """A study's retriever as an `ImageTextModel`. It sees stored features, and no pixels."""
+
     model: Retriever
     store: FeatureStore
     device: torch.device
@@ -30,27 +32,38 @@ class TrainedRetriever:
     def embed_images(
         self, ids: Sequence[str], paths: Sequence[Path | None] = ()
     ) -> NDArray[np.float32]:
-        batches = (Regions.pad(list(map(self.store.read, n)), self.device) for n in _parts(ids))
-        return torch.cat([self.model.embed_images(each) for each in batches]).cpu().numpy()
+        vectors = []
+        for batch in _batches(ids):
+            regions = Regions.pad([self.store.read(image) for image in batch], self.device)
+            vectors.append(self.model.embed_images(regions))
+        return torch.cat(vectors).cpu().numpy()
 
     @torch.no_grad()
     def embed_captions(self, captions: Sequence[str]) -> NDArray[np.float32]:
-        read = (self.model.read([[c] for c in part], self.device) for part in _parts(captions))
-        return torch.cat([self.model.embed_captions(each)[:, 0] for each in read]).cpu().numpy()
+        vectors = []
+        for batch in _batches(captions):
+            tokens = self.model.read([[caption] for caption in batch], self.device)
+            vectors.append(self.model.embed_captions(tokens)[:, 0])
+        return torch.cat(vectors).cpu().numpy()
 
 
 @dataclass(frozen=True)
 class TrainedMatcher:
+    """A study's matcher, as TIGEr calls it."""
+
     model: Matcher
     store: FeatureStore
     device: torch.device
 
     @torch.no_grad()
     def __call__(self, ids: Sequence[str], captions: Sequence[str]) -> list[NDArray[np.float64]]:
-        grounded = []
-        for images, texts in zip(_parts(ids), _parts(captions), strict=True):
+        """Return for each image and caption how well the caption grounds each region, [regions]."""
+        groundings = []
+        for images, texts in zip(_batches(ids), _batches(captions), strict=True):
             features = [self.store.read(image) for image in images]
-            read = self.model.read([[text] for text in texts], self.device)
-            rows = self.model.ground(Regions.pad(features, self.device), read)[:, 0].cpu().double()
-            grounded += [row[: len(n)].numpy() for row, n in zip(rows, features, strict=True)]
-        return grounded
+            tokens = self.model.read([[text] for text in texts], self.device)
+            regions = Regions.pad(features, self.device)
+            padded = self.model.ground(regions, tokens)[:, 0].cpu().double()
+            for row, image_features in zip(padded, features, strict=True):
+                groundings.append(row[: len(image_features)].numpy())
+        return groundings

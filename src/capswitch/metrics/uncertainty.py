@@ -25,68 +25,93 @@ class Interval(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """A system's score minus its base's, with the 95% interval and the p-value of that."""
+
     difference: float
     interval: Interval
     p: float
 
 
 @lru_cache(maxsize=1)
-def _weights(images: int) -> tuple[Counts, Counts]:
-    """How often each resample draws each image, and which images each shuffle swaps."""
-    random = np.random.default_rng(0)
-    drawn = (random.integers(images, size=images) for _ in range(RESAMPLES))
-    counts = np.array([np.bincount(each, minlength=images).astype(np.int8) for each in drawn])
-    return counts, random.integers(2, size=counts.shape, dtype=np.int8)
+def _draws_and_swaps(num_images: int) -> tuple[Counts, Counts]:
+    """Return how often each resample draws each image, and which images each shuffle swaps.
+
+    Both are [resamples, images], and the same for every score.
+    """
+    rng = np.random.default_rng(0)
+    draws = np.empty((RESAMPLES, num_images), dtype=np.int8)
+    for resample in range(RESAMPLES):
+        drawn = rng.integers(num_images, size=num_images)
+        draws[resample] = np.bincount(drawn, minlength=num_images)
+    return draws, rng.integers(2, size=draws.shape, dtype=np.int8)
 
 
-def _weighted_sums(weights: Counts, rows: Values) -> Values:
-    """In parts, as the weights for a large split would take a gigabyte as floats."""
-    return np.concatenate([part.astype(np.float64) @ rows for part in np.split(weights, 20)], 1)
+def _weighted_sums(weights: Counts, statistics: Values) -> Values:
+    """Return the statistics summed over images by each row of weights: [seeds, resamples, ...]."""
+    # In chunks, as the weights for a large split would take a gigabyte as floats.
+    sums = [chunk.astype(np.float64) @ statistics for chunk in np.split(weights, 20)]
+    return np.concatenate(sums, 1)
 
 
 def _statistics(seeds: Sequence[Column]) -> Values:
+    """Return the columns' statistics, [seeds, images, statistics]."""
     return np.array([column.statistics for column in seeds])
 
 
 def _score(seeds: Sequence[Column], sums: Values) -> Values:
-    """[seeds, resamples, statistics] -> [resamples]."""
+    """Return the mean score over seeds, [resamples], of sums [seeds, resamples, statistics]."""
     score: Values = FORMULAS[str(seeds[0].formula)](sums).mean(0)
     return score
 
 
-def resampled(seeds: Sequence[Column]) -> Values:
-    rows = _statistics(seeds)
-    return _score(seeds, _weighted_sums(_weights(rows.shape[1])[0], rows))
+def bootstrap_scores(seeds: Sequence[Column]) -> Values:
+    """Return the score in each resample of the images, [resamples]."""
+    statistics = _statistics(seeds)
+    draws, _ = _draws_and_swaps(statistics.shape[1])
+    return _score(seeds, _weighted_sums(draws, statistics))
 
 
-def middle(values: Values) -> Interval:
+def percentile_interval(values: Values) -> Interval:
+    """Return the interval that holds the middle 95% of the values."""
     return Interval(*np.percentile(values, _PERCENTILES).tolist())
 
 
 def interval(seeds: Sequence[Column]) -> Interval:
-    """The 95% percentile interval."""
-    return middle(resampled(seeds))
+    """Return the 95% bootstrap interval of the score."""
+    return percentile_interval(bootstrap_scores(seeds))
 
 
 def ratio_interval(seeds: Sequence[Column], base: Sequence[Column]) -> Interval:
-    return middle(resampled(seeds) / resampled(base).clip(min=_ROUNDING))
+    """Return the 95% bootstrap interval of the score divided by the base's."""
+    return percentile_interval(bootstrap_scores(seeds) / bootstrap_scores(base).clip(min=_ROUNDING))
 
 
-def comparable(ours: Column, theirs: Column) -> bool:
-    """mBLEU has statistics for each place in a set, so sets of two sizes cannot be swapped."""
-    return _statistics([ours]).shape == _statistics([theirs]).shape
+def comparable(column: Column, base: Column) -> bool:
+    """Return whether two columns allow a paired test.
+
+    mBLEU has statistics for each position in a set, so sets of two sizes cannot be swapped.
+    """
+    return _statistics([column]).shape == _statistics([base]).shape
 
 
 def compare(seeds: Sequence[Column], base: Sequence[Column]) -> Comparison:
-    """p is two-sided, by approximate randomisation: each image's pair is swapped or not."""
-    ours, theirs = _statistics(seeds), _statistics(base)
-    our_sums, their_sums = ours.sum(1, keepdims=True), theirs.sum(1, keepdims=True)
-    moved = _weighted_sums(_weights(ours.shape[1])[1], ours - theirs)
+    """Return the difference from the base, with its interval and p-value.
+
+    p is two-sided, by approximate randomisation: each image's pair is swapped or not.
+    """
+    statistics, base_statistics = _statistics(seeds), _statistics(base)
+    sums = statistics.sum(1, keepdims=True)
+    base_sums = base_statistics.sum(1, keepdims=True)
+    (observed,) = _score(seeds, sums) - _score(base, base_sums)
+
+    _, swaps = _draws_and_swaps(statistics.shape[1])
+    swapped = _weighted_sums(swaps, statistics - base_statistics)
     # Rounding could leave a sum of counts just below 0, where a root has no value.
     floor = -np.inf if seeds[0].formula in ("sum", "ratio") else 0
-    shuffled = _score(seeds, (our_sums - moved).clip(min=floor))
-    shuffled -= _score(base, (their_sums + moved).clip(min=floor))
-    (observed,) = _score(seeds, our_sums) - _score(base, their_sums)
-    as_large = int((np.abs(shuffled) >= abs(observed) - _ROUNDING).sum())
-    spread = middle(resampled(seeds) - resampled(base))
-    return Comparison(float(observed), spread, (1 + as_large) / (1 + RESAMPLES))
+    shuffled = _score(seeds, (sums - swapped).clip(min=floor))
+    shuffled -= _score(base, (base_sums + swapped).clip(min=floor))
+    num_as_large = int((np.abs(shuffled) >= abs(observed) - _ROUNDING).sum())
+    p = (1 + num_as_large) / (1 + RESAMPLES)
+
+    differences = bootstrap_scores(seeds) - bootstrap_scores(base)
+    return Comparison(float(observed), percentile_interval(differences), p)

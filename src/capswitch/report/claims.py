@@ -10,7 +10,7 @@ import pandas as pd
 from capswitch.metrics import HUMAN_POINTS, SET_ACCURACY
 from capswitch.metrics.columns import Column, Columns, Values
 from capswitch.metrics.human_distance import correlation
-from capswitch.metrics.uncertainty import compare, interval, middle, resampled
+from capswitch.metrics.uncertainty import bootstrap_scores, compare, interval, percentile_interval
 from capswitch.report.curves import PARTIAL_OFF_POLICY, Curve, Point, curves_of, mean_score
 from capswitch.report.estimates import Row
 
@@ -61,7 +61,7 @@ def _heights(curves: Sequence[Curve]) -> Iterator[dict[str, Any]]:
         if last - first >= _NARROWEST:
             heights = [_mean_heights(curve, np.linspace(first, last, _STEPS)) for curve in pair]
             observed, *others = heights[0] - heights[1]
-            line |= {"difference": observed, **middle(np.array(others))._asdict()}
+            line |= {"difference": observed, **percentile_interval(np.array(others))._asdict()}
             line |= {"from": first, "to": last}
         yield line
 
@@ -71,7 +71,7 @@ def _mean_heights(curve: Curve, places: Values) -> Values:
 
     def values(score: str) -> Values:
         seeds = ([point.columns[score] for point in knot] for knot in curve.knots)
-        return np.array([[np.mean([c.value for c in n]), *resampled(n)] for n in seeds]).T
+        return np.array([[np.mean([c.value for c in n]), *bootstrap_scores(n)] for n in seeds]).T
 
     drawn = zip(values("self_cider"), values("set_cider"), strict=True)
     return np.array([np.interp(places, np.sort(x), y[np.argsort(x)]).mean() for x, y in drawn])
