@@ -10,7 +10,7 @@ import pytest
 import capswitch
 from capswitch.report.figures import bias_product_loss, frequency_shares
 from capswitch.report.formats import Cell, Table, latex, markdown
-from capswitch.report.styles import canvas, legend
+from capswitch.report.styles import add_legend, new_figure
 
 from studies import AWKWARD
 
@@ -134,10 +134,10 @@ def test_the_user_chooses_one_table_and_the_examples_and_both_compile(complete, 
 
 def test_a_legend_stays_clear_of_the_data():
     for wide in (False, True):
-        figure, axes = canvas("", "x", "y", wide=wide)
+        figure, axes = new_figure("", "x", "y", wide=wide)
         for number in range(8):
             axes.plot([0, 1], [number, 0], label=f"Partial off-policy {number}")
-        legend(axes, wide=wide)
+        add_legend(axes, wide=wide)
         box = figure.legends[0].get_window_extent()
         assert not box.overlaps(axes.get_tightbbox())
         assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max)

@@ -1,1 +1,1 @@
-"""Results, laid out for people."""
+"""The report and the model card: a study's results as tables, figures and text."""

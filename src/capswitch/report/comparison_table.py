@@ -1,6 +1,7 @@
-"""Every method of the first paper, laid out as in its own table, with what each cost."""
+"""Every method of Honda et al., laid out as in their table, with its training time."""
 
 import json
+from collections.abc import Iterable
 from datetime import timedelta
 
 from capswitch.report.formats import Cell, Table
@@ -15,28 +16,39 @@ _COLUMNS = (
 
 
 def comparison_table(data: ReportData) -> Table:
-    shown, rows, used = [score for score in _COLUMNS if data.has(score)], [], {}
+    """Return the test scores and training time of each method, below the model that it changes."""
+    scores = [score for score in _COLUMNS if data.has(score)]
     tested = data.summary[data.summary["split"] == "test"].dropna(subset="cider")
     bases = set(tested["base"]) - {"ce"}
+    rows = []
+    helper_models = {}  # by method: the pretrained model that it trained with
     for (model, method), seeds in data.by_method(tested):
-        name = method_name(method.rpartition("+")[2] if method[:3] != "ce+" else method)
+        # A row's base is the bold one above it, so only CE needs naming.
+        label = method_name(method if method.startswith("ce+") else method.rpartition("+")[2])
+        row = [Cell(model_name(model)), Cell(label, strong=method in bases)]
+        for score in scores:
+            row.append(
+                Cell(number(score, seeds[score].mean()), data.remark_on(model, method, score))
+            )
         seconds = data.costs.get((model, method))
-        cost = "" if seconds is None else str(timedelta(seconds=round(seconds)))
-        scores = [
-            Cell(number(score, seeds[score].mean()), data.remark_on(model, method, score))
-            for score in shown
-        ]
-        rows.append(
-            [Cell(model_name(model)), Cell(name, strong=method in bases), *scores, Cell(cost)]
-        )
-        for settings in map(json.loads, seeds["settings"].dropna()):
-            for key in (key for key in settings if key.endswith("_model") and "+" not in method):
-                used[method] = settings[key]
+        row.append(Cell("" if seconds is None else str(timedelta(seconds=round(seconds)))))
+        rows.append(row)
+        if "+" not in method and (names := _helper_models(seeds["settings"].dropna())):
+            helper_models[method] = names[-1]
     note = (
         "Test split, mean over seeds. Rows marked + change the bold model above them. Training "
         "is the chosen setting's own time, with what was prepared for it. "
         "Classifiers train as one grid, and share its time evenly."
     )
-    note += "".join(f" {method_name(method)} used {name}." for method, name in used.items())
-    headings = ["Model", "Method", *(score_labels()[score] for score in shown), "Training"]
+    for method, name in helper_models.items():
+        note += f" {method_name(method)} used {name}."
+    headings = ["Model", "Method", *(score_labels()[score] for score in scores), "Training"]
     return Table("comparisons", note, headings, rows, labels=2)
+
+
+def _helper_models(settings_as_json: Iterable[str]) -> list[str]:
+    """Return the values of the settings whose keys end in _model."""
+    names = []
+    for settings in map(json.loads, settings_as_json):
+        names += [value for key, value in settings.items() if key.endswith("_model")]
+    return names

@@ -1,103 +1,136 @@
-"""The second paper's figures: accuracy against diversity, of whole splits and of single images."""
+"""The figures of Shi et al.: accuracy against diversity, of whole splits and of single images."""
 
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
 from capswitch.metrics import HUMAN_POINTS, SET_ACCURACY
-from capswitch.report.curves import PARTIAL_OFF_POLICY, Curve, curves_of, mean_score
+from capswitch.report.curves import PARTIAL_OFF_POLICY, Curve, curves_of
 from capswitch.report.names import SET_SCORES, model_name, plain_method_name
 from capswitch.report.report_data import ReportData
-from capswitch.report.styles import canvas, legend, style
+from capswitch.report.styles import add_legend, method_style, new_figure
 
-_SCATTERED = 100
-_LEAST_ON_LOG_AXIS = 0.1
+_MAX_SCATTER_IMAGES = 100
+_MIN_ON_LOG_AXIS = 0.1
 
 
-def diagrams(data: ReportData, model: str) -> Iterator[tuple[str, Figure]]:
-    """One for each pair of metrics. A metric that validation lacks has the test rows alone."""
-    curves = [c for c in curves_of(data.points, model) if _is_shown(data, c.method)]
+class _Line(NamedTuple):
+    """One curve of a diagram."""
+
+    method: str
+    label: str
+    diversities: list[float]
+    accuracies: list[float]
+    is_passed_over: bool = False  # a variant of the method that validation never chose
+
+
+def diversity_diagrams(data: ReportData, model: str) -> Iterator[tuple[str, Figure]]:
+    """Yield a name and a figure for each pair of an accuracy and a diversity metric.
+
+    They show the validation curves, or the test rows for a metric that validation lacks.
+    """
+    curves = [curve for curve in curves_of(data.points, model) if _is_shown(data, curve.method)]
+    points = [point for curve in curves for point in curve.points]
     for accuracy in filter(data.has, SET_ACCURACY):
-        measured = all(accuracy in p.scores for c in curves for knot in c.knots for p in knot)
+        on_validation = all(accuracy in point.scores for point in points)
+        title = f"{model_name(model)}, {'validation' if on_validation else 'test'}"
         for diversity in ("self_cider", "mbleu_4"):
-            title = f"{model_name(model)}, {'validation' if measured else 'test'}"
-            across = "self-CIDEr" if diversity == "self_cider" else "100 - mBLEU-4"
-            figure, axes = canvas(title, across, SET_SCORES[accuracy], wide=True)
-            lines = (
-                _swept(curves, accuracy, diversity)
-                if measured
-                else _tested(data, model, accuracy, diversity)
-            )
-            for method, label, xs, ys in lines:
-                if diversity == "mbleu_4":
-                    xs = [max(_LEAST_ON_LOG_AXIS, 100 - x) for x in xs]
-                axes.plot(xs, ys, **_line_style(method, len(xs), label))
-            if diversity == "mbleu_4":
-                axes.set_xscale("log")
-                axes.xaxis.set_major_formatter("{x:g}")
-                axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" * (f"{x:e}"[0] in "2357"))
-            legend(axes, wide=True)
-            yield f"{accuracy}-{diversity}", figure
+            if on_validation:
+                lines = _validation_lines(curves, accuracy, diversity)
+            else:
+                lines = _test_lines(data, model, accuracy, diversity)
+            yield f"{accuracy}-{diversity}", _diagram(title, lines, accuracy, diversity)
 
 
-Line = tuple[str, str, list[float], list[float]]  # method, label, diversities, accuracies
+def _diagram(title: str, lines: Iterator[_Line], accuracy: str, diversity: str) -> Figure:
+    """Draw accuracy against diversity. mBLEU is turned round, so that more is more diverse."""
+    is_mbleu = diversity == "mbleu_4"
+    xlabel = "100 - mBLEU-4" if is_mbleu else "self-CIDEr"
+    figure, axes = new_figure(title, xlabel, SET_SCORES[accuracy], wide=True)
+    for line in lines:
+        xs = line.diversities
+        if is_mbleu:
+            xs = [max(_MIN_ON_LOG_AXIS, 100 - x) for x in xs]
+        axes.plot(xs, line.accuracies, **_line_style(line))
+    if is_mbleu:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(_minor_tick_label)
+    add_legend(axes, wide=True)
+    return figure
+
+
+def _minor_tick_label(x: float, _position: int) -> str:
+    """Label the ticks at 2, 3, 5 and 7 times a power of ten, as all would overlap."""
+    first_digit = f"{x:e}"[0]
+    return f"{x:g}" if first_digit in "2357" else ""
 
 
 def _is_shown(data: ReportData, method: str) -> bool:
-    curved = {point.method for point in data.points if point.axis}
+    """Return whether the diagrams show the method: the main ones, and any that has a curve."""
+    with_curves = {point.method for point in data.points if point.axis}
     switches = (data.featured, f"{PARTIAL_OFF_POLICY}+{data.featured}")
-    return method in {"ce", "rl", "reranked", *switches, *curved}
+    return method in {"ce", "rl", "reranked", *switches, *with_curves}
 
 
-def _swept(curves: list[Curve], accuracy: str, diversity: str) -> Iterator[Line]:
+def _validation_lines(curves: list[Curve], accuracy: str, diversity: str) -> Iterator[_Line]:
+    """Yield a line for each curve, labelled with the settings that set it apart in its method."""
     for curve in curves:
-        kin = [each.fixed for each in curves if each.method == curve.method]
-        own = [str(v) for key, v in curve.fixed.items() if any(n.get(key) != v for n in kin)]
-        passed_over = bool(own) and not curve.selected
-        xs, ys = ([mean_score(knot, n) for knot in curve.knots] for n in (diversity, accuracy))
-        label = ", ".join([plain_method_name(curve.method), *own])
-        yield curve.method + "?" * passed_over, label, xs, ys
+        variants = [other for other in curves if other.method == curve.method]
+        distinguishing = []
+        for key, value in curve.fixed.items():
+            if any(variant.fixed.get(key) != value for variant in variants):
+                distinguishing.append(str(value))
+        label = ", ".join([plain_method_name(curve.method), *distinguishing])
+        is_passed_over = bool(distinguishing) and not curve.times_selected
+        yield _Line(
+            curve.method, label, curve.means(diversity), curve.means(accuracy), is_passed_over
+        )
 
 
-def _tested(data: ReportData, model: str, accuracy: str, diversity: str) -> Iterator[Line]:
-    shown = [(model, n, [n]) for n in data.methods if _is_shown(data, n)]
-    for owner, method, parts in (*shown, ("human", "human", list(HUMAN_POINTS))):
-        xs, ys = ([data.estimate(owner, p, n) for p in parts] for n in (diversity, accuracy))
-        if all(each is not None for each in (*xs, *ys)):
+def _test_lines(data: ReportData, model: str, accuracy: str, diversity: str) -> Iterator[_Line]:
+    """Yield a single point for each method that has both test scores, and the human curve."""
+    rows_by_method = {name: [(model, name)] for name in data.methods if _is_shown(data, name)}
+    rows_by_method["human"] = [("human", point) for point in HUMAN_POINTS]
+    for method, rows in rows_by_method.items():
+        xs = [data.estimate(*row, diversity) for row in rows]
+        ys = [data.estimate(*row, accuracy) for row in rows]
+        if all(estimate is not None for estimate in xs + ys):
             label = plain_method_name(method)
-            yield method, label, [x["mean"] for x in xs], [y["mean"] for y in ys]
+            yield _Line(method, label, [x["mean"] for x in xs], [y["mean"] for y in ys])
 
 
-def _line_style(method: str, knots: int, label: str) -> dict[str, Any]:
-    """A method with a question mark is a variant that validation passed over."""
-    own = style(method.rstrip("?")) | {"label": label, "linewidth": 1, "markersize": 5}
-    if method.endswith("?"):
-        marker = "^sD"[len(label) % 3]
-        return own | {"fillstyle": "none", "linestyle": "-.", "marker": marker, "linewidth": 0.6}
-    if knots == 1:
-        return own | {"linestyle": "", "markersize": 8, "zorder": 4, "fillstyle": _fill(method)}
+def _line_style(line: _Line) -> dict[str, Any]:
+    """Return the keywords of `axes.plot` for a line."""
+    method = line.method
+    style = method_style(method) | {"label": line.label, "linewidth": 1, "markersize": 5}
+    if line.is_passed_over:
+        marker = "^sD"[len(line.label) % 3]  # so that a method's variants tend to differ
+        return style | {"fillstyle": "none", "linestyle": "-.", "marker": marker, "linewidth": 0.6}
+    if len(line.diversities) == 1:
+        fill = "left" if method.startswith("ce+") else "full"
+        return style | {"linestyle": "", "markersize": 8, "zorder": 4, "fillstyle": fill}
     if method in (PARTIAL_OFF_POLICY, "human"):
-        return own | {"linewidth": 2.2, "markersize": 9 if method == "human" else 6, "zorder": 3}
-    return own | {"linestyle": {"ce+": ":", "rl+": "--"}.get(method[:3], "-")}
+        return style | {"linewidth": 2.2, "markersize": 9 if method == "human" else 6, "zorder": 3}
+    return style | {"linestyle": {"ce+": ":", "rl+": "--"}.get(method[:3], "-")}
 
 
-def _fill(method: str) -> str:
-    return "left" if method.startswith("ce+") else "full"
-
-
-def scatter(data: ReportData, model: str) -> Figure:
-    figure, axes = canvas(model_name(model), "self-CIDEr", SET_SCORES["set_cider"])
-    count = len(data.test)
-    images = random.Random(0).sample(range(count), min(count, _SCATTERED))
-    drawn = set()
+def image_scatter(data: ReportData, model: str) -> Figure:
+    """Draw set CIDEr against self-CIDEr for single test images, by each method's first seed."""
+    figure, axes = new_figure(model_name(model), "self-CIDEr", SET_SCORES["set_cider"])
+    num_images = len(data.test)
+    images = random.Random(0).sample(range(num_images), min(num_images, _MAX_SCATTER_IMAGES))
+    to_draw = {"human", "rl", PARTIAL_OFF_POLICY}
     for row in data.rows:
-        wanted = row.method in ("human", "rl", PARTIAL_OFF_POLICY) and row.method not in drawn
-        if wanted and row.model in (model, "human") and "set_cider" in row.columns:
-            drawn.add(row.method)
-            places = (row.columns[each].per_image()[images] for each in ("self_cider", "set_cider"))
-            look = style(row.method) | ({"color": "#0072b2"} if row.method == "rl" else {})
-            axes.plot(*places, linestyle="", markersize=3.5, alpha=0.7, **look)
-    legend(axes)
+        if row.method in to_draw and row.model in (model, "human") and "set_cider" in row.columns:
+            to_draw.remove(row.method)
+            xs = row.columns["self_cider"].per_image()[images]
+            ys = row.columns["set_cider"].per_image()[images]
+            style = method_style(row.method)
+            if row.method == "rl":
+                style["color"] = "#0072b2"  # its usual colour is that of partial off-policy too
+            axes.plot(xs, ys, linestyle="", markersize=3.5, alpha=0.7, **style)
+    add_legend(axes)
     return figure

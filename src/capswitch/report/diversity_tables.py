@@ -1,4 +1,4 @@
-"""The second paper's tables: its claims, the correlation with people, and example sets."""
+"""The tables of Shi et al.: their claims, the correlation with people, and example sets."""
 
 import random
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from capswitch.report.names import SET_SCORES, method_name, model_name, plain_me
 from capswitch.report.published import PUBLISHED_RHO
 from capswitch.report.report_data import ReportData
 
-_EXAMPLES = 3
-_LETTERS = {
+_NUM_EXAMPLES = 3
+_ABBREVIATIONS = {
     "set_cider": "C",
     "set_meteor": "M",
     "set_bleu_4": "B",
@@ -22,12 +22,12 @@ _LETTERS = {
     "mbleu_4": "mB",
     "exp_mbleu_4": "e",
 }
-_SPELT = {
+_FULL_NAMES = {
     **{name: label.removeprefix("Set ") for name, label in SET_SCORES.items()},
     "mbleu_4": "100 - mBLEU-4",
     "exp_mbleu_4": "exp(mB / 100)",
 }
-_CLAIMS = {
+_CLAIM_HEADINGS = {
     "curve_height": "Curve above it by",
     "human_distance": "Distance to people",
     "rho": "Rho",
@@ -36,45 +36,57 @@ _CLAIMS = {
 }
 
 
-def claims_table(data: ReportData) -> Table:
-    def cell(line: Any) -> Cell:
-        if pd.notna(line["caution"]):
-            return Cell("no test", LENGTH_PENALTY)
-        if pd.isna(line["difference"]):
-            return Cell("no overlap")
-        detail = f"{line['low']:+.1f} to {line['high']:+.1f}"
-        if pd.notna(line["from"]):
-            detail += f", over {line['from']:.0f} to {line['to']:.0f}"
-        return Cell(f"{line['difference']:+.1f}", detail, strong=line["low"] * line["high"] > 0)
+def _claim_cell(claim: Any) -> Cell:
+    """Return a claim's difference with its interval, in bold if that leaves out 0."""
+    if pd.notna(claim["caution"]):
+        return Cell("no test", LENGTH_PENALTY)
+    if pd.isna(claim["difference"]):
+        return Cell("no overlap")
+    detail = f"{claim['low']:+.1f} to {claim['high']:+.1f}"
+    if pd.notna(claim["from"]):
+        detail += f", over {claim['from']:.0f} to {claim['to']:.0f}"
+    return Cell(f"{claim['difference']:+.1f}", detail, strong=claim["low"] * claim["high"] > 0)
 
+
+def claims_table(data: ReportData) -> Table:
+    """Return partial off-policy learning minus each rival, with a column for each measure."""
     rows = []
     for (model, rival), group in data.claims.groupby(["model", "rival"], sort=False):
-        cells = {line["measure"]: cell(line) for line in group.to_dict("records")}
+        cells = {claim["measure"]: _claim_cell(claim) for claim in group.to_dict("records")}
         labels = [Cell(model_name(model)), Cell(plain_method_name(rival))]
-        rows.append([*labels, *(cells.get(measure, Cell("")) for measure in _CLAIMS)])
+        rows.append([*labels, *(cells.get(measure, Cell("")) for measure in _CLAIM_HEADINGS)])
     note = (
         "Partial off-policy learning minus each rival, with 95% intervals over images; bold ones "
         "leave out 0. The first figure is on validation: the mean gap in set CIDEr at equal "
         "self-CIDEr, over the range that both curves cover. The others are on test, at each "
         "method's chosen setting. A negative difference in distance favours partial off-policy."
     )
-    return Table("claims", note, ["Model", "Rival", *_CLAIMS.values()], rows, labels=2)
+    return Table("claims", note, ["Model", "Rival", *_CLAIM_HEADINGS.values()], rows, labels=2)
+
+
+def _rho_heading(record: Any) -> str:
+    """Return a short name for a pairing of measures and human point, such as 'C+sC ex-1'."""
+    measures = (record["accuracy"], record["diversity"])
+    pairing = "+".join(_ABBREVIATIONS[name] for name in measures if name in _ABBREVIATIONS)
+    human_point: str = record["human"]
+    return pairing + human_point.removeprefix("human").replace("_ex", " ex-")
 
 
 def rho_table(data: ReportData) -> Table:
+    """Return each method's correlation with people, beside the published one."""
     headings, rows = [], []
     for (model, method), group in data.by_method(data.correlations):
-        lines = group.to_dict("records")
-        headings = [
-            "+".join(_LETTERS[n] for n in (line["accuracy"], line["diversity"]) if n in _LETTERS)
-            + line["human"].removeprefix("human").replace("_ex", " ex-")
-            for line in lines
-        ]
-        cells = (Cell(f"{n['rho']:.1f}", f"{n['low']:.0f} to {n['high']:.0f}") for n in lines)
-        published = Cell(str(PUBLISHED_RHO.get(method, "")))
-        rows.append([Cell(model_name(model)), Cell(method_name(method)), *cells, published])
+        records = group.to_dict("records")
+        headings = [_rho_heading(record) for record in records]
+        row = [Cell(model_name(model)), Cell(method_name(method))]
+        for record in records:
+            row.append(Cell(f"{record['rho']:.1f}", f"{record['low']:.0f} to {record['high']:.0f}"))
+        row.append(Cell(str(PUBLISHED_RHO.get(method, ""))))
+        rows.append(row)
     used = {*data.correlations["accuracy"], *data.correlations["diversity"]}
-    letters = ", ".join(f"{_LETTERS[n]} is {_SPELT[n]}" for n in _LETTERS if n in used)
+    letters = ", ".join(
+        f"{short} is {_FULL_NAMES[name]}" for name, short in _ABBREVIATIONS.items() if name in used
+    )
     note = (
         f"Pearson's rho with people over test images, times 100, by capswitch's reconstruction. "
         f"{letters}. ex-1 and ex-2 leave out the worst one and two references. The last column "
@@ -84,10 +96,19 @@ def rho_table(data: ReportData) -> Table:
 
 
 def example_sets(data: ReportData) -> Iterator[tuple[str, dict[str, list[str]]]]:
-    """Random test images, each with some systems' sets and its references."""
-    count, featured = len(data.test), data.featured
-    wanted = ("ce", "rl", featured, PARTIAL_OFF_POLICY, f"{PARTIAL_OFF_POLICY}+{featured}")
-    sets = max(data.sets.values(), key=len)
-    for image in random.Random(1).sample(range(count), min(count, _EXAMPLES)) if sets else ():
-        captions = {plain_method_name(n): list(sets[n][image]) for n in wanted if n in sets}
+    """Yield the ids of random test images, each with the main methods' sets and its references."""
+    sets = max(data.sets.values(), key=len)  # of the run with the most methods
+    if not sets:
+        return
+    wanted = (
+        "ce",
+        "rl",
+        data.featured,
+        PARTIAL_OFF_POLICY,
+        f"{PARTIAL_OFF_POLICY}+{data.featured}",
+    )
+    methods = [method for method in wanted if method in sets]
+    num_images = len(data.test)
+    for image in random.Random(1).sample(range(num_images), min(num_images, _NUM_EXAMPLES)):
+        captions = {plain_method_name(method): list(sets[method][image]) for method in methods}
         yield data.test[image].id, captions | {"References": data.test[image].captions}

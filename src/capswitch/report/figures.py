@@ -9,99 +9,116 @@ from numpy.typing import ArrayLike, NDArray
 
 from capswitch.report.names import model_name
 from capswitch.report.report_data import ReportData
-from capswitch.report.styles import canvas, legend, style
+from capswitch.report.styles import add_legend, method_style, new_figure
 
-_MOST_BINS, _BINS_SHOWN = 200, 10
+_MAX_BINS = 200
+_BINS_SHOWN = 10
 _WRONG_WORDS = 5
-_METHODS_IN_A_LEGEND = 7
+_MAX_METHODS_IN_NARROW_FIGURE = 7
 
 
-def _bins(words: int) -> int:
-    """The paper's 200. A small vocabulary gets fewer, or those shown would hold few words."""
-    return min(words, _MOST_BINS, max(_BINS_SHOWN + 1, words // 12))
+def _num_bins(num_words: int) -> int:
+    """Return the paper's 200, or fewer for a small vocabulary, whose bins would hold few words."""
+    return min(num_words, _MAX_BINS, max(_BINS_SHOWN + 1, num_words // 12))
 
 
 def frequency_shares(counts: Sequence[int]) -> NDArray[np.float64]:
-    """Of words in order of frequency: the percentage of tokens in each first bin, and the rest."""
-    bins = [part.sum() for part in np.array_split(np.array(counts), _bins(len(counts)))]
-    shown = np.array([*bins[:_BINS_SHOWN], sum(bins[_BINS_SHOWN:])], dtype=np.float64)
+    """Return the percentage of tokens in each of the first bins of words, and then in the rest.
+
+    `counts` has how often each word was sampled, with the commonest word of the corpus first.
+    """
+    totals = [part.sum() for part in np.array_split(np.array(counts), _num_bins(len(counts)))]
+    shown = np.array([*totals[:_BINS_SHOWN], sum(totals[_BINS_SHOWN:])], dtype=np.float64)
     return 100 * shown / max(1.0, float(shown.sum()))
 
 
 def word_frequencies(data: ReportData, model: str) -> Figure:
+    """Draw how each system's sampled tokens spread over frequent and rare words."""
     runs = [data.word_counts[run] for run in data.runs_of(model)]
-    words = len(runs[0]["words"])
-    across = f"{words:,} words by frequency, about {round(words / _bins(words))} to a bin"
-    figure, axes = canvas(model_name(model), across, "Share of tokens, %")
+    num_words = len(runs[0]["words"])
+    words_per_bin = round(num_words / _num_bins(num_words))
+    xlabel = f"{num_words:,} words by frequency, about {words_per_bin} to a bin"
+    figure, axes = new_figure(model_name(model), xlabel, "Share of tokens, %")
     axes.set_yscale("symlog", linthresh=0.1, linscale=0.3)
-    for name in runs[0]["counts"]:
-        shares = np.mean([frequency_shares(run["counts"][name]) for run in runs], axis=0)
-        look = style(name) | {"markersize": 5, "linewidth": 1}
-        axes.plot(range(1, len(shares)), shares[:-1], **look)
-        axes.plot(len(shares) + 0.5, shares[-1], **look | {"label": None})
-    axes.set_xticks([*range(1, len(shares)), len(shares) + 0.5], [*range(1, len(shares)), "rest"])
+    for method in runs[0]["counts"]:
+        shares = np.mean([frequency_shares(run["counts"][method]) for run in runs], axis=0)
+        bins = range(1, len(shares))
+        rest_x = len(shares) + 0.5
+        style = method_style(method) | {"markersize": 5, "linewidth": 1}
+        axes.plot(bins, shares[:-1], **style)
+        axes.plot(rest_x, shares[-1], **(style | {"label": None}))
+    axes.set_xticks([*bins, rest_x], [*bins, "rest"])
     axes.yaxis.set_major_locator(FixedLocator([0, 0.1, 0.3, 1, 2, 5, 10, 20, 50, 100]))
     axes.yaxis.set_major_formatter("{x:g}")
-    legend(axes)
+    add_legend(axes)
     return figure
 
 
-def bias_product_loss(own: ArrayLike, frozen: float) -> NDArray[np.float64]:
-    """Given each model's probability of the true word, with five others sharing the rest."""
-    right = np.asarray(own) * frozen
-    wrong = (1 - np.asarray(own)) * (1 - frozen) / _WRONG_WORDS
+def bias_product_loss(tuned_prob: ArrayLike, frozen_prob: float) -> NDArray[np.float64]:
+    """Return the BP loss, given each model's probability of the true word.
+
+    Five wrong words share the rest of each model's probability evenly.
+    """
+    right = np.asarray(tuned_prob) * frozen_prob
+    wrong = (1 - np.asarray(tuned_prob)) * (1 - frozen_prob) / _WRONG_WORDS
     loss: NDArray[np.float64] = -np.log(right / (right + wrong))
     return loss
 
 
 def losses(methods: Sequence[str]) -> Figure:
-    figure, axes = canvas("The loss of one word", "Probability of the true word", "Loss")
-    own = np.linspace(0.005, 1, 100)
-    axes.plot(own, -np.log(own), color="#222222", linestyle="--", label="Cross-entropy")
-    for frozen, colour in ((0.1, "#003f63"), (0.5, "#0072b2"), (0.9, "#56b4e9")):
-        if "wft" in methods:
-            label = f"BP, where RL gives it {frozen}"
-            axes.plot(own, bias_product_loss(own, frozen), color=colour, label=label)
-    for method, factor in (("focal", 1 - own), ("anti_focal", 1 + own)):
+    """Draw the formula of each loss in the study against the probability of the true word."""
+    figure, axes = new_figure("The loss of one word", "Probability of the true word", "Loss")
+    probs = np.linspace(0.005, 1, 100)
+    axes.plot(probs, -np.log(probs), color="#222222", linestyle="--", label="Cross-entropy")
+    if "wft" in methods:
+        for frozen_prob, colour in ((0.1, "#003f63"), (0.5, "#0072b2"), (0.9, "#56b4e9")):
+            label = f"BP, where RL gives it {frozen_prob}"
+            axes.plot(probs, bias_product_loss(probs, frozen_prob), color=colour, label=label)
+    for method, weights in (("focal", 1 - probs), ("anti_focal", 1 + probs)):
         if method in methods:
-            look = style(method) | {"marker": None, "linestyle": ":"}
-            axes.plot(own, -factor * np.log(own), **look)
-    legend(axes)
+            style = method_style(method) | {"marker": None, "linestyle": ":"}
+            axes.plot(probs, -weights * np.log(probs), **style)
+    add_legend(axes)
     return figure
 
 
 def trade_off(data: ReportData, model: str) -> Figure:
+    """Draw R@1 against CIDEr for the validation cells of each method, and for the dial."""
     summary = data.summary
     cells = summary[(summary["split"] == "val") & (summary["model"] == model)]
     cells = cells[~cells["method"].str.contains("+", regex=False)]
-    wide = cells["method"].nunique() > _METHODS_IN_A_LEGEND
-    figure, axes = canvas(model_name(model), "Validation CIDEr", "Validation R@1", wide=wide)
+    wide = cells["method"].nunique() > _MAX_METHODS_IN_NARROW_FIGURE
+    figure, axes = new_figure(model_name(model), "Validation CIDEr", "Validation R@1", wide=wide)
     # A cell that babbles would squeeze all others into a corner.
     cells = cells[cells["selected"] | (cells["cider"] >= 0.5 * cells["cider"].max())]
-    turned = data.dial[data.dial["run"].isin(data.runs_of(model))]
-    if len(turned):
-        curve = turned.groupby("detail")[["cider", "r_at_1"]].mean()
+    dial = data.dial[data.dial["run"].isin(data.runs_of(model))]
+    if len(dial):
+        curve = dial.groupby("detail")[["cider", "r_at_1"]].mean()
         axes.plot(*curve.T.values, ".-", color="#222222", linewidth=1, label="The dial")
-        for detail, *place in curve.iloc[[0, -1]].itertuples():
-            offset = {"xytext": (5, 4), "textcoords": "offset points"}
-            axes.annotate(f"{detail:g}", place, fontsize=7, **offset)
+        offset = {"xytext": (5, 4), "textcoords": "offset points"}
+        for detail, cider, recall in curve.iloc[[0, -1]].itertuples():
+            axes.annotate(f"{detail:g}", (cider, recall), fontsize=7, **offset)
+    hollow = {"label": None, "fillstyle": "none", "markersize": 5, "alpha": 0.7}
     for method, rows in cells.groupby("method", sort=False):
-        look, chosen, others = style(method), rows[rows["selected"]], rows[~rows["selected"]]
-        axes.plot(chosen["cider"], chosen["r_at_1"], linestyle="", markersize=8, **look, zorder=3)
-        hollow = {"label": None, "fillstyle": "none", "markersize": 5, "alpha": 0.7}
-        axes.plot(others["cider"], others["r_at_1"], linestyle="", **look | hollow)
-    legend(axes, wide=wide)
+        style = method_style(method) | {"linestyle": ""}
+        chosen, others = rows[rows["selected"]], rows[~rows["selected"]]
+        axes.plot(chosen["cider"], chosen["r_at_1"], markersize=8, zorder=3, **style)
+        axes.plot(others["cider"], others["r_at_1"], **(style | hollow))
+    add_legend(axes, wide=wide)
     return figure
 
 
 def training(data: ReportData, model: str) -> Figure:
-    figure, axes = canvas(model_name(model), "Step", "Validation CIDEr, greedy")
-    for number, run in enumerate(data.runs_of(model)):
-        before = 0
+    """Draw validation CIDEr through CE and then RL, with a line for each seed."""
+    figure, axes = new_figure(model_name(model), "Step", "Validation CIDEr, greedy")
+    for index, run in enumerate(data.runs_of(model)):
+        earlier_steps = 0
         for stage, curves in data.curves.items():
             curve = curves[curves["run"] == run]
-            look = style(stage) | {"markersize": 3} | ({"label": None} if number else {})
-            axes.plot(before + curve["step"], curve["val_cider"], **look)
-            before += max(curve["step"], default=0)
-    legend(axes)
+            style = method_style(stage) | {"markersize": 3}
+            if index > 0:
+                style["label"] = None  # the legend names each stage once
+            axes.plot(earlier_steps + curve["step"], curve["val_cider"], **style)
+            earlier_steps += max(curve["step"], default=0)
+    add_legend(axes)
     return figure

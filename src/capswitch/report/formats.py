@@ -13,29 +13,24 @@ LENGTH_PENALTY = "length penalty"  # stands beside a score that this decides
 class Cell(NamedTuple):
     text: str
     detail: str = ""  # such as an interval, set smaller
-    strong: bool = False
+    strong: bool = False  # set in bold
 
-    def flat(self) -> str:
-        return " ".join(
-            f"{self.text} ({self.detail})".split() if self.detail else self.text.split()
-        )
+    def one_line(self) -> str:
+        """Return the text with its detail in brackets, and single spaces for all white space."""
+        text = f"{self.text} ({self.detail})" if self.detail else self.text
+        return " ".join(text.split())
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # of its files
-    note: str
+    name: str  # the stem of its files
+    note: str  # stands below it
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
-    labels: int = 1  # the first columns hold words, and the rest numbers
+    labels: int = 1  # how many columns at the left hold words; the rest hold numbers
 
 
-def note(*sentences: str) -> str:
-    """Callers multiply a sentence by whether it applies, so a note speaks only of what ran."""
-    return " ".join(filter(None, sentences))
-
-
-_LATEX = str.maketrans(
+_LATEX_ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
         "[": "{[}",
@@ -56,6 +51,7 @@ _LATEX = str.maketrans(
         "τ": r"$\tau$",
     }
 )
+# What a spreadsheet would run as a formula. A negative number is none.
 _FORMULA = re.compile(r"\s*[=+@]|\s*-(?![\d.]+\Z)|[\t\r]")
 
 
@@ -75,29 +71,38 @@ def markdown_list(items: Iterable[str]) -> str:
 
 
 def markdown(table: Table) -> str:
-    def written(cell: Cell) -> str:
-        text = markdown_text(cell.flat())
+    """Return the table as Markdown, with its note below it."""
+
+    def cell_text(cell: Cell) -> str:
+        text = markdown_text(cell.one_line())
         return f"**{text}**" if cell.strong else text
 
-    rule = ["---" if n < table.labels else "---:" for n in range(len(table.headings))]
-    lines = [map(markdown_text, table.headings), rule, *(map(written, row) for row in table.rows)]
+    alignments = ["---" if i < table.labels else "---:" for i in range(len(table.headings))]
+    lines = [list(map(markdown_text, table.headings)), alignments]
+    lines += [list(map(cell_text, row)) for row in table.rows]
     body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     return f"{body}\n{markdown_text(table.note)}\n"
 
 
 def latex_text(text: str) -> str:
-    return " ".join(text.split()).translate(_LATEX)
+    """Return the text on one line, with LaTeX's special characters escaped."""
+    return " ".join(text.split()).translate(_LATEX_ESCAPES)
 
 
 def latex(table: Table) -> str:
-    def line(cells: Iterable[Cell]) -> str:
-        texts = ((latex_text(cell.flat()), cell.strong) for cell in cells)
-        return " & ".join(rf"\textbf{{{t}}}" if strong else t for t, strong in texts) + r" \\"
+    """Return the table as a tabular for booktabs, with its note in a comment."""
 
-    sides = "l" * table.labels + "r" * (len(table.headings) - table.labels)
+    def cell_text(cell: Cell) -> str:
+        text = latex_text(cell.one_line())
+        return rf"\textbf{{{text}}}" if cell.strong else text
+
+    def line(cells: Iterable[Cell]) -> str:
+        return " & ".join(map(cell_text, cells)) + r" \\"
+
+    alignments = "l" * table.labels + "r" * (len(table.headings) - table.labels)
     lines = [
         f"% Needs the package booktabs. {' '.join(table.note.split())}",
-        rf"\begin{{tabular}}{{{sides}}}",
+        rf"\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
         line(map(Cell, table.headings)),
         r"\midrule",
@@ -109,20 +114,24 @@ def latex(table: Table) -> str:
 
 
 def spreadsheet(rows: Iterable[Iterable[str]]) -> str:
-    """CSV. A leading apostrophe keeps a cell from being a formula, and the BOM says UTF-8."""
-    text = io.StringIO()
-    csv.writer(text).writerows([f"'{c}" if _FORMULA.match(c) else c for c in row] for row in rows)
-    return "\ufeff" + text.getvalue()
+    """Return CSV. A leading apostrophe keeps a cell from being a formula; the BOM says UTF-8."""
+    output = io.StringIO()
+    writer = csv.writer(output)
+    for row in rows:
+        writer.writerow(f"'{text}" if _FORMULA.match(text) else text for text in row)
+    return "\ufeff" + output.getvalue()
 
 
 def terminal(table: Table) -> str:
-    lines = [list(table.headings), *([cell.flat() for cell in row] for row in table.rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligned = (
-        "  ".join(
-            text.ljust(width) if n < table.labels else text.rjust(width)
-            for n, (text, width) in enumerate(zip(line, widths, strict=True))
-        ).rstrip()
-        for line in lines
-    )
-    return "\n".join([*aligned, "", table.note]).rstrip()
+    """Return the table as plain text in aligned columns, with its note below it."""
+    rows = [list(table.headings)]
+    rows += [[cell.one_line() for cell in row] for row in table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        padded = [
+            text.ljust(widths[i]) if i < table.labels else text.rjust(widths[i])
+            for i, text in enumerate(row)
+        ]
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join([*lines, "", table.note]).rstrip()

@@ -13,7 +13,8 @@ from capswitch.report.formats import Cell, Table
 from capswitch.report.names import model_name, plain_method_name
 from capswitch.report.report_data import ReportData
 
-_EXAMPLES = 4
+_EXAMPLES_PER_SECTION = 4
+# The first of these that the study has measures how well a caption fits its image.
 _SIMILARITIES = {
     "judge_cosine": "the judge's cosine",
     "clip_score": "CLIPScore",
@@ -24,57 +25,72 @@ _SIMILARITIES = {
 
 class Word(NamedTuple):
     text: str
-    is_recovered: bool
-    is_invented: bool
+    is_recovered: bool  # RL uses it for no test image
+    is_invented: bool  # it names an object that the image lacks
 
 
-class Line(NamedTuple):
+class MarkedCaption(NamedTuple):
+    """One method's caption, with the words that the page marks."""
+
     method: str
     words: list[Word]
     cider: float
 
 
-class Exhibit(NamedTuple):
+class GalleryImage(NamedTuple):
+    """A test image, with its first reference and each method's caption."""
+
     id: str
     file: str
     reference: str
-    lines: list[Line]
+    captions: list[MarkedCaption]
 
 
-class Room(NamedTuple):
+class GallerySection(NamedTuple):
     title: str
-    rule: str
-    exhibits: list[Exhibit]
+    rule: str  # how its images were picked
+    images: list[GalleryImage]
 
 
 class Gallery:
+    """Picks test images on which to show the captions of the first run."""
+
     def __init__(self, data: ReportData) -> None:
         self.data = data
-        first = data.rows[0]
-        self.source = f"{model_name(first.model)}, seed {first.seed}"
-        said = data.captions[f"{first.model}-seed{first.seed}"]
-        self.captions = {n: said[n] for n in said if n not in data.compared}
-        self.columns = {row.method: row.columns for row in data.rows if row[:2] == first[:2]}
+        model, seed = data.rows[0].model, data.rows[0].seed
+        self.run_label = f"{model_name(model)}, seed {seed}"
+        # These three are by method.
+        self.captions = {
+            method: captions
+            for method, captions in data.captions[f"{model}-seed{seed}"].items()
+            if method not in data.compared
+        }
+        self.columns = {
+            row.method: row.columns for row in data.rows if (row.model, row.seed) == (model, seed)
+        }
         self.recovered = {
             method: recovered_words(captions, captions if method == "ce" else self.captions["rl"])
             for method, captions in self.captions.items()
         }
 
-    def rooms(self) -> Iterator[Room]:
-        name, count = plain_method_name(self.data.featured), len(self.data.test)
+    def sections(self) -> Iterator[GallerySection]:
+        """Yield a section for each rule that some image meets."""
+        name = plain_method_name(self.data.featured)
+        count = len(self.data.test)
         measure = next(score for score in _SIMILARITIES if score in self.columns["rl"])
-        fit, cider, similarity = self._gain(measure), self._gain("cider"), _SIMILARITIES[measure]
-        best_first = np.argsort(-fit, kind="stable").tolist()
-        alike = defaultdict(list)
+        similarity = _SIMILARITIES[measure]
+        fit_gain, cider_gain = self._gain_over_rl(measure), self._gain_over_rl("cider")
+        best_first = np.argsort(-fit_gain, kind="stable").tolist()
+        underrated = [i for i in best_first if fit_gain[i] > 0 > cider_gain[i]]
+        failed = [i for i in reversed(best_first) if max(fit_gain[i], cider_gain[i]) < 0]
+        images_by_caption = defaultdict(list)
         for image, caption in enumerate(self.captions["rl"]):
-            alike[caption].append(image)
-        largest = max(alike.values(), key=len)
-        underrated = [image for image in best_first if fit[image] > 0 > cider[image]]
-        failed = [image for image in reversed(best_first) if max(fit[image], cider[image]) < 0]
+            images_by_caption[caption].append(image)
+        same_caption = max(images_by_caption.values(), key=len)
         rules = {
             "One RL caption for many images": (
-                f"The first of the {len(largest):,} images that get RL's commonest caption.",
-                largest if len(largest) > 1 else [],
+                f"The first of the {len(same_caption):,} images that get RL's commonest caption.",
+                same_caption if len(same_caption) > 1 else [],
             ),
             "Captions that CIDEr underrates": (
                 f"From RL to {name}, CIDEr falls while {similarity} rises for "
@@ -88,41 +104,44 @@ class Gallery:
             ),
             "At random": (
                 "Drawn with seed 0.",
-                random.Random(0).sample(range(count), min(count, _EXAMPLES)),
+                random.Random(0).sample(range(count), min(count, _EXAMPLES_PER_SECTION)),
             ),
         }
         for title, (rule, images) in rules.items():
             if images:
-                yield Room(title, rule, [self._exhibit(image) for image in images[:_EXAMPLES]])
+                shown = [self._image(image) for image in images[:_EXAMPLES_PER_SECTION]]
+                yield GallerySection(title, rule, shown)
 
-    def _gain(self, score: str) -> Values:
-        ours, base = (self.columns[each][score] for each in (self.data.featured, "rl"))
-        return ours.per_image() - base.per_image()
+    def _gain_over_rl(self, score: str) -> Values:
+        """Return the featured method's score minus RL's, for each image."""
+        featured, rl = self.columns[self.data.featured], self.columns["rl"]
+        return featured[score].per_image() - rl[score].per_image()
 
-    def _exhibit(self, image: int) -> Exhibit:
-        lines = [
-            Line(
-                plain_method_name(method),
-                list(self._words(method, image)),
-                float(self.columns[method]["cider"].per_image()[image]),
-            )
-            for method in self.captions
-        ]
+    def _image(self, image: int) -> GalleryImage:
+        """Return all that the page shows of the test image at this index."""
+        captions = [self._marked_caption(method, image) for method in self.captions]
         example = self.data.test[image]
-        return Exhibit(example.id, example.file, example.captions[0], lines)
+        return GalleryImage(example.id, example.file, example.captions[0], captions)
 
-    def _words(self, method: str, image: int) -> Iterator[Word]:
+    def _marked_caption(self, method: str, image: int) -> MarkedCaption:
         chair = self.columns[method].get("chair_i")
-        invented = chair.marks[image] if chair and chair.marks else ()
-        for place, word in enumerate(self.captions[method][image].split()):
-            yield Word(word, word in self.recovered[method][image], place in invented)
+        invented_positions = chair.marks[image] if chair and chair.marks else ()
+        words = [
+            Word(word, word in self.recovered[method][image], position in invented_positions)
+            for position, word in enumerate(self.captions[method][image].split())
+        ]
+        cider = float(self.columns[method]["cider"].per_image()[image])
+        return MarkedCaption(plain_method_name(method), words, cider)
 
 
-def examples_table(rooms: list[Room]) -> Table:
+def examples_table(sections: list[GallerySection]) -> Table:
+    """Return the gallery as a table, with a row for each caption."""
     rows = []
-    for room in rooms:
-        for exhibit in room.exhibits:
-            said = [(line.method, " ".join(w.text for w in line.words)) for line in exhibit.lines]
-            for source, caption in (*said, ("Reference", exhibit.reference)):
-                rows.append([Cell(text) for text in (room.title, exhibit.file, source, caption)])
+    for section in sections:
+        for image in section.images:
+            labels = [Cell(section.title), Cell(image.file)]
+            for caption in image.captions:
+                text = " ".join(word.text for word in caption.words)
+                rows.append([*labels, Cell(caption.method), Cell(text)])
+            rows.append([*labels, Cell("Reference"), Cell(image.reference)])
     return Table("examples", "", ["Rule", "Image", "Source", "Caption"], rows, labels=4)

@@ -1,4 +1,4 @@
-"""Self-contained HTML: templates that escape all text, and pictures as data addresses."""
+"""Self-contained HTML: templates that escape all text, and pictures as data URLs."""
 
 import base64
 import io
@@ -11,6 +11,7 @@ from capswitch.data.images import open_image
 
 
 def render(template: str, **values: Any) -> str:
+    """Return the HTML of a file in templates/, filled with the values."""
     environment = Environment(
         loader=PackageLoader("capswitch.report"),
         autoescape=True,
@@ -21,16 +22,19 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def data_address(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def small_jpeg(path: Path, size: int) -> bytes:
-    picture, encoded = open_image(path), io.BytesIO()
+    """Return the picture as a JPEG whose longer side has at most `size` pixels."""
+    picture = open_image(path)
     picture.thumbnail((size, size))
+    encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=85)
     return encoded.getvalue()
 
 
 def thumbnail(path: Path, size: int) -> str:
-    return data_address("image/jpeg", small_jpeg(path, size))
+    """Return a small copy of the picture as a data URL."""
+    return data_url("image/jpeg", small_jpeg(path, size))

@@ -8,11 +8,11 @@ from capswitch.report.formats import Cell, Table, markdown, markdown_list
 from capswitch.report.names import model_name, plain_method_name
 from capswitch.switch.bundle import Manifest
 
-_PLAIN_USE = (
+_TRANSFORMERS_NOTE = (
     "Plain `transformers` loads the folder `transformers/`, which has the default method's last "
     "layer. A chat model should be given the prompt below."
 )
-_SWITCH = (
+_SWITCH_NOTE = (
     "Its last layer was then fine-tuned (Honda, Watanabe and Matsumoto, WACV 2023), so that it "
     "can switch from generic captions, at `--detail 0`, to discriminative ones."
 )
@@ -27,11 +27,12 @@ def model_card(
 ) -> str:
     """Return the card as Markdown.
 
-    `lineage` has the parameters by dotted key. `method` trained the model in place of RL.
+    `facts` are rows for its table, and `lineage` has the parameters by dotted key. `method`
+    trained the model in place of RL.
     """
-    introduction = f"This model {_training(lineage, method)}."
+    introduction = f"This model {_how_trained(lineage, method)}."
     if manifest.methods:
-        introduction += f" {_SWITCH}"
+        introduction += f" {_SWITCH_NOTE}"
     parts = [
         "---\nlibrary_name: capswitch\npipeline_tag: image-to-text\ntags: [image-captioning]\n---",
         f"# {model_name(lineage['model'])} image captioner",
@@ -39,19 +40,19 @@ def model_card(
         "```sh\ncapswitch caption THIS_FOLDER picture.jpg\n```",
     ]
     if lineage["model"] == "pretrained":
-        parts.append(_PLAIN_USE)
+        parts.append(_TRANSFORMERS_NOTE)
     if cautions:
         parts += ["## Cautions", markdown_list(cautions)]
     if manifest.methods:
         parts += ["## Methods", "Choose one with `--method`.", _methods_table(manifest)]
-    described = {
+    facts_and_settings = {
         **facts,
         "Seed": lineage["seed"],
         "Decoder": f"{manifest.decoder} {manifest.decode}",
     }
     parts += [
         "## Data and settings",
-        _table(("What", "Value"), described.items()),
+        _table(("What", "Value"), facts_and_settings.items()),
         "`record.json` has every parameter. The study's `results/summary.csv` has the scores.",
         "## Limits",
         "A caption can name things that are not in the picture, and rarer words are more often "
@@ -61,7 +62,8 @@ def model_card(
     return "\n\n".join(part.strip() for part in parts) + "\n"
 
 
-def _training(lineage: Mapping[str, Any], method: str | None) -> str:
+def _how_trained(lineage: Mapping[str, Any], method: str | None) -> str:
+    """Return the rest of a sentence that begins 'This model'."""
     if "base" not in lineage:
         return f"was trained with cross-entropy, and then with {plain_method_name(method or 'rl')}"
     if "rl.lr" in lineage:
@@ -70,6 +72,7 @@ def _training(lineage: Mapping[str, Any], method: str | None) -> str:
 
 
 def _methods_table(manifest: Manifest) -> str:
+    """Return a Markdown table of the exported methods and their settings."""
     rows = [
         (f"{name}, the default" if name == manifest.default else name, json.dumps(settings))
         for name, settings in manifest.methods.items()
@@ -78,5 +81,6 @@ def _methods_table(manifest: Manifest) -> str:
 
 
 def _table(headings: tuple[str, str], rows: Any, note: str = "") -> str:
+    """Return a Markdown table of pairs of values."""
     cells = [[Cell(str(text)) for text in row] for row in rows]
     return markdown(Table("", note, headings, cells, labels=2))

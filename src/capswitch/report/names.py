@@ -1,4 +1,7 @@
-"""What people call our models, methods and scores."""
+"""The labels of models, methods and scores in tables and figures, and how scores are printed.
+
+A method on another base than RL is named by both, as in 'ce+top_k'.
+"""
 
 import math
 from collections.abc import Iterable
@@ -32,27 +35,34 @@ LOWER_IS_BETTER = (
     *("vaguer_than_references", "vaguer_than_base", "chair_s", "chair_i"),
 )
 NO_BEST = ("length", "oor_rank", "recovered")
-COUNTS = ("unique_1", "unique_s", "oor_number")
+_COUNTS = ("unique_1", "unique_s", "oor_number")
 
 
 def _labels(components: Iterable[Component], prefix: str = "") -> dict[str, str]:
-    return {name: prefix + label for each in components for name, label in each.labels.items()}
+    """Return the labels that the components declare, by name, each behind the prefix."""
+    labels: dict[str, str] = {}
+    for component in components:
+        labels |= {name: prefix + label for name, label in component.labels.items()}
+    return labels
 
 
 def score_labels(table: str | None = None) -> dict[str, str]:
-    """By column: those that belong in one table of the report, or all."""
-    labels = _labels(each for each in METRICS.values() if table in (None, each.table))
+    """Return the label of each score that belongs in one table of the report, or of all."""
+    labels = _labels(metric for metric in METRICS.values() if table in (None, metric.table))
     return labels if table else labels | SET_SCORES
 
 
 def method_labels() -> dict[str, str]:
-    """In the order of the tables. A plus marks a change to the model in the row above."""
-    single = [each for each in SAMPLERS.values() if each.single]
+    """Return each method's label, in the order of the tables.
+
+    A plus marks a change to the model in the row above.
+    """
+    single_samplers = [sampler for sampler in SAMPLERS.values() if sampler.single]
     return {
         "ce": "CE",
         "rl": "RL",
         "prompted": "+ a prompt for detail",
-        **_labels([*CLASSIFIER_LOSSES.values(), *single], "+ "),
+        **_labels([*CLASSIFIER_LOSSES.values(), *single_samplers], "+ "),
         "reranked": "+ reranked",
         "distilled": "+ distilled",
         "dial": "The dial",
@@ -66,30 +76,37 @@ def method_labels() -> dict[str, str]:
 
 
 def model_name(model: str) -> str:
+    """Return an architecture's label. People's rows have none."""
     return "" if model == "human" else bodies_of(model)[model].labels[model]
 
 
 def method_name(method: str) -> str:
-    return " ".join(map(method_labels().__getitem__, method.split("+")))
+    """Return a method's label in a table, such as '+ top-k' or 'CE + top-k'."""
+    labels = method_labels()
+    return " ".join(labels[part] for part in method.split("+"))
 
 
 def method_order(method: str) -> tuple[int, int]:
-    """A method on another base follows that base."""
-    places = list(map([*method_labels()].index, method.split("+")))
-    return (places[-1], places[0]) if method.startswith("rl+") else (places[0], sum(places[1:]))
+    """Return a key that sorts methods as the tables do: each below its base, unless that is RL."""
+    order = list(method_labels())
+    positions = [order.index(part) for part in method.split("+")]
+    if method.startswith("rl+"):
+        return positions[-1], positions[0]
+    return positions[0], sum(positions[1:])
 
 
 def plain_method_name(method: str) -> str:
-    """For use away from the row of its base."""
+    """Return a method's label without a leading plus, for use away from the row of its base."""
     return method_name(method).removeprefix("+ ")
 
 
 def decimals(score: str) -> int:
-    """Our scores run to about 100. A plug-in's may well run to 1."""
+    """Return how many decimals to print. Our scores run to about 100, but a plug-in's may to 1."""
     return 3 if score in METRICS.plugged else 1
 
 
 def number(score: str, value: float) -> str:
+    """Return a value of the score as the tables print it, or '' for NaN."""
     if math.isnan(value):
         return ""
-    return f"{value:,.0f}" if score in COUNTS else f"{value:.{decimals(score)}f}"
+    return f"{value:,.0f}" if score in _COUNTS else f"{value:.{decimals(score)}f}"

@@ -1,7 +1,7 @@
 """Write the report: one HTML file, with its tables and figures beside it for papers."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from matplotlib import rc_context
@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from capswitch.core.files import write_bytes, write_text
 from capswitch.report import figures
 from capswitch.report.comparison_table import comparison_table
-from capswitch.report.diversity_figures import diagrams, scatter
+from capswitch.report.diversity_figures import diversity_diagrams, image_scatter
 from capswitch.report.diversity_tables import claims_table, example_sets, rho_table
-from capswitch.report.formats import latex, markdown, spreadsheet
+from capswitch.report.formats import Table, latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
-from capswitch.report.headline import headline, own_headlines, too_little_data
-from capswitch.report.markup import data_address, render, thumbnail
+from capswitch.report.headline import headline, reranking_headlines, small_data_warning
+from capswitch.report.markup import data_url, render, thumbnail
 from capswitch.report.names import model_name
 from capswitch.report.paper import custom_table, table_as_csv, write_examples
 from capswitch.report.published import published_table
@@ -23,46 +23,29 @@ from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import cost_table, grid_table, provenance_tables, score_tables
 
 _THUMBNAIL_PIXELS = 320
-_OPTIONAL = ("objects", "sets", "claims", "rho")
+_DROPPED_IF_EMPTY = ("objects", "sets", "claims", "rho")  # names of tables
 # Publishers refuse Type 3 fonts, and a fixed salt makes the same figure the same bytes.
-_SAVING = {"pdf.fonttype": 42, "svg.hashsalt": "capswitch"}
+_SAVEFIG_RC = {"pdf.fonttype": 42, "svg.hashsalt": "capswitch"}
 
 
 def write_report(data: ReportData, folder: Path) -> None:
+    """Write report.html, and beside it the tables, figures, examples and all test captions."""
     gallery = Gallery(data)
-    rooms = list(gallery.rooms())
-    tables = [*score_tables(data), grid_table(data), cost_table(data.work)]
-    tables += [published_table(), examples_table(rooms), *provenance_tables(data)]
-    tables += [comparison_table(data), claims_table(data), rho_table(data)]
-    tables += [custom := custom_table(data)]
-    tables = [table for table in tables if table.rows or table.name not in _OPTIONAL]
-    for table in tables:
-        write_text(folder / "tables" / f"{table.name}.md", markdown(table))
-        write_text(folder / "tables" / f"{table.name}.tex", latex(table))
-    write_text(folder / "tables" / "custom.csv", table_as_csv(custom))
+    sections = list(gallery.sections())
+    tables = _write_tables(data, examples_table(sections), folder)
     write_examples(data, folder)
-    write_text(folder / "captions.csv", spreadsheet(_all_captions(data)))
+    write_text(folder / "captions.csv", spreadsheet(_caption_rows(data)))
+    figure_urls = _write_figures(data, folder) | _write_diversity_figures(data, folder)
 
-    drawn = {"losses": {"any model": _save(figures.losses(data.methods), folder, "losses")}}
-    for draw in (figures.word_frequencies, figures.trade_off, figures.training):
-        trained = draw is not figures.training or len(data.curves["rl"])
-        drawn[draw.__name__] = {
-            model_name(model): _save(draw(data, model), folder, f"{draw.__name__}-{model}")
-            for model in (data.models if trained else ())
-        }
-    with_sets = data.models if data.has("set_cider") else []
-    drawn |= {"scatter": {}, "diagram": {}, "other_diagrams": {}}
-    for model in with_sets:
-        drawn["scatter"][model] = _save(scatter(data, model), folder, f"scatter-{model}")
-        for pair, figure in diagrams(data, model):
-            kind = "diagram" if pair == "set_cider-self_cider" else "other_diagrams"
-            drawn[kind][f"{model}, {pair}"] = _save(figure, folder, f"diversity-{model}-{pair}")
     sets = dict(example_sets(data))
-    shown = {exhibit.id for room in rooms for exhibit in room.exhibits} | sets.keys()
-    shown &= data.pictures.keys()
+    shown_ids = {image.id for section in sections for image in section.images} | sets.keys()
+    thumbnails = {
+        image: thumbnail(data.pictures[image], _THUMBNAIL_PIXELS)
+        for image in shown_ids & data.pictures.keys()
+    }
     page = render(
         "report.html",
-        findings=[too_little_data(data), headline(data), *own_headlines(data)],
+        findings=[small_data_warning(data), headline(data), *reranking_headlines(data)],
         cautions=data.cautions,
         has_dial=bool(len(data.dial)),
         data_name=data.data_name,
@@ -70,31 +53,89 @@ def write_report(data: ReportData, folder: Path) -> None:
         has_judge=data.has("judge_r_at_1"),
         files={example.id: example.file for example in data.test},
         sizes=data.sizes,
-        sampled=next(iter(data.word_counts.values()))["images"],
-        tables={table.name: table for table in tables},
-        figures=drawn,
-        rooms=rooms,
+        num_sampled_images=next(iter(data.word_counts.values()))["images"],
+        tables=tables,
+        figures=figure_urls,
+        gallery_sections=sections,
         sets=sets,
-        gallery_source=gallery.source,
-        pictures={image: thumbnail(data.pictures[image], _THUMBNAIL_PIXELS) for image in shown},
+        gallery_run=gallery.run_label,
+        pictures=thumbnails,
     )
     write_text(folder / "report.html", page)
 
 
+def _write_tables(data: ReportData, examples: Table, folder: Path) -> dict[str, Table]:
+    """Write each table as Markdown and LaTeX, and return them by name."""
+    all_tables = [
+        *score_tables(data),
+        grid_table(data),
+        cost_table(data.work),
+        published_table(),
+        examples,
+        *provenance_tables(data),
+        comparison_table(data),
+        claims_table(data),
+        rho_table(data),
+        custom_table(data),
+    ]
+    tables = {
+        table.name: table
+        for table in all_tables
+        if table.rows or table.name not in _DROPPED_IF_EMPTY
+    }
+    for name, table in tables.items():
+        write_text(folder / "tables" / f"{name}.md", markdown(table))
+        write_text(folder / "tables" / f"{name}.tex", latex(table))
+    write_text(folder / "tables" / "custom.csv", table_as_csv(tables["custom"]))
+    return tables
+
+
+def _write_figures(data: ReportData, folder: Path) -> dict[str, dict[str, str]]:
+    """Write the figures of the switch, and return their data URLs by kind and then by model."""
+    urls = {"losses": {"any model": _save(figures.losses(data.methods), folder, "losses")}}
+    drawers = {
+        "word_frequencies": figures.word_frequencies,
+        "trade_off": figures.trade_off,
+        "training": figures.training,
+    }
+    for kind, draw in drawers.items():
+        urls[kind] = {}
+        if kind == "training" and len(data.curves["rl"]) == 0:
+            continue
+        for model in data.models:
+            urls[kind][model_name(model)] = _save(draw(data, model), folder, f"{kind}-{model}")
+    return urls
+
+
+def _write_diversity_figures(data: ReportData, folder: Path) -> dict[str, dict[str, str]]:
+    """Write the figures of sets, and return their data URLs by kind and then by description."""
+    urls: dict[str, dict[str, str]] = {"scatter": {}, "diagram": {}, "other_diagrams": {}}
+    if not data.has("set_cider"):
+        return urls
+    for model in data.models:
+        urls["scatter"][model] = _save(image_scatter(data, model), folder, f"scatter-{model}")
+        for pair, figure in diversity_diagrams(data, model):
+            kind = "diagram" if pair == "set_cider-self_cider" else "other_diagrams"
+            urls[kind][f"{model}, {pair}"] = _save(figure, folder, f"diversity-{model}-{pair}")
+    return urls
+
+
 def _save(figure: Figure, folder: Path, name: str) -> str:
-    """Write the PDF, and return the picture for the page."""
+    """Write the figure as a PDF, and return it as a data URL for the page."""
     pdf, svg = io.BytesIO(), io.BytesIO()
-    with rc_context(_SAVING):  # type: ignore[arg-type]
+    with rc_context(_SAVEFIG_RC):  # type: ignore[arg-type]
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         figure.savefig(svg, format="svg", metadata={"Date": None})
     write_bytes(folder / "figures" / f"{name}.pdf", pdf.getvalue())
-    return data_address("image/svg+xml", svg.getvalue())
+    return data_url("image/svg+xml", svg.getvalue())
 
 
-def _all_captions(data: ReportData) -> Iterator[list[str]]:
-    runs = data.captions
-    systems = {f"{run} {method}": runs[run][method] for run in runs for method in runs[run]}
+def _caption_rows(data: ReportData) -> Iterator[list[str]]:
+    """Yield the headings of captions.csv, and then each test image with every system's caption."""
+    systems: dict[str, Sequence[str]] = {}
+    for run, by_method in data.captions.items():
+        systems |= {f"{run} {method}": captions for method, captions in by_method.items()}
     yield ["image", "reference", *systems, "file"]
     for image, example in enumerate(data.test):
-        captions = (each[image] for each in systems.values())
-        yield [example.id, example.captions[0], *captions, example.file]
+        image_captions = [captions[image] for captions in systems.values()]
+        yield [example.id, example.captions[0], *image_captions, example.file]

@@ -24,132 +24,169 @@ from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import LEADING_SCORES
 from capswitch.switch.selection import RERANKED
 
-_IN_THE_FIGURE, _IN_MLFLOW = 4, 12
-_PIXELS = 480
+_EXAMPLES_IN_FIGURE = 4
+_EXAMPLES_IN_JSON = 12  # which MLflow shows
+_PICTURE_PIXELS = 480
 
 
-def _rows(data: ReportData) -> Iterator[tuple[str, str]]:
-    """Models and methods, in the order in which they were asked for."""
-    every = [key for key, _ in data.by_method(data.estimates)]
+def _chosen_rows(data: ReportData) -> list[tuple[str, str]]:
+    """Return the (model, method) of each row that the user asks for, or else of all with CIDEr."""
+    all_rows = [row for row, _ in data.by_method(data.estimates)]
     if not data.wishes.rows:
-        yield from (key for key in every if data.estimate(*key, "cider") is not None)
+        return [row for row in all_rows if data.estimate(*row, "cider") is not None]
+    chosen = []
     for wanted in data.wishes.rows:
-        if not (found := [key for key in every if wanted in (key[1], "/".join(key))]):
-            known = dict.fromkeys(method for _, method in every)
+        matches = [
+            (model, method) for model, method in all_rows if wanted in (method, f"{model}/{method}")
+        ]
+        if not matches:
+            known = dict.fromkeys(method for _, method in all_rows)
             raise CapswitchError(
                 f"report.table.rows: this study has no row '{wanted}'. {suggest(wanted, known)}"
             )
-        yield from found
+        chosen += matches
+    return list(dict.fromkeys(chosen))
 
 
-def _label(data: ReportData, model: str, method: str) -> str:
+def _method_label(data: ReportData, model: str, method: str) -> str:
+    """Return the user's label for this row, or for its method, or else ours."""
     labels = data.wishes.labels
     return labels.get(f"{model}/{method}", labels.get(method, plain_method_name(method)))
 
 
-def _column(data: ReportData, rows: list[tuple[str, str]], score: str) -> list[Cell]:
-    """The best as printed is bold. People are the yardstick, and do not compete."""
-    lines = [data.estimate(*row, score) for row in rows]
-    texts = ["" if line is None else number(score, line["mean"]) for line in lines]
-    rivals = [text for text, row in zip(texts, rows, strict=True) if text and row[0] != "human"]
+def _model_label(data: ReportData, model: str) -> str:
+    """Return the user's label for the model, or else ours. People's rows have none."""
+    return "" if model == "human" else data.wishes.labels.get(model, model_name(model))
+
+
+def _score_cells(data: ReportData, rows: list[tuple[str, str]], score: str) -> list[Cell]:
+    """Return a column in which the best value as printed is bold. People do not compete."""
+    estimates = [data.estimate(*row, score) for row in rows]
+    means = ["" if estimate is None else number(score, estimate["mean"]) for estimate in estimates]
+    competing = [
+        mean for mean, (model, _) in zip(means, rows, strict=True) if mean and model != "human"
+    ]
     choose = min if score in LOWER_IS_BETTER else max
-    best = choose(rivals, key=lambda text: float(text.replace(",", "")), default=None)
+    best = choose(competing, key=lambda text: float(text.replace(",", "")), default=None)
     cells = []
-    for line, text, (model, method) in zip(lines, texts, rows, strict=True):
-        spread = "" if line is None or pd.isna(line["sd"]) else f" ± {number(score, line['sd'])}"
-        is_best = text == best and model != "human" and score not in NO_BEST
-        cells.append(Cell(text + spread, data.remark_on(model, method, score), strong=is_best))
+    for estimate, mean, (model, method) in zip(estimates, means, rows, strict=True):
+        text = mean
+        if estimate is not None and pd.notna(estimate["sd"]):
+            text += f" ± {number(score, estimate['sd'])}"
+        is_best = mean == best and model != "human" and score not in NO_BEST
+        cells.append(Cell(text, data.remark_on(model, method, score), strong=is_best))
     return cells
 
 
 def custom_table(data: ReportData) -> Table:
-    labels, rows = data.wishes.labels, list(dict.fromkeys(_rows(data)))
-    scores = data.wishes.columns or [
-        n for n in (*LEADING_SCORES, *score_labels("main")) if data.has(n)
-    ]
-    columns = {labels.get("method", "Method"): [Cell(_label(data, *row)) for row in rows]}
+    """Return the table whose rows, columns and labels `report.table` chooses."""
+    labels = data.wishes.labels
+    rows = _chosen_rows(data)
+    default_scores = [*LEADING_SCORES, *score_labels("main")]
+    scores = data.wishes.columns or [score for score in default_scores if data.has(score)]
+    label_columns = {}
     if len({model for model, _ in rows} - {"human"}) > 1:
-        models = [
-            Cell(labels.get(model, model_name(model)) * (model != "human")) for model, _ in rows
-        ]
-        columns = {labels.get("model", "Model"): models} | columns
-    headings = [*columns, *(labels.get(score, score_labels()[score]) for score in scores)]
-    cells = zip(*columns.values(), *(_column(data, rows, score) for score in scores), strict=True)
-    seeds = int(data.estimates["seeds"].max())
-    over = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
-    note = f"Test split of {data.data_name}, {over}. The best in each column is bold."
-    return Table("custom", note, headings, list(cells), labels=len(columns))
+        model_cells = [Cell(_model_label(data, model)) for model, _ in rows]
+        label_columns[labels.get("model", "Model")] = model_cells
+    label_columns[labels.get("method", "Method")] = [
+        Cell(_method_label(data, *row)) for row in rows
+    ]
+    score_columns = [_score_cells(data, rows, score) for score in scores]
+    headings = [*label_columns, *(labels.get(score, score_labels()[score]) for score in scores)]
+    cells = list(zip(*label_columns.values(), *score_columns, strict=True))
+    seeds = data.num_seeds
+    over_seeds = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
+    note = f"Test split of {data.data_name}, {over_seeds}. The best in each column is bold."
+    return Table("custom", note, headings, cells, labels=len(label_columns))
 
 
 def table_as_csv(table: Table) -> str:
-    """Numbers that a spreadsheet can compute with: means alone, and without commas."""
-    rows = (
-        [
-            c.text if n < table.labels else c.text.partition(" ")[0].replace(",", "")
-            for n, c in enumerate(row)
-        ]
-        for row in table.rows
-    )
-    return spreadsheet([table.headings, *rows])
+    """Return CSV that a spreadsheet can compute with: means alone, and without commas."""
+    rows = [table.headings]
+    for row in table.rows:
+        labels = [cell.text for cell in row[: table.labels]]
+        means = [cell.text.partition(" ")[0].replace(",", "") for cell in row[table.labels :]]
+        rows.append(labels + means)
+    return spreadsheet(rows)
 
 
 def _chosen_images(data: ReportData) -> list[int]:
-    """Those that the user names, and then others at random."""
-    places = {name: n for n, each in enumerate(data.test) for name in (each.id, each.file)}
-    files, chosen = Names(example.file for example in data.test), []
+    """Return the indices of the test images that the user names, and then of others at random."""
+    index_by_name = {}
+    for index, example in enumerate(data.test):
+        index_by_name[example.id] = index_by_name[example.file] = index
+    files = Names(example.file for example in data.test)
+    chosen = []
     for name in data.wishes.examples:
-        if len(found := [name] if name in places else files.find(name)) != 1:
+        matches = [name] if name in index_by_name else files.find(name)
+        if len(matches) != 1:
             raise CapswitchError(
                 f"report.examples: '{name}' does not name one test image. Take names from "
-                f"those, such as {some((each.file for each in data.test), 2)}."
+                f"those, such as {some((example.file for example in data.test), 2)}."
             )
-        chosen.append(places[found[0]])
-    drawn = random.Random(0).sample(range(len(data.test)), min(len(data.test), _IN_MLFLOW))
-    return list(dict.fromkeys([*chosen, *drawn]))[: max(_IN_MLFLOW, len(chosen))]
+        chosen.append(index_by_name[matches[0]])
+    drawn = random.Random(0).sample(range(len(data.test)), min(len(data.test), _EXAMPLES_IN_JSON))
+    distinct = list(dict.fromkeys(chosen + drawn))
+    return distinct[: max(_EXAMPLES_IN_JSON, len(chosen))]
 
 
 def write_examples(data: ReportData, folder: Path) -> None:
+    """Write examples.json, and examples/ with the pictures and a LaTeX figure of the first few."""
     examples: list[dict[str, Any]] = []
-    for place, image in enumerate(_chosen_images(data), start=1):
-        example, picture = data.test[image], None
+    for position, image in enumerate(_chosen_images(data), start=1):
+        example = data.test[image]
+        picture = None
         if example.id in data.pictures:
-            picture = f"examples/example-{place}.jpg"
-            write_bytes(folder / picture, small_jpeg(data.pictures[example.id], _PIXELS))
-        captions = {
-            run: {method: texts[image] for method, texts in by_method.items()}
-            for run, by_method in data.captions.items()
-        }
-        described = {"file": example.file, "picture": picture, "references": example.captions}
-        examples.append(described | {"captions": captions})
+            picture = f"examples/example-{position}.jpg"
+            write_bytes(folder / picture, small_jpeg(data.pictures[example.id], _PICTURE_PIXELS))
+        captions = {}
+        for run, by_method in data.captions.items():
+            captions[run] = {method: texts[image] for method, texts in by_method.items()}
+        examples.append(
+            {
+                "file": example.file,
+                "picture": picture,
+                "references": example.captions,
+                "captions": captions,
+            }
+        )
     write_document(folder / "examples.json", "examples", {"examples": examples})
-    shown = examples[: len(data.wishes.examples) or _IN_THE_FIGURE]
-    write_text(folder / "examples" / "figure.tex", "\n".join(_figure(data, shown)) + "\n")
+    shown = examples[: len(data.wishes.examples) or _EXAMPLES_IN_FIGURE]
+    write_text(folder / "examples" / "figure.tex", "\n".join(_figure_lines(data, shown)) + "\n")
 
 
-def _figure(data: ReportData, examples: list[dict[str, Any]]) -> Iterator[str]:
-    """With the table's rows if the user chose any, each by its first seed."""
-    first = data.models[0]
-    rows = (
-        _rows(data) if data.wishes.rows else [(first, n) for n in ("rl", data.featured, RERANKED)]
-    )
-    runs = {row: data.runs_of(row[0])[0] for row in rows if row[0] != "human"}
-    several = len({model for model, _ in runs}) > 1
+def _figure_lines(data: ReportData, examples: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield the LaTeX of a figure with each example's picture and captions.
+
+    It shows the table's rows if the user chose any, each by its first seed.
+    """
+    if data.wishes.rows:
+        rows = _chosen_rows(data)
+    else:
+        rows = [(data.models[0], method) for method in ("rl", data.featured, RERANKED)]
+    runs = {(model, method): data.runs_of(model)[0] for model, method in rows if model != "human"}
+    has_several_models = len({model for model, _ in runs}) > 1
     yield "% Needs the package graphicx. Copy this folder beside your paper, and put"
     yield r"% \input{examples/figure} into a figure. Other scripts than Latin need XeLaTeX."
     yield r"\begingroup\graphicspath{{examples/}{results/report/examples/}}\footnotesize"
-    for each in examples:
-        yield f"% {each['file']!a}"
+    for example in examples:
+        yield f"% {example['file']!a}"
         yield r"\noindent\begin{minipage}[c]{0.24\linewidth}\centering"
-        size = r"width=\linewidth,height=\linewidth,keepaspectratio"
-        name = each["picture"] and Path(each["picture"]).name
-        yield rf"\includegraphics[{size}]{{{name}}}" if name else latex_text(each["file"])
+        if example["picture"]:
+            size = r"width=\linewidth,height=\linewidth,keepaspectratio"
+            yield rf"\includegraphics[{size}]{{{Path(example['picture']).name}}}"
+        else:
+            yield latex_text(example["file"])
         yield r"\end{minipage}\hfill\begin{minipage}[c]{0.73\linewidth}\raggedright"
         for (model, method), run in runs.items():
-            if method in each["captions"][run]:
-                source = f"{data.wishes.labels.get(model, model_name(model))}, " * several
-                label = latex_text(source + _label(data, model, method))
-                yield rf"\textbf{{{label}:}} {latex_text(each['captions'][run][method])}\par"
-        label = latex_text(data.wishes.labels.get("human", "Human"))
-        yield rf"\textbf{{{label}:}} \textit{{{latex_text(each['references'][0])}}}"
+            captions = example["captions"][run]
+            if method not in captions:
+                continue
+            label = _method_label(data, model, method)
+            if has_several_models:
+                label = f"{_model_label(data, model)}, {label}"
+            yield rf"\textbf{{{latex_text(label)}:}} {latex_text(captions[method])}\par"
+        human_label = latex_text(data.wishes.labels.get("human", "Human"))
+        yield rf"\textbf{{{human_label}:}} \textit{{{latex_text(example['references'][0])}}}"
         yield r"\end{minipage}\par\medskip"
     yield r"\endgroup"

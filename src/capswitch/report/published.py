@@ -27,15 +27,16 @@ vinvl       wft_bp 1,734 4,717  9.8 122.4 23.5 45.2 75.7 78.2 83.3 39.6 72.1 84.
 att2in      visual_paraphrase - 4,576 12.9 86.9 21.1 - - - - 26.3 57.2 70.8
 human       human      -     -   -  88.4 21.2 42.9 73.3 77.7 82.0    -    -    -
 """
-# Of the second paper, on COCO: rho with people for CIDEr and self-CIDEr, times 100.
+# From Shi et al., on COCO: rho with people for CIDEr and self-CIDEr, times 100.
 PUBLISHED_RHO = {"cvae": 20.0, "gmm_cvae": 28.0, "cap_gan": 19.3, "partial_off_policy": 33.7}
 
 
 def published_table() -> Table:
+    """Return the test scores that Honda et al. publish."""
     rows = []
     for line in _TEST_SPLIT.strip().splitlines():
         model, method, *figures = line.split()
-        texts = [model_name(model), method_name(method), *(n.strip("-") for n in figures)]
+        texts = [model_name(model), method_name(method), *(text.strip("-") for text in figures)]
         rows.append([Cell(text) for text in texts])
     note = (
         "The figures of Honda, Watanabe and Matsumoto (WACV 2023), on COCO's 5,000 Karpathy "

@@ -2,15 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from capswitch.metrics.uncertainty import RESAMPLES
-from capswitch.report.formats import LENGTH_PENALTY, Cell, Table, note
+from capswitch.report import table_notes
+from capswitch.report.formats import LENGTH_PENALTY, Cell, Table
 from capswitch.report.names import (
     SET_SCORES,
     decimals,
@@ -22,200 +22,173 @@ from capswitch.report.names import (
 from capswitch.report.report_data import ReportData, Work
 from capswitch.switch.selection import DISTILLED, RERANKED
 
-LEADING_SCORES = ("cider", "judge_r_at_1", "r_at_1", "unique_1", "unique_s", "length")
+_TESTED_SCORES = ("cider", "judge_r_at_1", "r_at_1")
+_SURFACE_SCORES = ("unique_1", "unique_s", "length")
+LEADING_SCORES = (*_TESTED_SCORES, *_SURFACE_SCORES)
 
 
-def _with_interval(line: Any) -> Cell:
-    score = line["score"]
-    spread = "" if pd.isna(line["sd"]) else f" ± {number(score, line['sd'])}"
-    ends = [] if pd.isna(line["low"]) else [number(score, line[end]) for end in ("low", "high")]
-    detail = " to ".join(ends)
-    if pd.notna(line["caution"]):
+def _interval_cell(estimate: Any) -> Cell:
+    """Return a score's mean and standard deviation over seeds, with its interval as the detail."""
+    score = estimate["score"]
+    text = number(score, estimate["mean"])
+    if pd.notna(estimate["sd"]):
+        text += f" ± {number(score, estimate['sd'])}"
+    detail = ""
+    if pd.notna(estimate["low"]):
+        detail = f"{number(score, estimate['low'])} to {number(score, estimate['high'])}"
+    if pd.notna(estimate["caution"]):
         detail += f", {LENGTH_PENALTY}"
-    return Cell(number(score, line["mean"]) + spread, detail)
+    return Cell(text, detail)
 
 
-def _against_base(data: ReportData, line: Any) -> Cell:
-    base_line = data.estimate(line["model"], line["base"], line["score"])
-    if base_line is not None and (pd.notna(line["caution"]) or pd.notna(base_line["caution"])):
+def _difference_cell(data: ReportData, estimate: Any) -> Cell:
+    """Return a score's difference from its base's, in bold if the paired test finds it real."""
+    base = data.estimate(estimate["model"], estimate["base"], estimate["score"])
+    if base is not None and (pd.notna(estimate["caution"]) or pd.notna(base["caution"])):
         return Cell("no test", LENGTH_PENALTY)
-    if pd.isna(line["p"]):
+    p = estimate["p"]
+    if pd.isna(p):
         return Cell("")
-    p = "p < 0.001" if line["p"] < 0.001 else f"p = {line['p']:.3f}"
-    keys, places = ("difference", "difference_low", "difference_high"), decimals(line["score"])
-    difference, low, high = (f"{line[key]:+.{places}f}" for key in keys)
-    return Cell(difference, f"{low} to {high}, {p}", strong=line["p"] < 0.05)
+    p_text = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    signed = f"+.{decimals(estimate['score'])}f"
+    low, high = estimate["difference_low"], estimate["difference_high"]
+    detail = f"{low:{signed}} to {high:{signed}}, {p_text}"
+    return Cell(f"{estimate['difference']:{signed}}", detail, strong=p < 0.05)
 
 
-def _table(
+def _score_table(
     data: ReportData,
     name: str,
-    scores: Sequence[str],
-    remark: str,
-    cell: Callable[[Any], Cell] = _with_interval,
-    timed: bool = False,
+    scores: Iterable[str],
+    note: str,
+    make_cell: Callable[[Any], Cell] = _interval_cell,
+    with_decoding_time: bool = False,
 ) -> Table:
-    shown, rows = [score for score in scores if data.has(score)], []
+    """Return a table of those `scores` that the study has, for each method that has any."""
+    shown = [score for score in scores if data.has(score)]
+    headings = ["Model", "Method", *(score_labels()[score] for score in shown)]
+    if with_decoding_time:
+        headings.append("Decoding, ms")
+    rows = []
     for (model, method), group in data.by_method(data.estimates):
-        lines = {line["score"]: line for line in group.to_dict("records")}
-        cells = [cell(lines[score]) if score in lines else Cell("") for score in shown]
-        if any(each.text for each in cells):
-            came = " (as it came)" * (method == data.untouched)
-            label = Cell(method_name(method) + came, strong=method == data.featured)
+        estimates = {record["score"]: record for record in group.to_dict("records")}
+        cells = [make_cell(estimates[score]) if score in estimates else Cell("") for score in shown]
+        if not any(cell.text for cell in cells):
+            continue
+        label = method_name(method)
+        if method == data.untouched_method:
+            label += " (as it came)"
+        row = [Cell(model_name(model)), Cell(label, strong=method == data.featured), *cells]
+        if with_decoding_time:
             seconds = data.decoding.get((model, method))
-            cost = Cell("" if seconds is None else f"{1000 * seconds / data.sizes['test']:.1f}")
-            rows.append([Cell(model_name(model)), label, *cells, *[cost] * timed])
-    headings = ["Model", "Method", *(score_labels()[n] for n in shown), *["Decoding, ms"] * timed]
-    return Table(name, remark, headings, rows, labels=2)
+            row.append(
+                Cell("" if seconds is None else f"{1000 * seconds / data.sizes['test']:.1f}")
+            )
+        rows.append(row)
+    return Table(name, note, headings, rows, labels=2)
 
 
 def score_tables(data: ReportData) -> list[Table]:
-    seeds = int(data.estimates["seeds"].max())
-    over = f"Mean ± standard deviation of {seeds} seeds" if seeds > 1 else "One seed"
-    has, ran = data.has, set(data.estimates["method"])
-    main = note(
-        f"Test split, each method's setting chosen on validation. {over}, with the 95% bootstrap "
-        "interval over images, which leaves out the luck of training. R@K is the percentage of "
-        f"captions that rank their own image that high among {data.sizes['test']:,}.",
-        has("chair_i") * "CHAIRi is the percentage of named objects that are invented.",
-        ("human" in ran) * "Human is one reference of each image, scored against the others.",
-        bool(data.decoding)
-        * "Decoding is the time for an image, given its features. Other jobs may have slowed it.",
-    )
-    paired = note(
-        "Each method minus RL.",
-        ("ce" in ran) * "RL itself is set against CE.",
-        any("+" in method for method in ran) * "A change to another model is set against that one.",
-        f"p is from a paired test with {RESAMPLES:,} shuffles, not corrected for the number of "
-        "tests. Bold is below 0.05.",
-    )
-    quality = note(
-        any(has(score) for score in score_labels("quality") if "_like" in score)
-        * "A name that ends in -like is the published formula with another model, and cannot be "
-        "compared with published values.",
-        has("tiger_like") * "TIGEr-like sees the same features as the captioners do.",
-    )
-    words = note(
-        "Rep counts repeated n-grams.",
-        has("oor_number") * "OOR counts words in none of the image's references.",
-        has("oor_rank") * "Its rank is their mean rank by frequency in training.",
-    )
-    new_words = note(
-        has("recovered")
-        * "A recovered word is one that the base says for no test image; it is supported if a "
-        "reference has it. Coverage is the share of references that have one of a caption's "
-        "recovered words.",
-        has("vaguer_than_references")
-        * "A caption is vaguer if a noun gives way to its hypernym in WordNet, as 'sheep' does to "
-        "'animal', and sharper in the opposite case.",
-    )
-    recalls = has("judge_r_at_1") * "The judge is a pretrained model with no part in the study."
-    sets = note(
-        "Test split. A set is independent samples at temperature 1, unless the method is a way of "
-        "sampling.",
-        (RERANKED in ran) * "For reranked it is the best candidates.",
-        "Accuracy is the mean over the set. Lower mBLEU-4 is more diverse. People's references are "
-        "scored against each other.",
-        has("human_distance") * "The distance is to the human curve, in set CIDEr and self-CIDEr.",
-    )
-    leading, counts = LEADING_SCORES[:3], LEADING_SCORES[3:]
-    own, tested = ["chair_i", *score_labels("main")], ["bleu_4", "meteor", "spice", "object_recall"]
+    """Return the tables of test scores: the main one, the paired tests, and one for each topic."""
+    extras = ["chair_i", *score_labels("main")]  # the latter are plug-ins'
+    main = [*LEADING_SCORES, *extras]
+    paired = [*_TESTED_SCORES, "bleu_4", "meteor", "spice", "object_recall", *extras]
+    # By the first letter alone, so the judge's come first and R@5 stays before R@10.
+    retrieval = sorted(score_labels("retrieval"), key=lambda score: score[0])
+    words = [score for score in score_labels("words") if score not in _SURFACE_SCORES]
+    table = partial(_score_table, data)
     return [
-        _table(data, "main", [*leading, *counts, *own], main, timed=bool(data.decoding)),
-        _table(data, "paired", [*leading, *tested, *own], paired, partial(_against_base, data)),
-        _table(data, "retrieval", sorted(score_labels("retrieval"), key=lambda n: n[0]), recalls),
-        _table(data, "quality", list(score_labels("quality")), quality),
-        _table(data, "words", [n for n in score_labels("words") if n not in counts], words),
-        _table(data, "new_words", list(score_labels("new_words")), new_words),
-        _table(data, "objects", list(score_labels("objects")), _objects_note(data)),
-        _table(data, "sets", list(SET_SCORES), sets),
+        table("main", main, table_notes.main_note(data), with_decoding_time=bool(data.decoding)),
+        table("paired", paired, table_notes.paired_note(data), partial(_difference_cell, data)),
+        table("retrieval", retrieval, table_notes.retrieval_note(data)),
+        table("quality", score_labels("quality"), table_notes.quality_note(data)),
+        table("words", words, table_notes.words_note(data)),
+        table("new_words", score_labels("new_words"), table_notes.new_words_note(data)),
+        table("objects", score_labels("objects"), table_notes.objects_note(data)),
+        table("sets", SET_SCORES, table_notes.sets_note(data)),
     ]
-
-
-def _objects_note(data: ReportData) -> str:
-    source = "".join(data.estimates[data.estimates["score"] == "chair_i"]["signature"][:1])
-    rough = "So an object may be there and still count as invented."
-    return note(
-        "CHAIRs is the percentage of captions that name an object which the image lacks, and "
-        "CHAIRi that of all named objects. Saying less lowers both, and object recall too.",
-        "The image's objects are those that its references name",
-        "or its instance annotations have."
-        if "+instances" in source
-        else f"or a detector finds, as there are no instance annotations. {rough}"
-        if "+detector" in source
-        else f"and no others, as there are no instance annotations. {rough}",
-    )
 
 
 def grid_table(data: ReportData) -> Table:
+    """Return the validation scores of every setting that was tried, the chosen ones in bold."""
     cells = data.summary[data.summary["split"] == "val"].copy()
-    cells.loc[cells["method"].isin([RERANKED, DISTILLED]), ["lr", "beta_prime"]] = (
-        None  # those of the chosen switch
-    )
-    cells = pd.concat(rows for _, rows in data.by_method(cells))
-    keys, scores = (
-        ["model", "method", "lr", "beta_prime", "settings"],
-        ["cider", "r_at_1", "unique_1"],
-    )
+    # For these methods, the two settings only repeat those of the chosen switch.
+    cells.loc[cells["method"].isin([RERANKED, DISTILLED]), ["lr", "beta_prime"]] = None
+    cells = pd.concat(group for _, group in data.by_method(cells))
+    scores = ["cider", "r_at_1", "unique_1"]
     scores += filter(data.has, ("chair_i", "set_cider", "self_cider", "human_distance"))
+    keys = ["model", "method", "lr", "beta_prime", "settings"]
     rows = []
-    for (model, method, *setting), seeds in cells.groupby(keys, sort=False, dropna=False):
-        lr, beta_prime, others = (None if pd.isna(value) else value for value in setting)
-        named = {"rate": lr, "β′": beta_prime, **json.loads(others or "{}")}
-        label = ", ".join(
-            f"{key.removesuffix('_weight')} {value if isinstance(value, str) else f'{value:g}'}"
-            for key, value in named.items()
-            if value is not None
-        )
-        chosen = int(seeds["selected"].sum()) if label else 0
-        mark = f"{chosen} of {len(seeds)}" if len(seeds) > 1 else "yes"
-        texts = [model_name(model), method_name(method), label, mark if chosen else ""]
-        texts += (number(score, seeds[score].mean()) for score in scores)
-        rows.append([Cell(text, strong=bool(chosen)) for text in texts])
-    diverse = any(point.axis and point.method not in ("human", "dial") for point in data.points)
-    rule = note(
-        "Validation split, mean over seeds. A method's chosen cell has the highest R@1 of those "
-        "that keep enough of the RL model's CIDEr.",
-        (RERANKED in data.methods) * "For our own methods, that share has a key of its own.",
-        diverse * "A method for diversity takes the cell that is nearest to the human curve.",
-    )
-    headings = ["Model", "Method", "Setting", "Chosen", *(score_labels()[n] for n in scores)]
-    return Table("grid", rule, headings, rows, labels=4)
+    for (model, method, *settings), seeds in cells.groupby(keys, sort=False, dropna=False):
+        label = _settings_label(*(None if pd.isna(value) else value for value in settings))
+        times_chosen = int(seeds["selected"].sum()) if label else 0
+        mark = ""
+        if times_chosen:
+            mark = f"{times_chosen} of {len(seeds)}" if len(seeds) > 1 else "yes"
+        texts = [model_name(model), method_name(method), label, mark]
+        texts += [number(score, seeds[score].mean()) for score in scores]
+        rows.append([Cell(text, strong=times_chosen > 0) for text in texts])
+    headings = ["Model", "Method", "Setting", "Chosen"]
+    headings += [score_labels()[score] for score in scores]
+    return Table("grid", table_notes.grid_note(data), headings, rows, labels=4)
 
 
-def cost_table(work: Sequence[Work]) -> Table:
-    stages = defaultdict(list)
-    for each in work:
-        stages[each.stage].append(each)
+def _settings_label(lr: float | None, beta_prime: float | None, others_as_json: str | None) -> str:
+    """Return those of a cell's settings that it has, as in 'rate 0.01, β′ 1'."""
+    settings = {"rate": lr, "β′": beta_prime, **json.loads(others_as_json or "{}")}
+    parts = []
+    for key, value in settings.items():
+        if value is not None:
+            text = value if isinstance(value, str) else f"{value:g}"
+            parts.append(f"{key.removesuffix('_weight')} {text}")
+    return ", ".join(parts)
+
+
+def cost_table(all_jobs: Sequence[Work]) -> Table:
+    """Return the devices and the time of each stage's jobs, and of all."""
+    jobs_by_stage = defaultdict(list)
+    for job in all_jobs:
+        jobs_by_stage[job.stage].append(job)
+    jobs_by_stage["all"] = list(all_jobs)
     rows = []
-    for stage, jobs in {**stages, "all": list(work)}.items():
+    for stage, jobs in jobs_by_stage.items():
         devices = sorted({job.notes.get("device", "cpu") for job in jobs})
-        seconds = timedelta(seconds=round(sum(job.notes["seconds"] for job in jobs)))
-        texts = [stage, ", ".join(devices), str(len(jobs)), str(seconds)]
+        duration = timedelta(seconds=round(sum(job.notes["seconds"] for job in jobs)))
+        texts = [stage, ", ".join(devices), str(len(jobs)), str(duration)]
         rows.append([Cell(text, strong=stage == "all") for text in texts])
-    remark = "Each job's own time, summed. Jobs may have run side by side, or on other days."
-    return Table("costs", remark, ["Stage", "Device", "Jobs", "Time"], rows, labels=2)
+    note = "Each job's own time, summed. Jobs may have run side by side, or on other days."
+    return Table("costs", note, ["Stage", "Device", "Jobs", "Time"], rows, labels=2)
 
 
 def provenance_tables(data: ReportData) -> list[Table]:
-    signatures = data.estimates.drop_duplicates(["score", "signature"])
-    scores = [
-        [
-            Cell(line.score + (f", {method_name(line.method)}" if line.model == "human" else "")),
-            Cell(line.signature),
-        ]
-        for line in signatures.itertuples()
-    ]
+    """Return the tables that say what the report rests on: signatures, jobs and parameters."""
+    return [_signatures_table(data), _jobs_table(data), _parameters_table(data)]
+
+
+def _signatures_table(data: ReportData) -> Table:
+    rows = []
+    for estimate in data.estimates.drop_duplicates(["score", "signature"]).itertuples():
+        label = estimate.score
+        if estimate.model == "human":
+            label += f", {method_name(estimate.method)}"
+        rows.append([Cell(label), Cell(estimate.signature)])
+    note = "Two scores of one name are comparable if their signatures are equal."
+    return Table("signatures", note, ["Score", "Signature"], rows, labels=2)
+
+
+def _jobs_table(data: ReportData) -> Table:
     packages = ("capswitch", "torch", "transformers")
-    jobs = []
+    rows = []
     for _, job, fingerprint, notes in data.work:
+        commit = (notes["commit"] or "")[:8]
         versions = ", ".join(f"{name} {notes[name]}" for name in packages if name in notes)
-        jobs.append([Cell(t) for t in (job, fingerprint, (notes["commit"] or "")[:8], versions)])
-    params = [[Cell(key), Cell(str(data.params[key]))] for key in sorted(data.params)]
-    comparable = "Two scores of one name are comparable if their signatures are equal."
-    last = "Where models differ in a key, this is the last model's value." * (len(data.models) > 1)
-    return [
-        Table("signatures", comparable, ["Score", "Signature"], scores, labels=2),
-        Table("jobs", "", ["Job", "Fingerprint", "Commit", "Versions"], jobs, labels=4),
-        Table("parameters", last, ["Key", "Value"], params, labels=2),
-    ]
+        rows.append([Cell(job), Cell(fingerprint), Cell(commit), Cell(versions)])
+    return Table("jobs", "", ["Job", "Fingerprint", "Commit", "Versions"], rows, labels=4)
+
+
+def _parameters_table(data: ReportData) -> Table:
+    rows = [[Cell(key), Cell(str(data.params[key]))] for key in sorted(data.params)]
+    note = ""
+    if len(data.models) > 1:
+        note = "Where models differ in a key, this is the last model's value."
+    return Table("parameters", note, ["Key", "Value"], rows, labels=2)

@@ -40,20 +40,25 @@ _STYLES = {
 }
 
 
-def style(method: str) -> dict[str, Any]:
-    """A method on another base looks like itself, or like that base if it is a switch."""
-    base, _, own = method.rpartition("+")
-    known = list(_STYLES.values())
-    colour, marker = _STYLES.get(own, known[zlib.crc32(own.encode()) % len(known)])
+def method_style(method: str) -> dict[str, Any]:
+    """Return the colour, marker and label of a method, as keywords of `axes.plot`.
+
+    A switch on a retrained model takes that model's colour. A plug-in borrows a style by its name.
+    """
+    base, _, name = method.rpartition("+")
+    styles = list(_STYLES.values())
+    borrowed = styles[zlib.crc32(name.encode()) % len(styles)]
+    colour, marker = _STYLES.get(name, borrowed)
     if base not in ("", "ce", "rl"):
-        colour, marker = style(base)["color"], "X"
+        colour, marker = method_style(base)["color"], "X"
     return {"color": colour, "marker": marker, "label": plain_method_name(method)}
 
 
-def canvas(title: str, across: str, up: str, *, wide: bool = False) -> tuple[Figure, Any]:
+def new_figure(title: str, xlabel: str, ylabel: str, *, wide: bool = False) -> tuple[Figure, Any]:
+    """Return an empty figure and its axes, in the report's style."""
     figure = Figure(figsize=(8.6, 4.6) if wide else (4.6, 4.0), layout="constrained")
     axes = figure.add_subplot()
-    axes.set(xlabel=across, ylabel=up)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.set_title(title, loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#eeeeee")
@@ -61,10 +66,10 @@ def canvas(title: str, across: str, up: str, *, wide: bool = False) -> tuple[Fig
     return figure, axes
 
 
-def legend(axes: Any, *, wide: bool = False) -> None:
-    """Never over the data: beside a wide figure, and below any other."""
-    place = "outside right upper" if wide else "outside lower center"
-    axes.figure.legend(loc=place, ncols=1 if wide else 2, fontsize=8, frameon=False)
+def add_legend(axes: Any, *, wide: bool = False) -> None:
+    """Add a legend beside a wide figure, or below any other, and freeze the layout."""
+    location = "outside right upper" if wide else "outside lower center"
+    axes.figure.legend(loc=location, ncols=1 if wide else 2, fontsize=8, frameon=False)
     # Lay it out once, and not again for each format.
     axes.figure.draw_without_rendering()
     axes.figure.set_layout_engine("none")
