@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from capswitch.core.run_id import RunId
 from capswitch.metrics.columns import Values
 from capswitch.metrics.new_words import recovered_words
 from capswitch.report.formats import Cell, Table
@@ -62,7 +63,7 @@ class Gallery:
         # These three are by method.
         self.captions = {
             method: captions
-            for method, captions in data.captions[f"{model}-seed{seed}"].items()
+            for method, captions in data.captions[str(RunId(model, seed))].items()
             if method not in data.compared
         }
         self.columns = {

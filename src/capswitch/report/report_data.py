@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from capswitch.core.run_id import RunId
 from capswitch.data.corpus import Example
 from capswitch.report.curves import Point
 from capswitch.report.estimates import Row
@@ -85,7 +86,7 @@ class ReportData:
 
     def runs_of(self, model: str) -> list[str]:
         """Return the names of the model's runs, one for each seed."""
-        return [run for run in self.captions if run.rpartition("-seed")[0] == model]
+        return [run for run in self.captions if RunId.parse(run).model == model]
 
     def has(self, score: str) -> bool:
         """Return whether any method has this score on the test split."""
