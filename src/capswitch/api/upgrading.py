@@ -140,8 +140,10 @@ def _regrouped_lock(pipeline: str) -> str | None:
     return dump_yaml(lock, round_trip_yaml())
 
 
-def _output_paths(stage: dict[str, Any]) -> list[str]:
+def _output_paths(stage: Any) -> list[str]:
     """Return the outputs of a stage of dvc.yaml, where each is a path or {path: options}."""
+    if not isinstance(stage, dict):  # a fault that DVC names itself
+        return []
     paths: list[str] = []
     for output in stage.get("outs") or ():
         paths += list(output) if isinstance(output, dict) else [output]
