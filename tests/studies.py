@@ -172,12 +172,13 @@ class Study:
     def raise_version(self, name):
         """Raise the version of a stage, or of a component in its module and in the catalogue."""
         package = self.site / "capswitch"
-        in_decorator = rf'^@\w+\(\s*"{name}",[^@]*?version='
-        in_catalogue = f'"name": "{name}", "version": '
-        places = [(path, in_decorator) for path in package.rglob("*.py")]
-        places.append((package / "core" / "catalogue.json", in_catalogue))
-        if (stage := package / "stages" / f"{name}.py").exists():
+        stage = package / "stages" / f"{name}.py"
+        if stage.exists():
             places = [(stage, "^VERSION = ")]
+        else:
+            in_decorator = rf'^@\w+\(\s*"{name}",[^@]*?version='
+            places = [(path, in_decorator) for path in package.rglob("*.py")]
+            places.append((package / "core" / "catalogue.json", f'"name": "{name}", "version": '))
         raised = 0
         for path, before_number in places:
             pattern = rf"({before_number})(\d+)"

@@ -79,7 +79,8 @@ def test_the_wheel_alone_makes_a_study(from_wheel):
     study.run("capswitch", "init", "new", "--preset", "coco")
     study.folder /= "new"
     study.environment["HF_HUB_OFFLINE"] = "1"
-    planned = study.run("snakemake", "--dry-run")
+    # The fork server has imported huggingface_hub, which reads that variable only then.
+    planned = study.run("snakemake", "--dry-run", cold=True)
     assert re.search(r"^rl +3$", planned, re.MULTILINE)
     assert "not comparable with the paper's" in planned
     assert "The metric spice will stay empty" in planned
