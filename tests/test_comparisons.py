@@ -134,7 +134,7 @@ def test_cider_btw_by_hand(three, setup, monkeypatch):
     stored = {"similar": similar, "between": between}, {}
     monkeypatch.setattr("capswitch.training.objectives.cider_btw.read_tensors", lambda *_: stored)
     objective = CiderBtw(setup, alpha_r=0.4)
-    assert objective.weights[0].tolist() == [1.0, 1.5]
+    assert objective.reference_weights[0].tolist() == [1.0, 1.5]
     objective.prepare(None, batches_of(three))
     said = Sentences.pad([[[*caption, 0] for caption in three.encoded(0)]])
     rewards = objective.reward(said, Batch(0, [0], [], None, None))
@@ -173,7 +173,7 @@ def test_the_nli_reward_and_draws_follow_the_ranks(three):
     assert reward(said, Batch(0, [0], [], None, None))[0].tolist() == pytest.approx([8, 2])
     objective, seen = RankedCrossEntropy(torch.tensor([[0.8, 0.2]])), []
     objective.prepare(None, batches)
-    objective.total = lambda _, batch: seen.extend(batch.captions.inputs[0, :, 1].tolist())
+    objective.reduce = lambda _, batch: seen.extend(batch.captions.inputs[0, :, 1].tolist())
     torch.manual_seed(0)
     objective(tiny_model(three), Batch(0, [0], [[0] * 2000], three.regions([0]), None))
     assert Counter(seen)[three.vocabulary.ids["a"]] / 2000 == pytest.approx(0.8, abs=0.03)

@@ -126,7 +126,7 @@ def test_a_caption_that_was_cut_off_need_not_win_by_its_length(split):
         best = candidates.best({"length_weight": 50, "listener_weight": 0})
         return {len(caption.split()) for (caption,) in best}
 
-    assert (longest(), longest(prefer_ended=True)) == ({2}, {1})
+    assert (longest(prefer_ended=False), longest()) == ({2}, {1})
 
 
 def test_the_chosen_setting_is_the_most_discriminative_that_keeps_rls_cider(complete):
