@@ -132,7 +132,6 @@ LOOK_ALIKES = [
     "#1 fan at a match",
     "null",
     "NA",
-    "N/A",
     "Sign('STOP') on a pole",
     'Sign("STOP"), red, on a pole (left)',
     "Man(age=30) walks a dog",
@@ -187,7 +186,7 @@ def test_reasoning_that_was_cut_before_its_only_tag_stops():
         read(texts)
 
 
-@pytest.mark.parametrize("form", ["Beschreibe das Bild. {}", "<OD>{}"])
+@pytest.mark.parametrize("form", ["Beschreibe das Bild. {}", "<OD>{}", "Caption: {}", "sos {} eos"])
 def test_an_unknown_opening_is_asked_about_and_can_be_kept(form):
     captions = dict(zip(ANSWERS, wrapped(form), strict=True))
     with pytest.raises(CapswitchError, match=r"every caption has.*columns\.caption.*'caption'"):
@@ -266,6 +265,9 @@ def test_each_sample_of_a_set_gives_its_answer():
         "CUDA out of memory. Tried to allocate 2 GiB",
         "<s>[ERROR]</s>",
         "#N/A",
+        "nan",
+        "None",
+        "HTTPSConnectionPool(host='a', port=443): Read timed out.",
         "#NAME?",
         "#VALUE!",
         "#WERT!",

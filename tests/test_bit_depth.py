@@ -155,3 +155,14 @@ def test_open_small_shrinks_only_a_jpeg(tmp_path):
         Image.new("RGB", (640, 320), "red").save(tmp_path / name)
     assert open_small(tmp_path / "a.jpg", 64).size == (160, 80)
     assert open_small(tmp_path / "a.png", 64).size == (640, 320)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "stray"), [(np.uint16, 4095, 65535), (np.float32, 1, -9999)]
+)
+def test_one_stray_value_does_not_decide_the_range(tmp_path, dtype, white, stray):
+    values = (np.linspace(0, 1, 256).reshape(16, 16) * white).astype(dtype)
+    values[8, 8] = stray
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    grey = np.asarray(open_image(tmp_path / "a.tif"))[..., 0]
+    assert grey.mean() == pytest.approx(128, abs=2)

@@ -34,7 +34,7 @@ def table(tmp_path):
 
 def splits(path, **choices):
     reading = Reading(**choices)
-    corpus, _ = assemble(Source.find(path), reading)
+    corpus, _, _ = assemble(Source.find(path), reading)
     assert not reading.faults
     return {example.file: example.split for example in corpus.examples}
 

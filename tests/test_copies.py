@@ -92,6 +92,14 @@ def test_a_copy_without_a_split_joins_its_original(folder):
     assert splits == {file: names[number(file) % 3] for file in splits}
 
 
+def test_a_copy_of_a_listed_test_picture_is_not_trained_on(folder):
+    add_copies(folder, range(10))
+    write_table(folder)
+    (folder / "test.txt").write_text("".join(f"{seed:03}.png\n" for seed in range(10)))
+    corpus = assemble(Source.find(folder), Reading()).corpus
+    assert all((each.split == "test") == (number(each.file) < 10) for each in corpus.examples)
+
+
 def test_a_users_own_split_keeps_its_copies_and_says_so(folder):
     add_copies(folder, [1])
     names = ("train", "val", "test")
@@ -120,11 +128,17 @@ def page(seed):
     return picture
 
 
+def line(seed):
+    picture, chance = Image.new("RGB", (640, 200), "white"), random.Random(seed)
+    ImageDraw.Draw(picture).text((10, 90), "".join(chance.choices("abcdenou", k=60)), "black")
+    return picture
+
+
 def swatch(seed):
     return Image.new("RGB", (32, 32), (seed, 0, 0))
 
 
-@pytest.mark.parametrize("draw", [shirt, scan, page, swatch])
+@pytest.mark.parametrize("draw", [shirt, scan, page, line, swatch])
 def test_look_alikes_are_no_copies(folder, draw):
     expected, _, _ = assembled(folder)
     for seed in range(COUNT):

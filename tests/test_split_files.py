@@ -51,7 +51,9 @@ def write(folder, files):
 def splits_in(path, **choices):
     source = Source.find(path)
     reading = Reading(is_image=set(source.image_files()).__contains__, **choices)
-    return {entry.file: entry.split for entry in source.entries(reading)}
+    entries = source.entries(reading)
+    rest = "train" if any(entry.split for entry in entries) else ""  # as `assemble` places them
+    return {entry.file: entry.split or rest for entry in entries}
 
 
 def sheet_for_each_split(path):

@@ -13,6 +13,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPL
 
 # Floats are taken for 0 to 1, or 0 to 255, even if resizing has overshot by this share.
 _MARGIN = 1 / 8
+_STRAY_DISTANCE = 3  # from all other values, as a multiple of their range
 # Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low byte.
 _OTHER_BYTE_ORDER = {
     "16B": "16L",
@@ -40,7 +41,8 @@ def _rescale_grey(image: Image.Image) -> Image.Image | None:
     is_unsigned = tiff_tags.get(SAMPLEFORMAT, (1,)) == (1,)
     if is_unsigned and tiff_tags.get(BITSPERSAMPLE) == (32,):
         values = values.view(np.uint32)  # Pillow has only signed 32-bit integers
-    pixels = _scale_floats(values) if image.mode == "F" else _scale_integers(values)
+    scale = _scale_floats if image.mode == "F" else _scale_integers
+    pixels = scale(_without_stray_values(values))
     # Pillow inverts a TIFF in which 0 means white only up to 8 bits.
     if tiff_tags.get(PHOTOMETRIC_INTERPRETATION) == 0:
         if pixels is None:
@@ -77,6 +79,23 @@ def _low_bytes(image: ImageFile.ImageFile) -> NDArray[np.uint8] | None:
     reopened.seek(image.tell())
     reopened.tile = [tile._replace(args=arguments) for tile in reopened.tile]
     return np.asarray(ImageOps.exif_transpose(reopened))
+
+
+def _without_stray_values(values: NDArray[Any]) -> NDArray[Any]:
+    """Return the values, with a hot pixel's or a no-data mark such as -9999 clipped to the rest."""
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return values
+    lowest, highest = finite.min(), finite.max()
+    rest = finite[(finite > lowest) & (finite < highest)]
+    if not rest.size or rest.min() == rest.max():
+        return values
+    far = _STRAY_DISTANCE * (float(rest.max()) - float(rest.min()))
+    if lowest < 0 and float(rest.min()) - float(lowest) > far:  # a black border at 0 is no mark
+        lowest = rest.min()
+    if float(highest) - float(rest.max()) > far:
+        highest = rest.max()
+    return np.asarray(values.clip(lowest, highest))
 
 
 def _scale_integers(values: NDArray[Any]) -> NDArray[Any] | None:

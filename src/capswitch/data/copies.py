@@ -22,11 +22,13 @@ SKETCH_SIZE = 64
 _SIDE = 32
 _COLOUR_BLOCK = 4  # JPEG keeps colour at a lower resolution than brightness
 _DECODED_SIDE = 4 * _SIDE
+_DETAIL_SIDE = 192
 _NEIGHBOURS = 8
 _FLAT = 2.0  # in grey levels. With less contrast, only the same bytes make a copy.
 # How far copies may lie apart. The sketches of Flickr8k's pictures lie 0.35 apart or more.
 _SKETCH_TOLERANCE = 0.25  # as a share of the picture's contrast
 _EDGE_TOLERANCE = 0.35  # as a share of the strength of its edges
+_DETAIL_TOLERANCE = 0.6  # likewise, of finer edges
 _PIXEL_TOLERANCE = 36  # in grey levels, at any one place
 
 
@@ -76,7 +78,10 @@ def copy_groups(pictures: Fingerprints, paths: Sequence[Path | None]) -> list[in
         if groups.connected(first, second):
             continue
         same_bytes = pictures.digests[first] == pictures.digests[second]
-        if same_bytes or _show_the_same(thumbnail(first), thumbnail(second)):
+        if same_bytes or (
+            _show_the_same(thumbnail(first), thumbnail(second))
+            and _share_their_detail(present[first], present[second])
+        ):
             groups.merge(first, second)
     return [groups[row] for row in range(len(pictures))]
 
@@ -140,6 +145,21 @@ def _show_the_same(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
         return False
     edges = _edge_strength(first[..., 0].astype(np.float32))
     return _edge_strength(difference[..., 0]) <= _EDGE_TOLERANCE * edges
+
+
+def _share_their_detail(first: Path, second: Path) -> bool:
+    """Return whether finer edges agree too, as a thumbnail shows any line of text as one bar."""
+    pictures = [open_small(path, 2 * _DETAIL_SIDE).convert("L") for path in (first, second)]
+    width = min(_DETAIL_SIDE, *(max(picture.width // 3, _SIDE) for picture in pictures))
+    height = min(_DETAIL_SIDE, *(max(picture.height // 3, _SIDE) for picture in pictures))
+    small = (picture.resize((width, height), Image.Resampling.BILINEAR) for picture in pictures)
+    one, other = (np.asarray(picture, dtype=np.float32) for picture in small)
+    # Each direction alone, as lines of text share their upper and lower edges.
+    for axis in (0, 1):
+        error, edges = (np.linalg.norm(np.diff(grey, axis=axis)) for grey in (one - other, one))
+        if error > _DETAIL_TOLERANCE * max(float(edges), _edge_strength(one) / 4):
+            return False
+    return True
 
 
 def _edge_strength(grey: Floats) -> float:

@@ -20,6 +20,7 @@ _FAILURE = "an error's text"
 _INSTRUCTION = "an instruction whose end is not clear, unless a column 'prompt' has it"
 _MAY_HAVE_MARKUP = re.compile(r"[<\[:\n\x1b\u25c1]|seq\b")  # spares plain captions the steps
 _UNKNOWN_TOKEN = re.compile(r"\A<(?!unk>)[^\s<>]+>|<(?!unk>|/)[^\s<>]+>\Z", re.IGNORECASE)
+_START_WORD = re.compile(r"\A(?:sos|bos|start|begin)\b", re.IGNORECASE)
 _FEWEST_ALIKE = 4  # captions, to call what they all start with a pattern
 
 
@@ -168,9 +169,10 @@ def _refuse_unknown_opening(captions: Sequence[_Caption], file: str, reading: Re
     shared = shared_opening(texts)
     # People's captions may all start alike, as 'A chest X-ray.' does, or with a trigger word.
     may_be_prompt = reading.of_system or shared.endswith(("?", "\uff1f"))
-    if not (may_be_prompt and is_sentence(shared)):
-        tags = {found[0] if (found := _UNKNOWN_TOKEN.search(text)) else "" for text in texts}
-        shared = tags.pop() if reading.of_system and len(tags) == 1 else ""
+    if not (may_be_prompt and (is_sentence(shared) or shared.endswith(":"))):
+        shared = _shared_match(_START_WORD, texts)
+    if not shared and reading.of_system:
+        shared = _shared_match(_UNKNOWN_TOKEN, texts)
     if shared:
         advice = reading.advice("columns.caption", repr(reading.used[-1].captions[0]))
         raise CapswitchError(
@@ -178,6 +180,13 @@ def _refuse_unknown_opening(captions: Sequence[_Caption], file: str, reading: Re
             f"special token. If so, remove it. If it belongs to the captions, name their column. "
             f"{advice}"
         )
+
+
+def _shared_match(pattern: re.Pattern[str], texts: Sequence[str]) -> str:
+    """Return what the pattern finds in every text alike, or nothing."""
+    first = pattern.search(texts[0])
+    matches = map(pattern.search, texts)
+    return first[0] if first and all(match and match[0] == first[0] for match in matches) else ""
 
 
 def _report_faults(captions: Sequence[_Caption], file: str, reading: Reading) -> None:

@@ -13,7 +13,7 @@ from capswitch.data.readers.delimited import delimited_rows
 from capswitch.data.readers.json_records import tables_of
 from capswitch.data.readers.listed_splits import image_finder, with_splits
 from capswitch.data.readers.reading import Entry, Reading, split_in, split_named
-from capswitch.data.readers.split_files import JSON_SUFFIXES, is_split_title
+from capswitch.data.readers.split_files import JSON_SUFFIXES, is_split_title, lists_splits
 from capswitch.data.readers.split_lists import Cells, json_cells, listed_in
 from capswitch.data.readers.tables import Rows, from_rows, names_an_image
 from capswitch.data.readers.text_files import json_of, read_text
@@ -93,11 +93,11 @@ def _workbook_entries(path: Path, reading: Reading) -> list[Entry]:
         table = from_rows(book[title], f"{path}, sheet '{title}'", "row {}", reading)
         table.split = split_in(title) if len(titles) > 1 else ""
         entries += entries_of(table, reading)
-    lists = {
-        f"{path}, sheet '{title}'": (split_in(title), [cells for _, cells in rows])
-        for title, rows in book.items()
-        if rows and title not in titles and (split_named(title) or is_split_title(title))
-    }
+    lists = {}
+    for title in (title for title in book if book[title] and title not in titles):
+        rows = [cells for _, cells in book[title]]
+        if split_named(title) or is_split_title(title) or lists_splits(rows):
+            lists[f"{path}, sheet '{title}'"] = (split_in(title), rows)
     return entries if split_in(titles[0]) else _with_inner_lists(entries, lists, reading)
 
 
@@ -116,7 +116,10 @@ def _caption_sheets(path: Path, book: dict[str, Rows], reading: Reading) -> list
         return [title for title in filled if title in titles or split_named(title)]
     if len(titles) > 1:
         advice = reading.advice("sheet", "one of them")
-        raise CapswitchError(f"{path} has captions in {some(titles)}. {advice}")
+        raise CapswitchError(
+            f"{path} has captions in {some(titles)}. If these are your split, name them train, val "
+            f"and test. Otherwise: {advice}"
+        )
     return titles
 
 

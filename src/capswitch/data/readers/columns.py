@@ -11,10 +11,7 @@ from capswitch.data.readers.answers import keep_answers
 from capswitch.data.readers.cells import Unreadable, cell_text, is_rejected
 from capswitch.data.readers.column_roles import ColumnRoles
 from capswitch.data.readers.reading import Entry, Reading
-from capswitch.data.readers.split_column import flagged_split
 from capswitch.data.readers.tables import Table, image_name
-
-__all__ = ["entries_of", "flagged_split"]
 
 # Kaggle's Flickr30k has one row whose number and caption lack the bar between them.
 _NUMBER_AND_CAPTION = re.compile(r"(\d+)\s{2,}(.+)")

@@ -2,10 +2,10 @@
 
 import re
 
-_SPREADSHEET_ERROR = re.compile(
+_NO_VALUE = re.compile(
     r"#(N/[AD]|NV|N/B|DIV/0!|GETTING_DATA|¿?(NAME|NOM|NOME|NOMBRE|NAAM)\?|"
     r"¡?(VALUE|WERT|VALEUR|VALORE?|WAARDE|REF|BEZUG|NUM|ZAHL|NULL|SPILL|CALC|FIELD|ERROR)!)|"
-    r"Err:\d{3}"
+    r"Err:\d{3}|nan|NaN|None|<NA>|N/A|undefined"
 )
 _WORD = (
     r"(?:(?:api(?: call| request)?|generation|inference|request|connection|server|unknown)[ _])?"
@@ -25,6 +25,7 @@ _MESSAGES = (
     r"[^.]{0,30}\b(answer|response|caption|description|image|file|api|output|server)",
     r"(?-i:[\w.]*[A-Za-z](Error|Exception))(: |\(|\Z)",
     r"traceback \(most recent call last\)",
+    r"https?connectionpool\(|(read|connection) timed out\b",
     r"cuda (out of memory|error)",
     r"(request timed out|rate limit (reached|exceeded)|max retries exceeded)( for| with|[.:,]|\Z)",
     r"(http( error)? )?([45]\d\d:? )?"
@@ -39,4 +40,4 @@ def is_failure(text: str) -> bool:
     text = text.strip()
     if "\nTraceback (most recent call last):" in text:
         return True
-    return bool(_SPREADSHEET_ERROR.fullmatch(text) or _MESSAGE.match(text))
+    return bool(_NO_VALUE.fullmatch(text) or _MESSAGE.match(text))

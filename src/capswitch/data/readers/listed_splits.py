@@ -58,6 +58,12 @@ def with_splits(
     unlisted = [entry for file in by_file if file not in taken for entry in by_file[file]]
     has_training_list = any(split == "train" for split, _ in listed)
     _check_names(listed, find, lists, reading, rest_is_trained_on=not has_training_list)
+    splits = {split for split, _ in listed}
+    if len(splits) == 1 and not unlisted and not has_training_list:
+        raise CapswitchError(
+            f"{some(lists)} puts every image into {splits.pop()}, by its name. Write train, val or "
+            "test beside each image, in a column 'split'. If it is no split, move it away."
+        )
     reading.format += f", with splits from {some(Path(each).name for each in lists)}"
     if not has_training_list:
         return found + unlisted

@@ -20,6 +20,11 @@ _TRUTH_VALUE = re.compile(r"true|false|[01](\.0)?|yes|no", re.IGNORECASE)
 _MOST_SPLITS, _MOST_FOLDS = 6, 20
 
 
+def is_split_header(header: str) -> bool:
+    """Return whether a column's header is such as 'split', 'partition' or 'subset'."""
+    return bool(_SPLIT_HEADER.fullmatch(plain(header)))
+
+
 def flagged_split(header: str, cell: str) -> str:
     """Return the split that a column such as is_train gives a row. Empty for any other column."""
     found = _FLAG_HEADER.fullmatch(plain(header))

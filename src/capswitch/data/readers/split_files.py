@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
+from capswitch.core.errors import CapswitchError
 from capswitch.data.corpus import SPLITS
 from capswitch.data.names import is_image_name, stem
+from capswitch.data.readers import sheets
 from capswitch.data.readers.reading import split_in, split_named, words_of
+from capswitch.data.readers.split_column import is_split_header
 
 JSON_SUFFIXES = (".json", ".jsonl", ".jsonlines", ".ndjson")
 TEXT_SUFFIXES = (".txt", ".lst", ".list", ".ids", ".csv", ".tsv", "")
@@ -25,6 +30,8 @@ _OTHER_CONTENT = re.compile(
 )
 _SENTENCE = re.compile(r"[^\W\d_] [^\W\d_]+ [^\W\d_]|[\u0e00-\u9fff]{4}")
 _BASE64 = re.compile(rb"[\t,][\w+/]{1000}")  # features or pictures, inside a table
+_JSON_PAIR = re.compile(r'"(\w+)"\s*:\s*"([^"]{1,20})"')
+_HEADER_ROWS = 10
 _SAMPLE_BYTES = 20_000
 _LARGEST_JSON_LIST = 20 << 20
 
@@ -34,13 +41,15 @@ def split_files_among(root: Path, names: Sequence[str]) -> list[Path]:
     pictures = {stem(name) for name in names if is_image_name(name)}
     found = []
     for name in names:
-        if is_image_name(name) or not _has_split_name(Path(name)):
+        if is_image_name(name):
             continue
         path = root / name
+        is_sidecar = stem(path.stem) in pictures
+        if not _has_split_name(Path(name)) and (is_sidecar or not has_split_column(path)):
+            continue
         if not path.is_file() or _BASE64.search(_start_of(path, _SAMPLE_BYTES)):
             continue
         # train_station.txt belongs to train_station.jpg, but test.jpg does not hide a test.txt.
-        is_sidecar = stem(path.stem) in pictures
         if not is_sidecar or (path.stem.lower() in SPLITS and not may_hold_captions(path)):
             found.append(path)
     if any(path.stem == "train" for path in found):
@@ -57,6 +66,32 @@ def _has_split_name(path: Path) -> bool:
         return is_plainly_split(path)
     if path.suffix.lower() in (*TEXT_SUFFIXES, *JSON_SUFFIXES, *_TABLE_SUFFIXES):
         return is_plainly_split(path) or any(map(split_in, words))
+    return False
+
+
+def has_split_column(path: Path) -> bool:
+    """Return whether a table of any name, such as images.csv, has a column of splits."""
+    suffix = path.suffix.lower()
+    if _has_word(_OTHER_CONTENT, words_of(path.stem)):
+        return False
+    with suppress(CapswitchError, OSError):  # whoever reads it names the fault
+        if suffix in sheets.SUFFIXES:
+            book = sheets.read_sheets(path).values()
+            return any(lists_splits([cells for _, cells in rows]) for rows in book)
+        if suffix in (".csv", ".tsv", *JSON_SUFFIXES):
+            start = _start_of(path, _SAMPLE_BYTES).replace(b"\0", b"").decode(errors="ignore")
+            if suffix in JSON_SUFFIXES:
+                return any(lists_splits([[key], [cell]]) for key, cell in _JSON_PAIR.findall(start))
+            return lists_splits([re.split(r"[,;|\t]", line) for line in start.splitlines()])
+    return False
+
+
+def lists_splits(rows: Sequence[Sequence[str]]) -> bool:
+    """Return whether a header such as 'split' has train, val or test right below it."""
+    for header, below in pairwise(rows[:_HEADER_ROWS]):
+        for title, cell in zip(header, below, strict=False):
+            if is_split_header(title) and split_named(cell.strip('" ')):
+                return True
     return False
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from capswitch.core.errors import CapswitchError, some
 from capswitch.data.corpus import SPLITS
 from capswitch.data.readers import parquet, sheets, split_files
-from capswitch.data.readers.columns import flagged_split
 from capswitch.data.readers.delimited import delimited_rows
 from capswitch.data.readers.listed_splits import Listed, image_finder, with_splits
 from capswitch.data.readers.reading import Entry, Reading, split_in, split_named, words_of
+from capswitch.data.readers.split_column import flagged_split, is_split_header
 from capswitch.data.readers.tables import image_name, names_an_image
 from capswitch.data.readers.text_files import LINE_END, read_json, read_text
 
@@ -69,7 +69,9 @@ def with_split_files(
 
 def _is_prose(path: Path) -> bool:
     """Return whether a file is only loosely named for a split, and may hold sentences."""
-    return not split_files.is_plainly_split(path) and split_files.may_hold_captions(path)
+    if split_files.is_plainly_split(path) or split_files.has_split_column(path):
+        return False
+    return split_files.may_hold_captions(path)
 
 
 def _read_split_file(path: Path, find: Find, reading: Reading) -> Listed:
@@ -191,7 +193,7 @@ def _split_column(columns: Cells, split: str, file: str) -> list[str]:
             labels = [split_for(cell) or cell for cell in (header, *cells)]
         splits = set(labels) & set(SPLITS)
         # In test.txt, a column may be one of classes, or say where each image first came from.
-        if splits and (not split or (header.lower() == "split" and len(splits) > 1)):
+        if splits and (not split or (is_split_header(header) and len(splits) > 1)):
             found.append(labels)
     if not found and not split:
         raise CapswitchError(f"{file} does not say train, val or test beside its images.")
