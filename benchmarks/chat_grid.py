@@ -37,9 +37,9 @@ class SeparateRun:
         self.optimiser = torch.optim.Adam(self.head.parameters(), cell.lr)
 
     def step(self, inputs: Mapping[str, Any], labels: torch.Tensor) -> None:
-        self.chat.whole.set_output_embeddings(self.head)
+        self.chat.model.set_output_embeddings(self.head)
         is_weighted = self.beta_prime is not None
-        output = self.chat.whole(**inputs, use_cache=False, output_hidden_states=is_weighted)
+        output = self.chat.model(**inputs, use_cache=False, output_hidden_states=is_weighted)
         logits = output.logits
         if is_weighted:
             logits = logits.add(self.frozen(output.hidden_states[-1]), alpha=self.beta_prime)
@@ -58,7 +58,7 @@ def _examples(chat: ChatModel, picture: Image.Image, end: int) -> tuple[Any, tor
     labels[:, : chat.inputs(_PROMPT, [picture])["input_ids"].shape[1]] = -100
     is_end = (labels == end).long()
     labels[is_end.cumsum(1) > is_end] = -100
-    return inputs.to(chat.whole.device), labels.to(chat.whole.device)
+    return inputs.to(chat.model.device), labels.to(chat.model.device)
 
 
 def grid_vlm(
@@ -66,7 +66,7 @@ def grid_vlm(
 ) -> tuple[Work, Work]:
     """Our side includes the vision half and the hidden states, which a second grid would not."""
     chat = ChatModel(chat_hub(place), torch.float32, image_size)
-    chat.whole.to(device)
+    chat.model.to(device)
     picture = Image.fromarray(
         np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype="u1")
     )
@@ -74,7 +74,7 @@ def grid_vlm(
     words, grid = model.vocabulary, Grid(model, cells, precision="float32")
     encoded = [[*words.encode(each), words.end] for each in _CAPTIONS]
     captions = Forced.of(Sentences.pad([encoded]), words.start, device)
-    frozen = chat.whole.get_output_embeddings()
+    frozen = chat.model.get_output_embeddings()
     runs = {name: SeparateRun(chat, frozen, cell) for name, cell in cells.items()}
     inputs, labels = _examples(chat, picture, words.end)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-WORDS = 9487  # with the end token, the first paper's 9,488 classes
+WORDS = 9487  # with the end token, Honda et al.'s 9,488 classes
 
 
 def captions(count: int, random: np.random.Generator, words: int = WORDS) -> list[str]:

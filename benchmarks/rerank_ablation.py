@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+from capswitch.core.cpu_tuning.packing import fixed_weights
 from capswitch.data.batches import Split
 from capswitch.data.features.store import FeatureStore
 from capswitch.decoding.captions import caption_split
@@ -22,7 +23,6 @@ from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.trained import TrainedRetriever
 from capswitch.models.captioner import Captioner
 from capswitch.models.matching.retriever import Listener, Retriever
-from capswitch.models.stepwise import fixed_weights
 from capswitch.pipeline.launcher import read_plan
 from capswitch.report.formats import Cell, Table, markdown
 from capswitch.stages import STAGES

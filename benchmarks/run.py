@@ -1,4 +1,4 @@
-"""Time capswitch beside plain baselines, at the first paper's sizes. See docs/speed.md."""
+"""Time capswitch beside plain baselines, at Honda et al.'s sizes. See docs/speed.md."""
 
 import json
 import sys
@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from torch.testing import assert_close
 
 from capswitch.config import schema
+from capswitch.core.cpu_tuning.packing import PackedWeights, fixed_weights
 from capswitch.core.devices import choose_device, describe_device
 from capswitch.core.machine import ask_for_huge_pages
 from capswitch.data.batches import Batch, Batches, Sentences, Split
@@ -26,8 +27,7 @@ from capswitch.decoding.decoder_state import Decoded
 from capswitch.decoding.rerank import propose
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.models.matching.aligned import WordListener
-from capswitch.models.stepwise import Packed, fixed_weights
+from capswitch.models.matching.retriever import Listener
 from capswitch.pipeline.template import TEMPLATE
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
@@ -168,7 +168,7 @@ class Bench:
         return toolkit, self.training_step("transformer", SelfCritical())
 
     def beam(self, model: Captioner, classifier: Any = None) -> Work:
-        packed = Packed()  # kept from batch to batch, as while a study decodes a split
+        packed = PackedWeights()  # kept from batch to batch, as while a study decodes a split
 
         def search() -> Decoded:
             with fixed_weights(packed):
@@ -211,10 +211,10 @@ class Bench:
         preset = YAML().load(TEMPLATE / "workflow" / "presets" / "flickr8k.yaml")["rerank"]
         options = {key: preset[key] for key in ("beam_size", "guidance")}
         sizes = {"feature_size": 2048, "text_size": 384, "hidden_size": 256, "rivals": 10_000}
-        listener = WordListener(self.words, **sizes, dropout=0, temperature=0.07)
+        listener = Listener(self.words, **sizes, dropout=0, temperature=0.07)
         for table in (listener.rivals, listener.images.axes, listener.captions.axes):
             table.normal_(std=256**-0.5)
-        listener, packed = listener.to(self.device).eval(), Packed()
+        listener, packed = listener.to(self.device).eval(), PackedWeights()
 
         def reranked() -> list[list[str]]:
             with fixed_weights(packed):

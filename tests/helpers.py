@@ -18,13 +18,12 @@ from capswitch.data.corpus import Corpus, Example
 from capswitch.data.features.store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.captioner import Captioner
-from capswitch.models.matching.aligned import SentenceRetriever, WordListener
-from capswitch.models.matching.retriever import Listener
+from capswitch.models.matching.retriever import Listener, Retriever
 from capswitch.models.matching.reward_model import RewardModel
 from capswitch.training.files import AID
 from capswitch.training.loop import LoopSettings, Trainer
 from capswitch.training.objective import Setup
-from capswitch.training.objectives.cider_btw import references_between, similar_images
+from capswitch.training.objectives.cider_btw import reference_cider_against_similar, similar_images
 from capswitch.training.objectives.nli import write_entailments
 from capswitch.training.optimiser import Schedule
 from capswitch.training.validation import greedy_scores
@@ -184,9 +183,9 @@ def aligned_models(split, folder):
 
     encoder = TextEncoder(str(save_random("bert", folder)), "")
     sizes = {"feature_size": FEATURE_SIZE, "hidden_size": 6, "dropout": 0.0, "text_size": 16}
-    retriever = SentenceRetriever(encoder.vocabulary(), encoder, **sizes)
-    listener = WordListener(split.vocabulary, **sizes, temperature=0.1, rivals=0)
-    listener.learn_words(encoder, CPU)
+    retriever = Retriever(encoder.vocabulary(), **sizes, encoder=encoder)
+    listener = Listener(split.vocabulary, **sizes, temperature=0.1, rivals=0)
+    listener.init_words(encoder, CPU)
     for model in (retriever, listener):
         model.eval().align(batches_of(Split(split.examples, split.store, model.vocabulary, CPU)))
     return retriever, listener
@@ -232,7 +231,10 @@ def tiny_setup(split, folder):
     aids, listener = {name: folder / name for name in names}, tiny_listener(split)
     listener.save(aids["listener"], {})
     similar = similar_images(listener, split)
-    found = {"similar": similar, "between": references_between(batches_of(split), similar)}
+    found = {
+        "similar": similar,
+        "between": reference_cider_against_similar(batches_of(split), similar),
+    }
     write_tensors(aids["similar_images"] / AID, "similar images", found)
 
     def longer(pairs):

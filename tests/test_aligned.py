@@ -46,8 +46,8 @@ def test_each_finds_its_images_before_any_training_and_needs_no_hub_once_saved(s
         model.save(tmp_path / kind.kind, {})
         loaded = kind.load(tmp_path / kind.kind, CPU)
         assert type(loaded.towers.text) is towers[kind]
-        alone = loaded.embed_captions(loaded.read([["a dog"]], CPU))[0, 0]
-        among = model.embed_captions(model.read([["", "a dog", "a red dog on a bed"]], CPU))[0]
+        alone = loaded.embed_captions(loaded.tokenize([["a dog"]], CPU))[0, 0]
+        among = model.embed_captions(model.tokenize([["", "a dog", "a red dog on a bed"]], CPU))[0]
         torch.testing.assert_close(alone, among[1], atol=1e-5, rtol=0)
         assert among.isfinite().all()
 
@@ -85,7 +85,9 @@ def test_a_reward_model_embeds_as_the_listener_whose_weights_it_takes(split, tex
     text = ListenerText(split.vocabulary, **sizes).eval()
     weights = listener.state_dict(prefix="reader.")
     text.load_state_dict({key: weights[key] for key in text.state_dict()})
-    expected = listener.embed_captions(listener.read([["a dog"], ["the cat outside"]], CPU))[:, 0]
+    expected = listener.embed_captions(listener.tokenize([["a dog"], ["the cat outside"]], CPU))[
+        :, 0
+    ]
     assert torch.equal(text(["a dog", "the cat outside"], CPU)[1], expected)
 
 

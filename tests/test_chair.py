@@ -161,9 +161,9 @@ def test_a_bound_on_invention_comes_before_all_else():
         "timid": {"cider": 50, "r_at_1": 10, "chair_i": 6},
     }
     base = {"cider": 100, "chair_i": 5}
-    chosen = [choose_cell(cells, Bounds.of(base, 0.5, rise)) for rise in (None, 2, 1, 0)]
+    chosen = [choose_cell(cells, Bounds.from_base(base, 0.5, rise)) for rise in (None, 2, 1, 0)]
     assert chosen == ["bold", "careful", "timid", "timid"]
-    assert choose_cell(cells, Bounds.of(base, 0.6, 2)) == "careful"
+    assert choose_cell(cells, Bounds.from_base(base, 0.6, 2)) == "careful"
 
 
 def test_a_study_bounds_invention_and_its_gallery_marks_it(study):

@@ -70,7 +70,7 @@ def test_greedy_captions_equal_generates_for_any_prompt(adopted):
     folder, model, regions = adopted
     assert spelt(model, regions) == generated(folder, PICTURES)
     assert len(set(spelt(model, regions))) > 1
-    assert spelt(model.asked("the red dog ?"), regions) == generated(
+    assert spelt(model.with_prompt("the red dog ?"), regions) == generated(
         folder, PICTURES, "the red dog ?"
     )
 
@@ -197,7 +197,7 @@ def test_rl_trains_a_chat_models_last_layer_and_nothing_else(study, tmp_path):
     cider = {row["method"]: float(row["cider"]) for row in study.summary() if row["split"] == "val"}
     assert cider["rl"] > cider["ce"]
     came, trained = (
-        Captioner.load(study.results / stage / "pretrained-seed0", CPU).chat.whole.state_dict()
+        Captioner.load(study.results / stage / "pretrained-seed0", CPU).chat.model.state_dict()
         for stage in ("ce", "rl")
     )
     assert [key for key in came if not torch.equal(came[key], trained[key])] == ["lm_head.weight"]

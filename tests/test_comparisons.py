@@ -18,7 +18,7 @@ from capswitch.models.matching.reward_model import RewardModel
 from capswitch.training.objectives.cider_btw import (
     CiderBtw,
     WeightedCrossEntropy,
-    references_between,
+    reference_cider_against_similar,
     similar_images,
 )
 from capswitch.training.objectives.clip_reward import ClipAndGrammar, ClipReward
@@ -129,7 +129,7 @@ def three(tmp_path):
 
 def test_cider_btw_by_hand(three, setup, monkeypatch):
     similar = torch.tensor([[1, 2], [0, 2], [0, 1]])
-    between = references_between(batches_of(three), similar)
+    between = reference_cider_against_similar(batches_of(three), similar)
     assert between.tolist() == [pytest.approx(row) for row in ([5, 0], [10 / 3, 0], [0, 0])]
     stored = {"similar": similar, "between": between}, {}
     monkeypatch.setattr("capswitch.training.objectives.cider_btw.read_tensors", lambda *_: stored)
@@ -151,7 +151,7 @@ def test_weighted_cross_entropy_still_divides_by_the_tokens(split):
 @torch.no_grad()
 def test_similar_images_are_those_with_the_best_fitting_caption(split):
     listener = tiny_listener(split)
-    captions = listener.read([each.tokenized for each in split.examples], CPU)
+    captions = listener.tokenize([each.tokenized for each in split.examples], CPU)
     best = listener.all_pairs(split.regions(range(16)), captions).amax(0).T.fill_diagonal_(-9)
     assert torch.equal(similar_images(listener, split), best.topk(5).indices)
 

@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from capswitch.core import cpu_tuning, products
-from capswitch.core.cpu_tuning import packing
+from capswitch.core import cpu_tuning
+from capswitch.core.cpu_tuning import packing, products
+from capswitch.core.cpu_tuning.frozen import freeze
 from capswitch.core.cpu_tuning.kernels import lstm_step, summed_gru_states
 from capswitch.core.cpu_tuning.layers import Linear
 from capswitch.core.cpu_tuning.packing import fixed_weights
-from capswitch.core.frozen import freeze
 from capswitch.decoding.beam import beam_search
 from capswitch.models.classifier import Classifier
 from capswitch.training.objectives.contrastive import Contrastive
@@ -157,7 +157,7 @@ def test_the_classifiers_loss_is_pytorchs_even_for_a_hopeless_target():
     targets, grad_nll = torch.arange(6), torch.randn(6)
     classifier = Classifier(weight, bias - 500 * torch.eye(9)[0])
     expected = torch.nn.functional.cross_entropy(classifier(hidden), targets, reduction="none")
-    actual = classifier.surprise(hidden, targets)
+    actual = classifier.nll(hidden, targets)
     assert_close(actual, expected)
     assert_close(
         torch.autograd.grad(actual, leaves, grad_nll, retain_graph=True),

@@ -142,7 +142,7 @@ def test_the_listener_and_a_wide_beam_stay_on_their_device(far):
     model, listener, regions = tiny_model(far), tiny_listener(far), far.regions(range(2))
     with Accelerator() as device:
         assert beam_search(model, regions, 4, max_steps=3).log_probs.shape == (2, 4)
-        assert listener.fits(regions, listener.read([["a dog", "a"]] * 2, META)).is_meta
+        assert listener.fits(regions, listener.tokenize([["a dog", "a"]] * 2, META)).is_meta
     assert device.host_copies == 0
 
 

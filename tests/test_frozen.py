@@ -3,7 +3,7 @@ import torch
 import transformers
 from torch.testing import assert_close
 
-from capswitch.core.frozen import finish_last_position_only, freeze
+from capswitch.core.cpu_tuning.frozen import finish_last_position_only, freeze
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 PICTURES = SIZES | {"image_size": 16, "patch_size": 4, "intermediate_size": 48}

@@ -6,10 +6,8 @@ then: pytest tests/test_golden.py --renew-golden
 
 import zlib
 from collections import Counter
-from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from itertools import product
-from typing import get_type_hints
 
 import numpy as np
 import pytest
@@ -18,7 +16,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from capswitch.api.inputs import chat_tokens
-from capswitch.core import plugins, registry
+from capswitch.core import registry
 from capswitch.data.batches import Forced, Regions, Sentences
 from capswitch.data.chat import ChatModel, chat_hub
 from capswitch.data.features.captioner_backbone import CaptionerBackbone, captioner_hub
@@ -126,7 +124,7 @@ def test_pretrained_models_give_their_stored_values(golden, tmp_path):
 
 def test_the_models_on_a_text_encoder_give_their_stored_values(golden, split, tmp_path):
     for model in aligned_models(split, tmp_path):
-        captions = model.read([example.tokenized for example in split.examples], CPU)
+        captions = model.tokenize([example.tokenized for example in split.examples], CPU)
         cosines = model.all_pairs(split.regions(range(len(split))), captions).detach()
         golden(f"aligned {model.kind}", VERSIONS[model.kind], moments(cosines))
 
@@ -187,7 +185,7 @@ def test_a_classifier_loss_gives_its_stored_values(golden, split, declared):
 @pytest.mark.parametrize("declared", names(registry.CLASSIFIER_LOSSES))
 def test_each_key_of_a_classifier_loss_moves_it_to_its_stored_values(golden, split, declared):
     """At a default of 1, an exponent or a factor could be dropped unseen."""
-    defaults = {key: default for key, (_, default) in keys_that_python_sees(declared).items()}
+    defaults = {key: default for key, (_, default) in declared.keys.items()}
     axes = {key: [default, 3 * default] for key, default in defaults.items()}
     cells = grid_cells([declared.name], axes | {"lr": [0.05], "beta_prime": [0.5, 1.5]})
     model = talkative(split, "att2in")
@@ -398,19 +396,3 @@ def test_a_stage_with_guidance_gives_its_stored_values(
     assert files
     values = [number for path in sorted(files) for number in values_of(path)]
     golden(f"job {stage} with guidance", reranking_versions(stage), values)
-
-
-def keys_that_python_sees(declared):
-    """Return a component's keys from its signature, without reading its source."""
-    component = declared.load()
-    if is_dataclass(component):
-        types = get_type_hints(component, include_extras=True)
-        defaults = {field.name: field.default for field in fields(component)}
-        return {key: (types[key], value) for key, value in defaults.items() if value is not MISSING}
-    return dict(plugins._keys(component))
-
-
-def test_what_is_read_from_the_source_is_what_python_sees():
-    for of_kind in (*plugins._REGISTRIES, registry.FOREIGN_ARCHITECTURES):
-        for declared in of_kind.values():
-            assert declared.keys == keys_that_python_sees(declared), declared.name

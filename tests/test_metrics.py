@@ -16,10 +16,10 @@ from capswitch.data.batches import Forced, Sentences
 from capswitch.metrics.berts import ImageScorer, WordPieces
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.image_text import PretrainedImageText
-from capswitch.metrics.own_retriever import OwnRetriever
-from capswitch.metrics.retrieval import own_ranks
+from capswitch.metrics.retrieval import retrieval_ranks
 from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.tiger import grounding_similarity
+from capswitch.metrics.user_retriever import UserRetriever
 from capswitch.models.matching.matcher import Matcher
 
 from helpers import CPU, FEATURE_SIZE, example, write_pictures
@@ -57,23 +57,25 @@ def test_recovered_words_are_those_that_the_base_says_for_no_image():
 
 def test_the_human_row_is_never_scored_against_itself():
     examples = [example(0, "a", "b", "c"), example(1, "d", "e"), example(2, "alone")]
-    rest, human = Evaluation(examples).human()
+    rest, human = Evaluation(examples).hold_out_human()
     assert rest.ids == ["0", "1"]
     for whole, others, said in zip(examples, rest.examples, human.words, strict=False):
         assert sorted([*others.captions, said]) == whole.captions
-    assert Evaluation(examples[1:]).human() is None
+    assert Evaluation(examples[1:]).hold_out_human() is None
 
 
 def test_ranks_are_among_all_images_and_a_tie_earns_nothing():
     prefers_earlier = -np.arange(20.0) * np.ones((20, 1))
-    assert own_ranks(prefers_earlier, np.eye(20), range(20))[0].tolist() == list(range(20))
-    assert own_ranks(np.ones((1, 4)), np.ones((20, 4)), [0] * 20)[0].tolist() == list(range(20))
+    assert retrieval_ranks(prefers_earlier, np.eye(20), range(20))[0].tolist() == list(range(20))
+    assert retrieval_ranks(np.ones((1, 4)), np.ones((20, 4)), [0] * 20)[0].tolist() == list(
+        range(20)
+    )
 
 
 def test_half_precision_embeddings_are_compared_in_float32():
     images = np.array([[1, 0.01], [1, 0.02]], dtype=np.float16)
     assert len(set((images @ images.T).ravel())) == 1
-    assert own_ranks(images, images, [0, 1])[0].tolist() == [0, 0]
+    assert retrieval_ranks(images, images, [0, 1])[0].tolist() == [0, 0]
 
 
 def test_tiger_has_scikit_learns_ndcg_and_three_quarters_for_equal_groundings():
@@ -185,7 +187,7 @@ def test_a_users_retriever_gives_the_recalls_and_a_wrong_shape_is_named(tmp_path
         "    def embed_images(self, ids, paths): return self.rows[[int(n) for n in ids]]\n"
         "    def embed_captions(self, captions): return self.rows[[len(c) for c in captions[:2]]]\n"
     )
-    retriever = ("mine", OwnRetriever(path, "cpu"))
+    retriever = ("mine", UserRetriever(path, "cpu"))
     found = values("retrieval", ["", "x", "x"], retriever=retriever)
     assert found["r_at_1"] == pytest.approx(200 / 3)
     with pytest.raises(capswitch.CapswitchError, match=r"embed_captions gave shape \(2, 3\)"):

@@ -6,7 +6,7 @@ from torch.distributions import Normal, kl_divergence
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import OBJECTIVES, trained_as
-from capswitch.decoding.captions import texts
+from capswitch.decoding.captions import decoded_texts
 from capswitch.decoding.sampling import greedy
 from capswitch.models.captioner import Captioner
 from capswitch.training.objective import Setup
@@ -50,10 +50,10 @@ def test_the_kl_term_is_that_of_torch_distributions():
 def test_other_latents_give_other_captions_and_the_same_give_the_same(split, tmp_path, method):
     model, objective = trained(method, split, tmp_path, epochs=30)
     regions = split.regions(range(16))
-    sets = texts(model, objective.draw_set(model, regions, 8, max_steps=8))
+    sets = decoded_texts(model, objective.draw_set(model, regions, 8, max_steps=8))
     assert sum(len(set(each)) > 1 for each in sets) >= 8
     alike = regions.repeated(3)._replace(latents=torch.zeros(48, 4))
-    assert {len(set(each)) for each in texts(model, greedy(model, alike).grouped(3))} == {1}
+    assert {len(set(each)) for each in decoded_texts(model, greedy(model, alike).grouped(3))} == {1}
 
 
 def test_the_mixtures_objects_are_the_words_that_depend_on_the_image(split):
@@ -104,7 +104,7 @@ def test_the_second_caption_depends_on_the_first(split):
 def test_it_drafts_a_plain_reference_and_then_says_the_richest(split, tmp_path):
     model, _ = trained("visual_paraphrase", split, tmp_path, epochs=25, margin=0.0)
     regions = split.regions(range(16))
-    said = [each for (each,) in texts(model, greedy(model, regions))]
+    said = [each for (each,) in decoded_texts(model, greedy(model, regions))]
     drafts = model.body.draft_output(model.body.draft(regions)).argmax(-1).tolist()
     assert sum(" is " in each for each in said) >= 12
     assert not any(" is " in model.vocabulary.decode(each) for each in drafts)

@@ -17,10 +17,10 @@ from capswitch.core import plugins
 from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import CLASSIFIER_LOSSES, REGISTRIES
-from capswitch.metrics.own_retriever import OwnRetriever
+from capswitch.metrics.user_retriever import UserRetriever
 from capswitch.provenance.records import Record
 from capswitch.provenance.staleness import changes
-from capswitch.provenance.worker import explain
+from capswitch.provenance.worker import user_message
 from capswitch.stages.shared.task import Job
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
@@ -306,5 +306,5 @@ RETRIEVER = """class Retriever:
 def test_a_fault_in_a_retriever_names_its_line(tmp_path, old, new, message):
     (tmp_path / "mine.py").write_text(RETRIEVER.replace(old, new))
     with pytest.raises((CapswitchError, ZeroDivisionError, SyntaxError)) as raised:
-        OwnRetriever(tmp_path / "mine.py", "cpu").embed_images(["1"], [None])
-    assert message in explain(raised.value)
+        UserRetriever(tmp_path / "mine.py", "cpu").embed_images(["1"], [None])
+    assert message in user_message(raised.value)

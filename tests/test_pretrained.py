@@ -139,6 +139,6 @@ def test_a_wider_beam_keeps_no_second_copy_of_the_images_keys(adopted):
     folder, model, _, regions = adopted
     state = DecoderState(model, regions, None, width=1)
     state.advance()
-    state.follow(torch.zeros(len(PICTURES), 7, dtype=torch.long))
+    state.reorder(torch.zeros(len(PICTURES), 7, dtype=torch.long))
     widths = [tensor.shape[1] for tensor in state.body_state[:4]]
     assert widths == ([7] * 4 if "git" in folder.name else [7, 7, 1, 1])

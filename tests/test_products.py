@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from capswitch.core import products
+from capswitch.core.cpu_tuning import products
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 

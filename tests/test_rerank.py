@@ -56,7 +56,7 @@ def test_a_bonus_counts_once_however_often_its_word_comes(split):
 def test_guidance_is_the_fit_of_each_word_alone_in_any_vocabulary(split):
     listener, regions = tiny_listener(split), split.regions([9])
     found = word_fits(listener, regions, Vocabulary(["snow", "unheard", "dog"]))
-    alone = listener.fits(regions, listener.read([["snow", "dog"]], CPU))[0]
+    alone = listener.fits(regions, listener.tokenize([["snow", "dog"]], CPU))[0]
     snow, dog = (alone + math.log(len(listener.rivals))).tolist()
     assert found[0].tolist() == pytest.approx([0, snow, 0, dog], abs=1e-4)
 
@@ -166,7 +166,7 @@ def test_the_listener_grades_nothing_and_the_judge_chooses_nothing(inside):
 
 def test_the_listeners_score_is_the_log_odds_against_its_rivals(split):
     listener, captions = tiny_listener(split), [["a dog", "the cat in the snow"]]
-    said = listener.embed_captions(listener.read(captions, CPU))[0]
+    said = listener.embed_captions(listener.tokenize(captions, CPU))[0]
     shares = (said @ listener.embed_images(split.regions([9, 0, 1, 2])).T / 0.1).softmax(-1)
-    fits = listener.fits(split.regions([9]), listener.read(captions, CPU))
+    fits = listener.fits(split.regions([9]), listener.tokenize(captions, CPU))
     assert fits[0].tolist() == pytest.approx(shares[:, 0].logit().tolist(), abs=1e-4)

@@ -77,7 +77,7 @@ def test_the_noisy_procedure_differs_by_dropout_alone(split, architecture):
     batch = batches_of(split)[0]
     for dropout in (0.0, 0.5):
         body = tiny_model(split, architecture, dropout=dropout).body.train()
-        own, frozen = body.force(batch.regions, batch.captions, passes=2)
+        own, frozen = body.teacher_force(batch.regions, batch.captions, passes=2)
         assert torch.equal(own, frozen) == (dropout == 0)
 
 

@@ -139,7 +139,7 @@ def _add_evaluation_commands(parent: Any) -> None:
     _add_plugins(add, "your file that declares metrics")
     _add_json(add)
 
-    ratings = parent.add_parser("ratings", help="let people rate captions, as the first paper did")
+    ratings = parent.add_parser("ratings", help="let people rate captions, as Honda et al. did")
     steps = ratings.add_subparsers(required=True, metavar="STEP")
     add = _add_command(
         steps, "export", commands.export_ratings, "write a blinded page, and its key"

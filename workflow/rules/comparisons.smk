@@ -88,7 +88,7 @@ rule retrain:
         cell=one_of(COMPARISONS.retrainings),
     threads: THREADS
     resources:
-        **sized(16, hours=96, times=lambda wildcards: retraining_epochs(wildcards) / 20),
+        **sized(16, hours=96, time_factor=lambda wildcards: retraining_epochs(wildcards) / 20),
     params:
         **params_of("retrain"),
     shell:

@@ -13,7 +13,7 @@ rule data:
         "logs/data.tsv"
     localrule: True  # compute nodes often have no network
     resources:
-        **sized(2, hours=6, computes=False),
+        **sized(2, hours=6, uses_device=False),
     params:
         **params_of("data"),
     shell:
@@ -36,7 +36,7 @@ rule corpus:
     benchmark:
         "logs/corpus.tsv"
     resources:
-        **sized(8, hours=1, computes=False),
+        **sized(8, hours=1, uses_device=False),
     params:
         **params_of("corpus"),
     shell:

@@ -129,7 +129,7 @@ rule summary:
         "logs/summary.tsv"
     localrule: True
     resources:
-        **sized(2, hours=1, computes=False),
+        **sized(2, hours=1, uses_device=False),
     params:
         **params_of("summary", pinned=launcher.pinned_runs),
     shell:
@@ -171,7 +171,7 @@ rule report:
         "logs/report.tsv"
     localrule: True
     resources:
-        **sized(4, hours=1, computes=False),
+        **sized(4, hours=1, uses_device=False),
     params:
         **params_of("report"),
     shell:

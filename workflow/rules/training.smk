@@ -31,7 +31,7 @@ rule retriever:
         "logs/{stage}.tsv"
     threads: threads_of("retriever")
     resources:
-        **sized(16, hours=6, times=PARAMS.retriever.epochs / 30),
+        **sized(16, hours=6, time_factor=PARAMS.retriever.epochs / 30),
     params:
         **params_of("retriever"),
     shell:
@@ -54,7 +54,7 @@ rule matcher:
         "logs/{stage}.tsv"
     threads: threads_of("matcher")
     resources:
-        **sized(16, hours=12, times=PARAMS.retriever.epochs / 30),
+        **sized(16, hours=12, time_factor=PARAMS.retriever.epochs / 30),
     params:
         **params_of("matcher"),
     shell:
@@ -77,7 +77,7 @@ rule listener:
         "logs/{stage}.tsv"
     threads: threads_of("listener")
     resources:
-        **sized(16, hours=12, times=PARAMS.listener.epochs / 30),
+        **sized(16, hours=12, time_factor=PARAMS.listener.epochs / 30),
     params:
         **params_of("listener"),
     shell:
@@ -102,7 +102,7 @@ rule ce:
     priority: 1  # the longest chain of jobs starts here
     threads: threads_of("ce") * TRAINERS
     resources:
-        **sized(16, hours=48, times=relative_ce_epochs, processes=TRAINERS),
+        **sized(16, hours=48, time_factor=relative_ce_epochs, processes=TRAINERS),
     params:
         **params_of("ce"),
     shell:
@@ -128,7 +128,7 @@ rule rl:
     priority: 1
     threads: threads_of("rl") * TRAINERS
     resources:
-        **sized(16, hours=96, times=relative_rl_epochs, processes=TRAINERS),
+        **sized(16, hours=96, time_factor=relative_rl_epochs, processes=TRAINERS),
     params:
         **params_of("rl"),
     shell:
@@ -178,7 +178,7 @@ rule finetune:
         "logs/finetune/{run}.tsv"
     threads: threads_of("finetune")
     resources:
-        **sized(16, hours=6, times=PARAMS.finetune.epochs),
+        **sized(16, hours=6, time_factor=PARAMS.finetune.epochs),
     params:
         **params_of("finetune"),
     shell:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from capswitch.api.input_files import expanded
+from capswitch.api.input_files import expand_inputs
 from capswitch.api.inputs import FeatureMaker, chat_tokens
 from capswitch.config.history import former_defaults
 from capswitch.core.devices import choose_device
@@ -98,7 +98,7 @@ class Model:
         self._device = choose_device(device)
         self._captioner = Captioner.load(folder, self._device)
         if prompt is not None:
-            self._captioner = self._captioner.asked(prompt)
+            self._captioner = self._captioner.with_prompt(prompt)
         self._manifest = Manifest.load(folder)
         origin = read_document(folder / "model.json", Captioner.kind)["features"]
         self._features: Callable[[Sequence[Any]], Regions]
@@ -177,7 +177,7 @@ class Model:
         self, images: Any, caption_batch: CaptionBatch, batch_size: int
     ) -> list[list[str]]:
         """Return a list of captions for each of the user's images, computed in batches."""
-        items = list(expanded(images))
+        items = list(expand_inputs(images))
         sets = []
         for first in range(0, len(items), batch_size):
             sets += caption_batch(items[first : first + batch_size])
@@ -260,7 +260,7 @@ class Model:
         path = classifier_file(self._folder, DISTILLED)
         weights, _ = read_tensors(path, Captioner.kind)
         try:
-            model = self._captioner.towards(weights, 1.0 if detail is None else float(detail))
+            model = self._captioner.interpolated(weights, 1.0 if detail is None else float(detail))
         except (KeyError, RuntimeError):
             raise CapswitchError(f"{path} is another model's. Restore the folder whole.") from None
         return model, model.classifier

@@ -19,7 +19,7 @@ from capswitch.core.errors import CapswitchError, explain_os_error, some
 from capswitch.core.gpus import probe_device
 from capswitch.data.corpus import SPLITS
 from capswitch.data.features.disk import readable_size
-from capswitch.data.features.importing import matched, store_bytes
+from capswitch.data.features.importing import index_by_image, store_bytes
 from capswitch.data.hub_files import refuse_adapter
 from capswitch.data.lengths import captions_cut, length_cautions, word_limit
 from capswitch.data.readers.reading import Used
@@ -113,7 +113,7 @@ def _feature_bytes(params: Params, found: Inspection) -> int:
     features, examples = params.features, found.corpus.examples
     if features.path and examples:
         files = {example.id: example.file for example in examples}
-        return store_bytes(matched(files, Path(str(user_path(features.path)))))
+        return store_bytes(index_by_image(files, Path(str(user_path(features.path)))))
     cells = features.grid**2
     if features.backbone == "pixels":
         side = max(1, features.image_size // features.grid) if features.image_size else 12

@@ -141,14 +141,19 @@ def import_run(arguments: Namespace) -> None:
 def caption(arguments: Namespace) -> None:
     """Print one or more captions for each picture."""
     from capswitch.api.captioning import load
-    from capswitch.api.input_files import expanded, image_ids, readable, without_originals
+    from capswitch.api.input_files import (
+        expand_inputs,
+        image_ids,
+        readable_files,
+        without_originals,
+    )
 
-    files = without_originals(list(expanded(arguments.inputs, arguments.skip_faulty)))
+    files = without_originals(list(expand_inputs(arguments.inputs, arguments.skip_faulty)))
     model = load(
         arguments.model, device=arguments.device, plugins=arguments.plugins, prompt=arguments.prompt
     )
     if arguments.skip_faulty:
-        files = readable(files, _warn)
+        files = readable_files(files, _warn)
     if arguments.detail and not model.methods:
         _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
     detail, method = arguments.detail, arguments.method

@@ -15,7 +15,7 @@ from capswitch.data.names import converted_originals, has_unreadable_format, is_
 from capswitch.data.readers.source import files_below
 
 
-def expanded(given: Any, skip_faulty: bool = False) -> Iterator[Any]:
+def expand_inputs(given: Any, skip_faulty: bool = False) -> Iterator[Any]:
     """Yield each item, and for a folder the pictures and feature files below it, by name.
 
     With `skip_faulty`, a folder's pictures of unreadable formats are yielded too, for `readable`
@@ -33,7 +33,7 @@ def expanded(given: Any, skip_faulty: bool = False) -> Iterator[Any]:
         yield given
     elif hasattr(given, "__iter__") and not isinstance(given, bytes):
         for item in given:
-            yield from expanded(item, skip_faulty)
+            yield from expand_inputs(item, skip_faulty)
     else:
         raise CapswitchError(
             f"A {type(given).__name__} is no path, PIL image or array. Give those."
@@ -68,7 +68,7 @@ def without_originals(files: Sequence[Path]) -> list[Path]:
     return [file for file in files if str(file) not in originals]
 
 
-def readable(files: Sequence[Path], warn: Callable[[str], None]) -> list[Path]:
+def readable_files(files: Sequence[Path], warn: Callable[[str], None]) -> list[Path]:
     """Return the files that can be read, and name the others through `warn`."""
     kept = []
     for file in files:

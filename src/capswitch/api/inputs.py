@@ -35,7 +35,7 @@ def chat_tokens(chat: Any, items: Sequence[Any]) -> Regions:
     """Return a chat model's image tokens. It takes pictures alone, and has its own vision half."""
     images = [chat.features("", _open_picture(item)) for item in items]
     features = [image.features for image in images]
-    return Regions.pad(features, chat.whole.device, [image.boxes for image in images])
+    return Regions.pad(features, chat.model.device, [image.boxes for image in images])
 
 
 class FeatureMaker:

@@ -10,7 +10,7 @@ from capswitch.data.readers.source import Source
 from capswitch.data.training_pictures import TRAINING_PICTURES
 
 
-def home() -> Path:
+def study_folder() -> Path:
     """Return the study's folder, also from the copy in which DVC runs a queued experiment."""
     root = Path(os.environ.get("DVC_ROOT", ".")).resolve()
     here = Path.cwd()
@@ -19,7 +19,7 @@ def home() -> Path:
 
 def user_path(text: str | None) -> str | None:
     """Return a path from params.yaml as an absolute one. A relative one starts at the study."""
-    return None if text is None else str(home() / os.path.expanduser(text))
+    return None if text is None else str(study_folder() / os.path.expanduser(text))
 
 
 def plugin_files(listed: Iterable[str]) -> list[str]:
@@ -32,7 +32,7 @@ def plugin_files(listed: Iterable[str]) -> list[str]:
 def is_hub_name(text: str) -> bool:
     """Return whether it reads like 'microsoft/git-base-coco', and 'microsoft' is no folder here."""
     looks_like_one = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None
-    return looks_like_one and not (home() / text).parent.exists()
+    return looks_like_one and not (study_folder() / text).parent.exists()
 
 
 def is_hugging_face(base: str | None) -> bool:

@@ -53,7 +53,7 @@ def mixed_precision(
     return torch.autocast(device_type, torch.bfloat16, enabled=precision == "auto" and has_bfloat16)
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a CPU tensor to the device, without waiting for the work that is queued on a GPU."""
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)

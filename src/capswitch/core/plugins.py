@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from capswitch.core import registry, signatures, user_code
+from capswitch.core import registry, user_code
 from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import Component
@@ -23,7 +23,6 @@ _RESERVED = re.compile(
     r"selected|lr|beta_prime|settings|pinned|format_version|run|detail|images|switch_on|grammar|"
     r"\w+_model|(judge_)?cosine|set_(cider|meteor|bleu_4|spice)|self_cider.*|mbleu_4|div_[12]|rho"
 )
-_keys = signatures.keys_of  # for tests/test_golden.py
 
 
 def load_plugins(files: Iterable[str | Path]) -> None:
@@ -90,7 +89,7 @@ def _modules_in(folder: Path) -> list[str]:
     return sorted(files)
 
 
-def plugged() -> list[Component]:
+def plugin_components() -> list[Component]:
     """Return the components of all plug-ins that have been loaded."""
     return [component for components in _REGISTRIES for component in components.plugged.values()]
 

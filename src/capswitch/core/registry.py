@@ -209,7 +209,7 @@ REGISTRIES = (
 )
 
 
-def bodies_of(name: str) -> Registry:
+def registry_of_architecture(name: str) -> Registry:
     """Return the registry that has the architecture of this name."""
     return FOREIGN_ARCHITECTURES if name in FOREIGN_ARCHITECTURES else ARCHITECTURES
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.data.corpus import Example
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
@@ -21,7 +21,7 @@ def _stack_padded(images: Sequence[np.ndarray], device: torch.device) -> Tensor:
     padded = np.zeros((len(images), most_regions, images[0].shape[1]), dtype=np.float32)
     for row, regions in zip(padded, images, strict=True):
         row[: len(regions)] = regions
-    return send(torch.from_numpy(padded), device)
+    return to_device(torch.from_numpy(padded), device)
 
 
 class Regions(NamedTuple):
@@ -43,7 +43,7 @@ class Regions(NamedTuple):
     ) -> "Regions":
         """Return a batch from each image's features, [regions, values], and boxes, [regions, 4]."""
         counts = np.array([len(regions) for regions in images])
-        mask = send(torch.from_numpy(np.arange(counts.max()) < counts[:, None]), device)
+        mask = to_device(torch.from_numpy(np.arange(counts.max()) < counts[:, None]), device)
         features = _stack_padded(images, device)
         return cls(features, mask, _stack_padded(boxes, device) if boxes else None, tags)
 
@@ -89,7 +89,7 @@ class Sentences(NamedTuple):
         return cls(torch.from_numpy(tokens), torch.from_numpy(lengths))
 
     def to(self, device: torch.device) -> "Sentences":
-        return Sentences(send(self.tokens, device), send(self.lengths, device))
+        return Sentences(to_device(self.tokens, device), to_device(self.lengths, device))
 
 
 class Forced(NamedTuple):
@@ -106,9 +106,9 @@ class Forced(NamedTuple):
         lengths = sentences.lengths.cpu()
         tokens = sentences.tokens[..., : int(lengths.max())]
         if tokens.device.type == "cpu":
-            tokens = send(tokens.contiguous(), device)
+            tokens = to_device(tokens.contiguous(), device)
         mask = torch.arange(tokens.shape[-1]) < lengths[..., None]
-        positions = send(mask.flatten().nonzero()[:, 0], device)
+        positions = to_device(mask.flatten().nonzero()[:, 0], device)
         inputs = torch.nn.functional.pad(tokens[..., :-1], (1, 0), value=start)
         targets = tokens.flatten().index_select(0, positions)
         return cls(inputs, lengths, positions, targets)
@@ -142,7 +142,7 @@ class Batch:
     picks: list[list[int]]  # which of each image's references `captions` has
     regions: Regions
     captions: Forced
-    counts: bool = True  # false for a filler, where there are fewer images than processes
+    is_real: bool = True  # false for a filler, where there are fewer images than processes
 
 
 class Split:

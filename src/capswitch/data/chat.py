@@ -56,13 +56,13 @@ class ChatModel:
     def __init__(self, hub: Hub, dtype: Any, image_size: int | None = None) -> None:
         self.hub = hub
         self.processor = load_processor(hub)
-        self.whole = hub.model(transformers.AutoModelForImageTextToText, dtype)
-        self.whole.eval().requires_grad_(False)
-        text_config = self.whole.config.get_text_config()
-        if text_config.is_encoder_decoder or not hasattr(self.whole, "get_image_features"):
-            kind = f"'{self.whole.config.model_type}' with '{text_config.model_type}'"
+        self.model = hub.model(transformers.AutoModelForImageTextToText, dtype)
+        self.model.eval().requires_grad_(False)
+        text_config = self.model.config.get_text_config()
+        if text_config.is_encoder_decoder or not hasattr(self.model, "get_image_features"):
+            kind = f"'{self.model.config.model_type}' with '{text_config.model_type}'"
             raise hub.unusable(f"{kind} does not read a picture as the start of its text")
-        self.decoder = self.whole.get_decoder()
+        self.decoder = self.model.get_decoder()
         if self.decoder.get_output_embeddings() is not None:  # BLIP-2's comes with its head
             self.decoder = self.decoder.get_decoder()
         if image_size:
@@ -72,7 +72,7 @@ class ChatModel:
     def _set_image_size(self, side: int) -> None:
         """Change the processor's settings, so that an exported processor resizes alike."""
         image_processor = self.processor.image_processor
-        config = self.whole.config
+        config = self.model.config
         if hasattr(image_processor, "max_image_size"):  # tiles, as in SmolVLM and Idefics3
             step = config.vision_config.patch_size * config.scale_factor
             if side % step or side > config.vision_config.image_size:
@@ -112,7 +112,7 @@ class ChatModel:
         An end token that the template itself writes after an answer comes first.
         """
         tokenizer = self.processor.tokenizer
-        eos = self.whole.generation_config.eos_token_id
+        eos = self.model.generation_config.eos_token_id
         if eos is None:
             eos = tokenizer.eos_token_id
         end_tokens = eos if isinstance(eos, list) else [eos]
@@ -142,11 +142,11 @@ class ChatModel:
     @torch.no_grad()
     def _run_vision(self, inputs: dict[str, Tensor]) -> Any:
         """Return the vision half's output, as transformers gives it."""
-        device = self.whole.device
-        accepted = inspect.signature(self.whole.base_model.get_image_features).parameters
+        device = self.model.device
+        accepted = inspect.signature(self.model.base_model.get_image_features).parameters
         arguments = {key: value.to(device) for key, value in inputs.items() if key in accepted}
-        arguments["pixel_values"] = arguments["pixel_values"].to(self.whole.dtype)
-        return self.whole.get_image_features(**arguments, return_dict=True)
+        arguments["pixel_values"] = arguments["pixel_values"].to(self.model.dtype)
+        return self.model.get_image_features(**arguments, return_dict=True)
 
     def image_tokens(self, inputs: dict[str, Tensor]) -> Tensor:
         """Return the embeddings that stand for one picture in the text, [tokens, values].
@@ -176,7 +176,7 @@ class ChatModel:
         """Return [pictures, tokens, values] as the vision half gives it: undo `image_tokens`."""
         output = copy.copy(self._example_vision_output)
         examples = _deepstack_features(output)
-        embeddings, *deepstack = tokens.to(self.whole.dtype).chunk(1 + len(examples), dim=-1)
+        embeddings, *deepstack = tokens.to(self.model.dtype).chunk(1 + len(examples), dim=-1)
         is_tensor = torch.is_tensor(output.pooler_output)
         output.pooler_output = embeddings if is_tensor else list(embeddings)
         if deepstack:

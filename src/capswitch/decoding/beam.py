@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.core.param_types import Count, Weight
 from capswitch.core.registry import decoder
 from capswitch.data.batches import Regions, Sentences
@@ -89,7 +89,7 @@ def extend_beams(
     """
     parents = choices // vocabulary_size
     tokens = choices % vocabulary_size
-    state.follow(parents)
+    state.reorder(parents)
     state.tokens = tokens
     parent_prefixes = prefixes.take_along_dim(parents[..., None], 1)
     return torch.cat([parent_prefixes, tokens[..., None]], -1)
@@ -177,4 +177,4 @@ def _bad_ending_mask(vocabulary: Vocabulary, device: torch.device) -> Tensor:
     """Return [vocabulary], true for the words that a caption may not end with."""
     mask = torch.zeros(len(vocabulary), dtype=torch.bool)
     mask[[vocabulary.ids[word] for word in BAD_ENDINGS & vocabulary.ids.keys()]] = True
-    return send(mask, device)
+    return to_device(mask, device)

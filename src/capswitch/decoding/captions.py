@@ -4,22 +4,22 @@ from collections.abc import Callable
 
 import torch
 
+from capswitch.core.cpu_tuning.packing import fixed_weights
 from capswitch.data.batches import Regions, Split
 from capswitch.decoding.decoder_state import Decoded
 from capswitch.models.captioner import Captioner
-from capswitch.models.stepwise import fixed_weights
 
 Decode = Callable[[Captioner, Regions], Decoded]
 
 
-def texts(model: Captioner, decoded: Decoded) -> list[list[str]]:
+def decoded_texts(model: Captioner, decoded: Decoded) -> list[list[str]]:
     """Return each image's decoded captions as text."""
     tokens = decoded.sentences.tokens.tolist()
     return [[model.vocabulary.decode(caption) for caption in captions] for captions in tokens]
 
 
 @torch.no_grad()
-def sets_for_split(
+def caption_sets_for_split(
     model: Captioner, split: Split, decode: Decode, batch_size: int
 ) -> list[list[str]]:
     """Return all captions that `decode` gives each image, with dropout off and in float32."""
@@ -27,10 +27,10 @@ def sets_for_split(
     caption_sets = []
     with fixed_weights():
         for regions in split.in_order(batch_size):
-            caption_sets += texts(model, decode(model, regions))
+            caption_sets += decoded_texts(model, decode(model, regions))
     return caption_sets
 
 
 def caption_split(model: Captioner, split: Split, decode: Decode, batch_size: int) -> list[str]:
     """Return the first caption that `decode` gives each image."""
-    return [captions[0] for captions in sets_for_split(model, split, decode, batch_size)]
+    return [captions[0] for captions in caption_sets_for_split(model, split, decode, batch_size)]

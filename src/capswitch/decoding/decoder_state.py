@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from capswitch.core.cpu_tuning.packing import PackedWeights, fixed_weights
 from capswitch.data.batches import Regions, Sentences
 from capswitch.models.body import select
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
-from capswitch.models.stepwise import Packed, fixed_weights
 
 
 class Decoded(NamedTuple):
@@ -38,7 +38,7 @@ class DecoderState:
         self.body = model.body
         self.classifier = model.classifier if classifier is None else classifier
         self.device = regions.features.device
-        self.packed = Packed()
+        self.packed = PackedWeights()
         self.memory = self.body.encode(regions)
         self.body_state = self.body.start(self.memory, width)
         # Where in `regions` the images are that have not been dropped.
@@ -52,9 +52,9 @@ class DecoderState:
             hidden, self.body_state = self.body.step(self.memory, self.body_state, self.tokens)
             return self.classifier(hidden)
 
-    def follow(self, parents: Tensor) -> None:
+    def reorder(self, parents: Tensor) -> None:
         """Reorder the beams. `parents`, [images, new width], name the beam that each continues."""
-        self.body_state = self.body.follow(self.body_state, parents)
+        self.body_state = self.body.reorder_state(self.body_state, parents)
 
     def drop(self, finished: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         """Stop decoding the `finished` images, and return `tensors` without their rows.

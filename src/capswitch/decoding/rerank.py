@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.data.batches import Regions, Sentences
 from capswitch.data.vocabulary import UNKNOWN, Vocabulary
 from capswitch.decoding.beam import beam_search
-from capswitch.decoding.captions import texts
+from capswitch.decoding.captions import decoded_texts
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
@@ -68,10 +68,10 @@ def propose(
     decoded = beam_search(model, regions, count, bonuses, classifier=classifier, **beam_options)
 
     # The listener reads text, as an imported captioner has another vocabulary.
-    captions = texts(model, decoded)
+    captions = decoded_texts(model, decoded)
     word_counts = torch.tensor([[len(caption.split()) for caption in group] for group in captions])
     device = regions.features.device
-    listener_scores = listener.fits(listener_regions, listener.read(captions, device))
+    listener_scores = listener.fits(listener_regions, listener.tokenize(captions, device))
 
     log_probs = decoded.log_probs
     if bonuses is not None:  # they only steer the search: the score of a full caption says more
@@ -79,7 +79,7 @@ def propose(
     if prefer_ended:  # a loop costs almost no probability, and so would win by its length
         is_cut_off = _last_tokens(decoded.sentences) != model.vocabulary.end
         log_probs = log_probs - _CUT_OFF_PENALTY * is_cut_off
-    return Candidates(captions, log_probs, send(word_counts, device), listener_scores)
+    return Candidates(captions, log_probs, to_device(word_counts, device), listener_scores)
 
 
 def _total_bonuses(tokens: Tensor, bonuses: Tensor) -> Tensor:
@@ -118,12 +118,12 @@ def _embed_words(listener: Listener, vocabulary: Vocabulary) -> tuple[Tensor, Te
     """
     words = listener.vocabulary.words
     device = listener.rivals.device
-    embeddings = listener.embed_captions(listener.read([words], device))[0]
+    embeddings = listener.embed_captions(listener.tokenize([words], device))[0]
     embeddings = embeddings / listener.settings["temperature"]
-    log_partitions = [listener.rivalry(chunk) for chunk in embeddings.split(_WORDS_AT_ONCE)]
+    log_partitions = [listener.log_partition(chunk) for chunk in embeddings.split(_WORDS_AT_ONCE)]
     baselines = torch.cat(log_partitions) - math.log(len(listener.rivals))
 
     indices = {word: index for index, word in enumerate(words) if word != UNKNOWN}
     token_texts = [vocabulary.decode([token]) for token in range(len(vocabulary))]
     word_of_token = torch.tensor([indices.get(text, -1) for text in token_texts])
-    return embeddings, baselines, send(word_of_token, device)
+    return embeddings, baselines, to_device(word_of_token, device)

@@ -82,7 +82,7 @@ def _detect_objects(evaluation: Evaluation) -> tuple[list[list[str]], str]:
     import torch
 
     from capswitch.core.devices import choose_device
-    from capswitch.data.features.detector import SURE, Detector
+    from capswitch.data.features.detector import MIN_CONFIDENCE, Detector
     from capswitch.data.hub import UnsuitableModelError
     from capswitch.data.images import open_image
     from capswitch.metrics.embedding_cache import EmbeddingCache, picture_key
@@ -108,6 +108,6 @@ def _detect_objects(evaluation: Evaluation) -> tuple[list[list[str]], str]:
         raise Unavailable(str(error)) from None
     labels_by_image = []
     for key in keys:
-        label_ids = (scores[key] > SURE).nonzero()[:, 0].tolist()
+        label_ids = (scores[key] > MIN_CONFIDENCE).nonzero()[:, 0].tolist()
         labels_by_image.append([model.config.id2label[label_id] for label_id in label_ids])
     return labels_by_image, model.label

@@ -34,7 +34,7 @@ def cider(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns
     scorer.crefs = [cider_scorer.cook_refs(group) for group in evaluation.references]
     scorer.compute_doc_freq()
     for system in systems:
-        captions = evaluation.official(system.captions)
+        captions = evaluation.tokenize_official(system.captions)
         scorer.ctest = [cider_scorer.cook_test(caption) for caption in captions]
         yield {"cider": Column.mean(scorer.compute_cider(), signature)}
 
@@ -52,7 +52,7 @@ def _bleu(order: int, evaluation: Evaluation, systems: Sequence[System]) -> Iter
     formula = "bleu" if order == 4 else f"bleu_{order}"
     references = [bleu_scorer.cook_refs(group) for group in evaluation.references]
     for system in systems:
-        pairs = zip(evaluation.official(system.captions), references, strict=True)
+        pairs = zip(evaluation.tokenize_official(system.captions), references, strict=True)
         scorer = bleu_scorer.BleuScorer()
         scorer.ctest = [bleu_scorer.cook_test(caption, cooked) for caption, cooked in pairs]
         rows = [bleu_counts(cooked) for cooked in scorer.ctest]
@@ -87,6 +87,8 @@ def rouge(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns
     signature = coco_signature(evaluation)
     scorer = Rouge()
     for system in systems:
-        pairs = zip(evaluation.official(system.captions), evaluation.references, strict=True)
+        pairs = zip(
+            evaluation.tokenize_official(system.captions), evaluation.references, strict=True
+        )
         scores = [scorer.calc_score([caption], references) for caption, references in pairs]
         yield {"rouge_l": Column.mean(scores, signature)}

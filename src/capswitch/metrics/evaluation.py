@@ -74,7 +74,7 @@ class Evaluation:
         """
         return "ptb" if self.tokenizer == "words" else self.tokenizer
 
-    def official(self, captions: Sequence[str]) -> list[str]:
+    def tokenize_official(self, captions: Sequence[str]) -> list[str]:
         """Return the captions in the tokens of `official_tokenizer`, joined by spaces."""
         if self.tokenized:
             return list(captions)
@@ -85,7 +85,7 @@ class Evaluation:
     @cached_property
     def references(self) -> list[list[str]]:
         """Each image's references, in the official tokens."""
-        return [self.official(example.captions) for example in self.examples]
+        return [self.tokenize_official(example.captions) for example in self.examples]
 
     def place(self, setting: str) -> str:
         """Return the path that a setting stands for, or else its value, such as a Hub name."""
@@ -109,7 +109,7 @@ class Evaluation:
         fields = [f"{key}:{value}" for key, value in parts.items()]
         return "|".join([*fields, self._common_signature])
 
-    def human(self) -> tuple["Evaluation", System] | None:
+    def hold_out_human(self) -> tuple["Evaluation", System] | None:
         """Return an evaluation with one reference of each image held out, and those as a system.
 
         Images with a single reference are left out. Return None if fewer than two remain.

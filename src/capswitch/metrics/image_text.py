@@ -10,8 +10,8 @@ from torch import Tensor
 from transformers import AutoTokenizer
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
+from capswitch.core.cpu_tuning.frozen import finish_last_position_only
 from capswitch.core.devices import choose_device, mixed_precision
-from capswitch.core.frozen import finish_last_position_only
 from capswitch.data.images import open_image
 from capswitch.metrics.embedding_cache import EmbeddingCache, key_of, picture_key
 from capswitch.metrics.evaluation import Evaluation

@@ -36,7 +36,7 @@ def _length_cause(
     evaluation: Evaluation, captions: Sequence[Sequence[str]], label: str
 ) -> str | None:
     """Return a sentence if the penalty takes most of these captions' CIDEr, and else None."""
-    caption_lengths = [_lengths(evaluation.official(group)) for group in captions]
+    caption_lengths = [_lengths(evaluation.tokenize_official(group)) for group in captions]
     reference_lengths = [_lengths(group) for group in evaluation.references]
     all_references = [length for group in reference_lengths for length in group]
     factor = _mean_factor(caption_lengths, reference_lengths)

@@ -37,7 +37,7 @@ def _score(
     process: "subprocess.Popen[str]", evaluation: Evaluation, system: System, signature: str
 ) -> Column:
     """Return one system's column: the jar's corpus score, and its counts for each caption."""
-    pairs = zip(evaluation.references, evaluation.official(system.captions), strict=True)
+    pairs = zip(evaluation.references, evaluation.tokenize_official(system.captions), strict=True)
     rows = [_query(process, _request_line("SCORE", *group, caption)) for group, caption in pairs]
     row_texts = [" ".join(map(str, row)) for row in rows]
     (value,) = _query(process, _request_line("EVAL", *row_texts), reply_lines=len(rows) + 1)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModel
 
-from capswitch.core.frozen import freeze
+from capswitch.core.cpu_tuning.frozen import freeze
 from capswitch.data.hub import Hub, UnsuitableModelError
 from capswitch.metrics.evaluation import Evaluation, Unavailable
 

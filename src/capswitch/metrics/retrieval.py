@@ -10,7 +10,7 @@ from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System, Unavailable
 
 Vectors = NDArray[np.float32]
-DEPTHS = (1, 5, 10)  # the values of K
+RECALL_KS = (1, 5, 10)  # the values of K
 _BATCH_SIZE = 256
 
 
@@ -21,7 +21,7 @@ def normalize(vectors: ArrayLike) -> Vectors:
     return scaled
 
 
-def own_ranks(
+def retrieval_ranks(
     captions: ArrayLike, images: ArrayLike, caption_of_image: ArrayLike
 ) -> tuple[NDArray[np.int64], Vectors]:
     """Return each image's rank, from 0, with its caption as the query, and their cosine.
@@ -59,8 +59,10 @@ def recall_columns(
         distinct = list(dict.fromkeys(system.captions))
         row_of_caption = {caption: row for row, caption in enumerate(distinct)}
         caption_rows = [row_of_caption[caption] for caption in system.captions]
-        ranks, cosines = own_ranks(model.embed_captions(distinct), image_vectors, caption_rows)
-        columns = {f"r_at_{depth}": Column.mean(ranks < depth, signature) for depth in DEPTHS}
+        ranks, cosines = retrieval_ranks(
+            model.embed_captions(distinct), image_vectors, caption_rows
+        )
+        columns = {f"r_at_{depth}": Column.mean(ranks < depth, signature) for depth in RECALL_KS}
         yield columns | {"cosine": Column.mean(cosines, signature)}
 
 

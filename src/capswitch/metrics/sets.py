@@ -53,7 +53,7 @@ def score_sets(
     if len(evaluation.examples) < 2:
         return SetScores({}, {}, {"sets": "they need a corpus. Score all your images together."})
     references = evaluation.references
-    tokenized = [list(map(evaluation.official, sets)) for sets in systems.values()]
+    tokenized = [list(map(evaluation.tokenize_official, sets)) for sets in systems.values()]
     cider = TextCider(references, tokenized)
     sources = [_CaptionSets(sets, references) for sets in tokenized]
     if sum(len(group) > 1 for group in references) > 1:

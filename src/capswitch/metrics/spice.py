@@ -30,7 +30,9 @@ def spice(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns
         cache_option = ["-cache", str(parse_cache)] if platform.machine() == "x86_64" else []
         command = [*program, str(input_file), *cache_option, "-out", str(output_file), "-silent"]
         for system in systems:
-            pairs = zip(evaluation.official(system.captions), evaluation.references, strict=True)
+            pairs = zip(
+                evaluation.tokenize_official(system.captions), evaluation.references, strict=True
+            )
             items = [
                 {"image_id": image, "test": caption, "refs": references}
                 for image, (caption, references) in enumerate(pairs)

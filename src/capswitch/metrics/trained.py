@@ -42,7 +42,7 @@ class TrainedRetriever:
     def embed_captions(self, captions: Sequence[str]) -> NDArray[np.float32]:
         vectors = []
         for batch in _batches(captions):
-            tokens = self.model.read([[caption] for caption in batch], self.device)
+            tokens = self.model.tokenize([[caption] for caption in batch], self.device)
             vectors.append(self.model.embed_captions(tokens)[:, 0])
         return torch.cat(vectors).cpu().numpy()
 
@@ -61,7 +61,7 @@ class TrainedMatcher:
         groundings = []
         for images, texts in zip(_batches(ids), _batches(captions), strict=True):
             features = [self.store.read(image) for image in images]
-            tokens = self.model.read([[text] for text in texts], self.device)
+            tokens = self.model.tokenize([[text] for text in texts], self.device)
             regions = Regions.pad(features, self.device)
             padded = self.model.ground(regions, tokens)[:, 0].cpu().double()
             for row, image_features in zip(padded, features, strict=True):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from capswitch.core.cpu_tuning.layers import gathered_gradients
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.data.batches import Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
 
@@ -63,7 +63,7 @@ class Body(nn.Module, ABC):
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         """Read tokens [images, width]. Return [images, width, hidden_size], and the next state."""
 
-    def follow(self, state: State, parents: Tensor) -> State:
+    def reorder_state(self, state: State, parents: Tensor) -> State:
         """Return the state reordered for a beam search.
 
         `parents` is [images, new width]: which of its image's captions each new one continues.
@@ -80,7 +80,7 @@ class Body(nn.Module, ABC):
 
     def forward(self, regions: Regions, captions: Forced) -> Tensor:
         """Return each target's hidden state under teacher forcing, [targets, hidden_size]."""
-        return self.force(regions, captions, passes=1)[0]
+        return self.teacher_force(regions, captions, passes=1)[0]
 
     def lesson(self, regions: Regions, captions: Forced) -> tuple[Tensor, Forced]:
         """Return hidden states for CE training, and the captions with only those states' targets.
@@ -89,7 +89,7 @@ class Body(nn.Module, ABC):
         """
         return self(regions, captions), captions
 
-    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         """Return the hidden states of teacher forcing, [targets, hidden_size], for each pass.
 
         Later passes repeat each step from the first pass's state, with new dropout masks.
@@ -100,7 +100,7 @@ class Body(nn.Module, ABC):
         lengths, order = captions.lengths.flatten().sort(descending=True, stable=True)
         steps = int(lengths[0])
         is_active = torch.arange(steps)[:, None] < lengths  # [steps, captions]
-        rows = send(order, device)
+        rows = to_device(order, device)
         memory = select(self.encode(regions), rows // width)
         inputs = captions.inputs.flatten(0, 1).index_select(0, rows)
         state = self.start(memory, 1)
@@ -117,5 +117,5 @@ class Body(nn.Module, ABC):
                 _, state = results[0]
         # The outputs are ordered by time, and the targets by caption.
         times, ranks = is_active.nonzero(as_tuple=True)
-        by_caption = send((order[ranks] * steps + times).argsort(), device)
+        by_caption = to_device((order[ranks] * steps + times).argsort(), device)
         return [torch.cat(output).index_select(0, by_caption) for output in outputs]

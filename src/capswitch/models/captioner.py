@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.core.progress import say
-from capswitch.core.registry import bodies_of, load_entry
+from capswitch.core.registry import load_entry, registry_of_architecture
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.body import Body
 from capswitch.models.classifier import Classifier
@@ -40,7 +40,7 @@ class Captioner(StoredModel):
         super().__init__(
             vocabulary, architecture=architecture, feature_size=feature_size, sizes=sizes
         )
-        body_class = bodies_of(architecture).load(architecture)
+        body_class = registry_of_architecture(architecture).load(architecture)
         self.body: Body = body_class(len(vocabulary), feature_size, **sizes)
         self.body.vocabulary = vocabulary
         self.output = self.body.new_classifier(len(vocabulary))
@@ -54,7 +54,7 @@ class Captioner(StoredModel):
         cls, vocabulary: Vocabulary, architecture: str, feature_size: int, sizes: dict[str, Any]
     ) -> Self:
         """Return a captioner to train, with any pretrained weights that its body starts from."""
-        body_class = bodies_of(architecture).load(architecture)
+        body_class = registry_of_architecture(architecture).load(architecture)
         origin = body_class.origin(vocabulary, sizes)
         model = cls(origin.vocabulary, architecture, feature_size, origin.sizes)
         model.load_state_dict(model.state_dict() | origin.weights)
@@ -67,14 +67,14 @@ class Captioner(StoredModel):
         if "prompt" in settings:
             # Imported late, as it imports transformers.
             chat_class = load_entry("capswitch.models.foreign.chat:ChatCaptioner")
-            return cast(Self, chat_class.beside(folder, settings, device))
+            return cast(Self, chat_class.load_from(folder, settings, device))
         model = super().load(folder, device)
         if caution := import_caution(folder):
             say(f"Warning: {caution}")
             model.settings["unit_regions"] = None  # so that a study's export warns too
         return model
 
-    def towards(self, weights: Mapping[str, Tensor], share: float) -> Self:
+    def interpolated(self, weights: Mapping[str, Tensor], share: float) -> Self:
         """Return a copy whose weights lie `share` of the way from this model's to `weights`."""
         shared = (self.vocabulary, getattr(self, "chat", None))  # large, and never trained
         mixed = copy.deepcopy(self, memo={id(part): part for part in shared})
@@ -85,7 +85,7 @@ class Captioner(StoredModel):
         mixed.load_state_dict(state)
         return mixed
 
-    def asked(self, prompt: str) -> Self:
+    def with_prompt(self, prompt: str) -> Self:
         """Return this model with another prompt. Only a chat model has one."""
         raise CapswitchError("Only a chat model takes a prompt. Leave it out.")
 

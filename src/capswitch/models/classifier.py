@@ -21,7 +21,7 @@ class Classifier(NamedTuple):
         """Return float32 logits, even under autocast: [..., hidden] -> [..., vocabulary]."""
         return linear(hidden, self.weight, self.bias).float()
 
-    def surprise(self, hidden: Tensor, targets: Tensor) -> Tensor:
+    def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
         """Return each target's negative log-likelihood: [targets, hidden] -> [targets]."""
         return linear_cross_entropy(hidden, self.weight, self.bias, targets)
 
@@ -29,7 +29,7 @@ class Classifier(NamedTuple):
         """Return the classifier whose logits are this one's plus `times` the other's."""
         return Classifier(self.weight + times * other.weight, self.bias + times * other.bias)
 
-    def in_budget(self, gigabytes: float, copies: int = 1) -> int:
+    def count_in_budget(self, gigabytes: float, copies: int = 1) -> int:
         """Return how many such classifiers, each held `copies` times, fit. At least one does."""
         return max(1, int(gigabytes * 1e9 / (copies * self.weight.nbytes)))
 

@@ -31,12 +31,12 @@ from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.pretrained_models import revisions_of_base
 from capswitch.pipeline.resources import Resources
 from capswitch.pipeline.sources import Sources, survey
-from capswitch.pipeline.study import Study
 from capswitch.pipeline.template import TEMPLATE
 from capswitch.provenance import backups
 from capswitch.provenance.job_spec import SPECS, JobSpec
 from capswitch.stages import CONCLUSIONS
 from capswitch.stages.shared import revisions
+from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import RESULTS, SCRATCH, Context
 from capswitch.tracking.tracker import Tracker
 

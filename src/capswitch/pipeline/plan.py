@@ -12,11 +12,12 @@ from capswitch.config.loading import flatten
 from capswitch.core.digests import Digests, digest_of
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import damaged, write_document
-from capswitch.core.plugins import plugged
-from capswitch.pipeline.study import Study
+from capswitch.core.plugins import plugin_components
+from capswitch.core.run_id import RunId
 from capswitch.provenance import staleness, user_files
 from capswitch.provenance.records import all_records, input_digests
 from capswitch.stages import CONCLUSIONS, COSTLY_STAGES, VERSIONS
+from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import RESULTS, Context, Job
 
 _INPUT_JOBS = ("data", "corpus", "features", "image_tokens")  # every model rests on these
@@ -90,7 +91,7 @@ class Plan:
         versions = staleness.versions_of(job)
         if job.stage in CONCLUSIONS:
             # They show labels and parameters too, which can change while no result does.
-            plugin_versions = [component.version for component in plugged()]
+            plugin_versions = [component.version for component in plugin_components()]
             versions["a parameter or plug-in"] = digest_of([upstream_fingerprints, plugin_versions])
         job = replace(job, versions=versions)
         if job.id in self.pinned:
@@ -147,8 +148,8 @@ class Plan:
         """Return the finished jobs that `pin` names, with the corpus and features behind them."""
         patterns = {"features": "features|image_tokens"}
         for model in self.study.sources.models:
-            patterns[model] = rf"(ce|rl|retrain)/{model}-seed.*"
-            patterns[f"{model}/ce"] = rf"ce/{model}-seed.*"
+            patterns[model] = f"(ce|rl|retrain)/{RunId.pattern(model)}.*"
+            patterns[f"{model}/ce"] = f"ce/{RunId.pattern(model)}"
         pattern = "|".join(patterns[pin] for pin in self.study.params.pin)
         named = [job_id for job_id in self.records if re.fullmatch(pattern, job_id)]
         pinned = set(filter(self._verify_outputs, named))

@@ -5,7 +5,7 @@ from typing import Any
 
 from capswitch.core.machine import cpu_count, gpu_count
 from capswitch.pipeline.sources import COCO_IMAGES
-from capswitch.pipeline.study import Study
+from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Context
 
 _LEAST_MINUTES = 15
@@ -33,26 +33,28 @@ class Resources:
         gigabytes: int,
         hours: int,
         *,
-        times: float | Callable[[Any], float] = 1,
+        time_factor: float | Callable[[Any], float] = 1,
         processes: int = 1,
-        computes: bool = True,
+        uses_device: bool = True,
     ) -> dict[str, Any]:
         """Return a rule's `resources:`, from the memory and time that it takes for COCO.
 
-        `times` scales the hours again, as for epochs. A job that `computes` takes the study's
-        device. Snakemake calls the functions for each job, once it knows where jobs run.
+        `time_factor` scales the hours again, as for epochs. With `uses_device`, a job takes the
+        study's device. Snakemake calls the functions for each job, once it knows where jobs run.
         """
 
         def runtime(wildcards: Any, attempt: int) -> int:
-            return self._minutes(hours, times(wildcards) if callable(times) else times, attempt)
+            return self._minutes(
+                hours, time_factor(wildcards) if callable(time_factor) else time_factor, attempt
+            )
 
         def gpu(_wildcards: Any) -> int | None:
             # A cluster's login node has no GPU to find, so there `auto` asks for one.
             uses_gpu = self.gpus > 0 if self._is_local() else self.context.device != "cpu"
-            return processes if uses_gpu and computes else None
+            return processes if uses_gpu and uses_device else None
 
         def local_gpus(_wildcards: Any) -> int:
-            return min(processes, self.gpus) if computes and self._is_local() else 0
+            return min(processes, self.gpus) if uses_device and self._is_local() else 0
 
         def local_cpus(_wildcards: Any, threads: int) -> int:
             return min(threads, cpu_count()) if self._is_local() else 0
@@ -78,9 +80,9 @@ class Resources:
         most = for_coco * max(1, self.share_of_coco)
         return round(min(max(scaled, least), most))
 
-    def _minutes(self, hours_for_coco: int, times: float, attempt: int) -> int:
+    def _minutes(self, hours_for_coco: int, time_factor: float, attempt: int) -> int:
         """Return the time to ask for. Each new attempt gets more, up to the estimate for COCO."""
-        scale = self.share_of_coco * times
+        scale = self.share_of_coco * time_factor
         if self.has_large_models:
             scale = max(scale, _LEAST_SCALE_OF_LARGE_MODELS)
         estimate = 60 * hours_for_coco * scale

@@ -13,7 +13,7 @@ from typing import Any
 
 from capswitch.core.digests import Digests, file_digest
 from capswitch.core.errors import CapswitchError
-from capswitch.provenance.records import Read, Record
+from capswitch.provenance.records import InputDigests, Record
 from capswitch.provenance.staleness import changed_user_files, changes
 from capswitch.stages import COSTLY_STAGES
 from capswitch.stages.shared.task import RESULTS, Context, Job
@@ -64,7 +64,7 @@ def _renew_backup(job_id: str) -> None:
         shutil.rmtree(backup)
 
 
-def restore(job: Job, read: Read, context: Context, into: Path) -> dict[str, Any] | None:
+def restore(job: Job, read: InputDigests, context: Context, into: Path) -> dict[str, Any] | None:
     """Under DVC, link the job's backup into a folder and return its record's notes.
 
     Return None unless the backup is intact, and was made by this very job from these very inputs.

@@ -11,7 +11,7 @@ from capswitch.core.interrupts import Interrupted
 from capswitch.provenance.execution import run_stage
 from capswitch.provenance.job_spec import JobSpec
 from capswitch.provenance.torchrun import FAULT, NOTES
-from capswitch.provenance.worker import explain
+from capswitch.provenance.worker import user_message
 from capswitch.stages.shared.task import Task
 
 
@@ -41,7 +41,7 @@ def main(job_id: str, folder: str, mailbox: str, job_pid: str) -> int:
     except (Interrupted, KeyboardInterrupt):
         return 0
     except Exception as error:
-        if (message := explain(error)) is None:
+        if (message := user_message(error)) is None:
             sys.stderr = sys.__stderr__
             raise
         write_text(Path(mailbox, FAULT), message)

@@ -27,7 +27,14 @@ from capswitch.core.progress import say
 from capswitch.provenance import backups, user_files
 from capswitch.provenance.job_spec import JobSpec
 from capswitch.provenance.publishing import outputs, publish
-from capswitch.provenance.records import INSIDE, USER_FILES, Read, Record, input_digests, record_of
+from capswitch.provenance.records import (
+    FOLDER_CONTENTS,
+    USER_FILES,
+    InputDigests,
+    Record,
+    input_digests,
+    record_of,
+)
 from capswitch.provenance.staleness import (
     ATTEMPT,
     attempts_at,
@@ -110,7 +117,7 @@ def _load_plugins_once(files: tuple[str, ...]) -> None:
     load_plugins(files)
 
 
-def _resumable_folder(spec: JobSpec, read: Read) -> Path | None:
+def _resumable_folder(spec: JobSpec, read: InputDigests) -> Path | None:
     """Return unfinished work that rests on nothing which has changed since."""
     files, digests = code_files(spec.job, spec.context), Digests()
     for folder in attempts_at(spec.job, read):
@@ -119,7 +126,7 @@ def _resumable_folder(spec: JobSpec, read: Read) -> Path | None:
     return None
 
 
-def _new_folder(job: Job, read: Read) -> Path:
+def _new_folder(job: Job, read: InputDigests) -> Path:
     """Return the folder for a new attempt at the job."""
     folder = job.unfinished / f"{job.fingerprint}-{digest_of(read)}"
     if (folder / user_files.LOG).exists():  # work from other contents of the user's files
@@ -127,7 +134,7 @@ def _new_folder(job: Job, read: Read) -> Path:
     return folder
 
 
-def _run(spec: JobSpec, read: Read) -> None:
+def _run(spec: JobSpec, read: InputDigests) -> None:
     """Resume or begin an attempt, finish it, and make it the job's folder."""
     job = spec.job
     resumable = _resumable_folder(spec, read)
@@ -146,13 +153,15 @@ def _run(spec: JobSpec, read: Read) -> None:
     # After a kill, the user's own files may stand among the outputs already.
     if (record := Record.find(work)) is None:
         made, inside = outputs(job, work)
-        record = Record(job, read, made, read_document(work / _DONE, "notes") | {INSIDE: inside})
+        record = Record(
+            job, read, made, read_document(work / _DONE, "notes") | {FOLDER_CONTENTS: inside}
+        )
     replace(record, job=job).write(work)
     publish(job, work)
     backups.back_up(job)
 
 
-def _do_work(spec: JobSpec, read: Read, work: Path) -> None:
+def _do_work(spec: JobSpec, read: InputDigests, work: Path) -> None:
     """Run the stage in the folder `work`, and mark that as done with the notes for its record."""
     job = spec.job
     history = _history(job, {}) if job.stage == "report" else {}

@@ -10,7 +10,7 @@ from capswitch.core.digests import Digests, file_digest, visible_files
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import write_bytes
 from capswitch.provenance import user_files
-from capswitch.provenance.records import INSIDE, RECORD, Record
+from capswitch.provenance.records import FOLDER_CONTENTS, RECORD, Record
 from capswitch.stages.shared.task import RESULTS, Job
 
 # Files in a job's folder that are neither its outputs nor the user's.
@@ -101,7 +101,7 @@ def _recorded_names(folder: Path) -> set[str]:
     if record is None:
         return names
     for name, digest in record.made.items():
-        contents = record.notes.get(INSIDE, {}).get(name)
+        contents = record.notes.get(FOLDER_CONTENTS, {}).get(name)
         if contents is not None:
             names.update(os.path.normpath(f"{name}/{file}") for file in contents)
         elif not (folder / name).is_dir() or Digests().of(folder / name) == digest:

@@ -15,7 +15,7 @@ from capswitch.provenance.user_files import UserFile
 from capswitch.stages.shared.task import RESULTS, Job
 
 RECORD = "record.json"
-INSIDE = "inside"  # a note: the files in each folder that the job made
+FOLDER_CONTENTS = "inside"  # a note: the files in each folder that the job made
 USER_FILES = "user_files"  # a note: the files that its plug-ins and retriever read
 # These inputs count alone. Any other stands for its job's whole folder, as weights.safetensors
 # does for the vocabulary beside it, and grid.json for the classifiers that it lists.
@@ -28,7 +28,7 @@ _READ_ALONE = (
     "selection.json",
     "rl.json",
 )
-Read = dict[str, str | None]  # a digest by path; None for what has not been made
+InputDigests = dict[str, str | None]  # a digest by path; None for what has not been made
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Record:
     """The content of a record.json."""
 
     job: Job
-    read: Read  # its inputs
+    read: InputDigests  # its inputs
     made: dict[str, str] = field(default_factory=dict)  # a digest of each output, by its name
     notes: dict[str, Any] = field(default_factory=dict)  # the time, the device, the commit
 
@@ -49,14 +49,14 @@ class Record:
         try:
             if "code" in values["job"]:  # only format 1 has that
                 values = migration.record(values)
-            record = cls.of(migration.with_equal_versions(values))
+            record = cls.from_dict(migration.with_equal_versions(values))
             record._check_shape(is_finished=name == RECORD)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise damaged(folder / name, repr(error).partition("\n")[0]) from None
         return record
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> "Record":
+    def from_dict(cls, values: dict[str, Any]) -> "Record":
         """Return the record with these values, as they are read from JSON."""
         job = Job(**values["job"])
         return cls(job, dict(values["read"]), dict(values["made"]), dict(values["notes"]))
@@ -99,7 +99,7 @@ class Record:
         """Return the outputs whose content has changed. A file added to a folder does not count."""
 
         def present_digest(path: Path) -> str:
-            names = self.notes.get(INSIDE, {}).get(path.name)
+            names = self.notes.get(FOLDER_CONTENTS, {}).get(path.name)
             if names is None:
                 return digests.of(path)
             return digests.files(path, (name for name in names if (path / name).is_file()))
@@ -119,10 +119,10 @@ def record_of(job_id: str) -> Record | None:
     return Record.find(RESULTS / job_id)
 
 
-def input_digests(job: Job, find: Callable[[str], Record | None] = record_of) -> Read:
+def input_digests(job: Job, find: Callable[[str], Record | None] = record_of) -> InputDigests:
     """Return a digest of each input that the job would read now, from its maker's record."""
     records = {RESULTS / need: find(need) for need in job.needs}
-    read = Read()
+    read = InputDigests()
     for file in map(Path, chain.from_iterable(job.inputs.values())):
         record = records[file.parent]
         if file.name in _READ_ALONE:

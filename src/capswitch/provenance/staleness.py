@@ -9,14 +9,14 @@ from typing import Any
 from capswitch.config.loading import flatten, values_when_absent
 from capswitch.core.digests import Digests, digest_of, file_digest
 from capswitch.core.errors import some
-from capswitch.core.plugins import plugged
+from capswitch.core.plugins import plugin_components
 from capswitch.core.registry import (
     METRICS,
     PACKAGE,
     Component,
 )
 from capswitch.provenance import migration, user_files
-from capswitch.provenance.records import Read, Record
+from capswitch.provenance.records import InputDigests, Record
 from capswitch.stages import CONCLUSIONS, STAGES
 from capswitch.stages.shared.task import Context, Job
 
@@ -62,7 +62,7 @@ def changed_user_files(record: Record, job: Job, context: Context, digests: Dige
 
 def with_present_plugin_versions(before: Job, now: Job) -> Job:
     """Return `before`, with today's version for each plug-in that only was digested otherwise."""
-    renamed = {(component.former_version, component.version) for component in plugged()}
+    renamed = {(component.former_version, component.version) for component in plugin_components()}
     unchanged = {
         key: version
         for key, version in now.versions.items()
@@ -102,13 +102,13 @@ def changed_values(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[st
     ]
 
 
-def changed_inputs(record: Record, read: Read) -> list[str]:
+def changed_inputs(record: Record, read: InputDigests) -> list[str]:
     """Return the inputs that are missing, or are not what the record's job read."""
     paths = {**read, **record.read}
     return [path for path in paths if read.get(path) is None or read[path] != record.read.get(path)]
 
 
-def changes(record: Record, job: Job, read: Read) -> list[str]:
+def changes(record: Record, job: Job, read: InputDigests) -> list[str]:
     """Return how the job differs from its record: in parameters or versions, then in inputs."""
     values = changed_values(flatten(record.job.params), flatten(job.params))
     versions = changed_versions(with_present_plugin_versions(record.job, job), job)
@@ -127,7 +127,7 @@ def newly_computable(record: Record, context: Context) -> list[str]:
 def why_stale(
     record: Record | None,
     job: Job,
-    read: Read,
+    read: InputDigests,
     context: Context,
     digests: Digests,
     *,
@@ -143,7 +143,7 @@ def why_stale(
 
 
 def _checks(
-    record: Record, job: Job, read: Read, context: Context, digests: Digests, pinned: bool
+    record: Record, job: Job, read: InputDigests, context: Context, digests: Digests, pinned: bool
 ) -> Iterator[tuple[str, list[Any]]]:
     """Yield each kind of staleness with its cases, lazily, as the later checks hash files."""
     yield "Changed", changes(record, job, read)
@@ -154,12 +154,12 @@ def _checks(
     yield "Can be computed now", newly_computable(record, context)
 
 
-def attempt_at(job: Job, read: Read) -> Path | None:
+def attempt_at(job: Job, read: InputDigests) -> Path | None:
     """Return the folder of the job's latest unfinished work from these inputs, if there is one."""
     return next(attempts_at(job, read), None)
 
 
-def attempts_at(job: Job, read: Read) -> Iterator[Path]:
+def attempts_at(job: Job, read: InputDigests) -> Iterator[Path]:
     """Yield the unfinished work of this very job, from these very inputs, latest first.
 
     There are several only if a file that the user's code reads has changed between them.
@@ -167,6 +167,6 @@ def attempts_at(job: Job, read: Read) -> Iterator[Path]:
     for folder in sorted(job.unfinished.glob("*-*"), reverse=True):
         attempt = Record.find(folder, ATTEMPT)
         if attempt is None and (values := migration.attempt(folder, job, read)):
-            attempt = Record.of(values)
+            attempt = Record.from_dict(values)
         if attempt and not changes(attempt, job, read):
             yield folder

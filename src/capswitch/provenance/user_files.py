@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict
 
-from capswitch.config.locations import home
+from capswitch.config.locations import study_folder
 from capswitch.core import user_code
 from capswitch.core.digests import Digests, digest_of
 from capswitch.core.files import read_document
@@ -158,7 +158,7 @@ def _locate(path: str, code_files: CodeFiles) -> UserFile:
         return UserFile(origin=STUDY, path=os.path.normpath(path), digest=None)
     path = os.path.abspath(path)
     origins = [(name, file.parent) for name, file in code_files.items()]
-    origins += [(STUDY, Path.cwd()), (STUDY, home())]
+    origins += [(STUDY, Path.cwd()), (STUDY, study_folder())]
     deepest_first = sorted(origins, key=lambda origin: -len(os.path.abspath(origin[1])))
     for name, folder in deepest_first:
         for spelling in (os.path.abspath(folder), os.path.realpath(folder)):
@@ -173,7 +173,7 @@ def _present_digests(entry: UserFile, code_files: CodeFiles, digests: Digests) -
     code_file = code_files.get(entry["origin"])
     path = os.path.abspath(code_file.parent / entry["path"] if code_file else entry["path"])
     if not os.path.exists(path):  # DVC's copy for a queued experiment has only what Git tracks
-        path = os.path.abspath(home() / os.path.relpath(path))
+        path = os.path.abspath(study_folder() / os.path.relpath(path))
     places = {path, entry.get("absolute", path)}
     found = {_digest(place, entry.get("pattern", ""), digests) for place in places}
     return sorted(digest for digest in found if digest)

@@ -54,7 +54,7 @@ def run(spec: JobSpec) -> int:
         say(f"{name}: stopped. The same command continues from here.")
         return 128 + signal.SIGTERM
     except Exception as error:
-        if message := explain(error):
+        if message := user_message(error):
             say(f"Error in {name}: {message}")
         else:
             traceback.print_exc()
@@ -66,7 +66,7 @@ def run(spec: JobSpec) -> int:
     return 0
 
 
-def explain(error: Exception) -> str | None:
+def user_message(error: Exception) -> str | None:
     """Return a message for the user, or None for an internal error."""
     if _is_out_of_memory(error):
         return "out of memory. Lower this stage's batch_size, and run again."

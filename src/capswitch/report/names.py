@@ -12,7 +12,7 @@ from capswitch.core.registry import (
     OBJECTIVES,
     SAMPLERS,
     Component,
-    bodies_of,
+    registry_of_architecture,
 )
 
 SET_SCORES = {
@@ -77,7 +77,7 @@ def method_labels() -> dict[str, str]:
 
 def model_name(model: str) -> str:
     """Return an architecture's label. People's rows have none."""
-    return "" if model == "human" else bodies_of(model)[model].labels[model]
+    return "" if model == "human" else registry_of_architecture(model)[model].labels[model]
 
 
 def method_name(method: str) -> str:

@@ -69,7 +69,7 @@ def _write_tables(data: ReportData, examples: Table, folder: Path) -> dict[str, 
     all_tables = [
         *score_tables(data),
         grid_table(data),
-        cost_table(data.work),
+        cost_table(data.jobs),
         published_table(),
         examples,
         *provenance_tables(data),

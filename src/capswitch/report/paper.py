@@ -32,10 +32,10 @@ _PICTURE_PIXELS = 480
 def _chosen_rows(data: ReportData) -> list[tuple[str, str]]:
     """Return the (model, method) of each row that the user asks for, or else of all with CIDEr."""
     all_rows = [row for row, _ in data.by_method(data.estimates)]
-    if not data.wishes.rows:
+    if not data.table_options.rows:
         return [row for row in all_rows if data.estimate(*row, "cider") is not None]
     chosen = []
-    for wanted in data.wishes.rows:
+    for wanted in data.table_options.rows:
         matches = [
             (model, method) for model, method in all_rows if wanted in (method, f"{model}/{method}")
         ]
@@ -50,13 +50,13 @@ def _chosen_rows(data: ReportData) -> list[tuple[str, str]]:
 
 def _method_label(data: ReportData, model: str, method: str) -> str:
     """Return the user's label for this row, or for its method, or else ours."""
-    labels = data.wishes.labels
+    labels = data.table_options.labels
     return labels.get(f"{model}/{method}", labels.get(method, plain_method_name(method)))
 
 
 def _model_label(data: ReportData, model: str) -> str:
     """Return the user's label for the model, or else ours. People's rows have none."""
-    return "" if model == "human" else data.wishes.labels.get(model, model_name(model))
+    return "" if model == "human" else data.table_options.labels.get(model, model_name(model))
 
 
 def _score_cells(data: ReportData, rows: list[tuple[str, str]], score: str) -> list[Cell]:
@@ -80,10 +80,10 @@ def _score_cells(data: ReportData, rows: list[tuple[str, str]], score: str) -> l
 
 def custom_table(data: ReportData) -> Table:
     """Return the table whose rows, columns and labels `report.table` chooses."""
-    labels = data.wishes.labels
+    labels = data.table_options.labels
     rows = _chosen_rows(data)
     default_scores = [*LEADING_SCORES, *score_labels("main")]
-    scores = data.wishes.columns or [score for score in default_scores if data.has(score)]
+    scores = data.table_options.columns or [score for score in default_scores if data.has(score)]
     label_columns = {}
     if len({model for model, _ in rows} - {"human"}) > 1:
         model_cells = [Cell(_model_label(data, model)) for model, _ in rows]
@@ -117,7 +117,7 @@ def _chosen_images(data: ReportData) -> list[int]:
         index_by_name[example.id] = index_by_name[example.file] = index
     files = Names(example.file for example in data.test)
     chosen = []
-    for name in data.wishes.examples:
+    for name in data.table_options.examples:
         matches = [name] if name in index_by_name else files.find(name)
         if len(matches) != 1:
             raise CapswitchError(
@@ -151,7 +151,7 @@ def write_examples(data: ReportData, folder: Path) -> None:
             }
         )
     write_document(folder / "examples.json", "examples", {"examples": examples})
-    shown = examples[: len(data.wishes.examples) or _EXAMPLES_IN_FIGURE]
+    shown = examples[: len(data.table_options.examples) or _EXAMPLES_IN_FIGURE]
     write_text(folder / "examples" / "figure.tex", "\n".join(_figure_lines(data, shown)) + "\n")
 
 
@@ -160,7 +160,7 @@ def _figure_lines(data: ReportData, examples: list[dict[str, Any]]) -> Iterator[
 
     It shows the table's rows if the user chose any, each by its first seed.
     """
-    if data.wishes.rows:
+    if data.table_options.rows:
         rows = _chosen_rows(data)
     else:
         rows = [(data.models[0], method) for method in ("rl", data.featured, RERANKED)]
@@ -186,7 +186,7 @@ def _figure_lines(data: ReportData, examples: list[dict[str, Any]]) -> Iterator[
             if has_several_models:
                 label = f"{_model_label(data, model)}, {label}"
             yield rf"\textbf{{{latex_text(label)}:}} {latex_text(captions[method])}\par"
-        human_label = latex_text(data.wishes.labels.get("human", "Human"))
+        human_label = latex_text(data.table_options.labels.get("human", "Human"))
         yield rf"\textbf{{{human_label}:}} \textit{{{latex_text(example['references'][0])}}}"
         yield r"\end{minipage}\par\medskip"
     yield r"\endgroup"

@@ -16,7 +16,7 @@ from capswitch.report.names import method_order
 from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
 
 
-class Work(NamedTuple):
+class JobRecord(NamedTuple):
     """A finished job that the report rests on."""
 
     stage: str
@@ -25,7 +25,7 @@ class Work(NamedTuple):
     notes: Mapping[str, Any]  # from its record: seconds, device, commit and packages' versions
 
 
-class Wishes(NamedTuple):
+class TableOptions(NamedTuple):
     """The keys of `report.table`, and `report.examples`. An empty one means the default."""
 
     columns: Sequence[str]  # names of scores
@@ -39,7 +39,7 @@ class ReportData:
     """A study's results. A run is a model with a seed, and is named like 'att2in-seed0'."""
 
     data_name: str
-    wishes: Wishes
+    table_options: TableOptions
     summary: pd.DataFrame  # a row for each split, run and cell
     estimates: pd.DataFrame  # test scores over seeds, by model, method and score
     curves: Mapping[str, pd.DataFrame]  # validation CIDEr, by stage
@@ -58,7 +58,7 @@ class ReportData:
     sets: Mapping[str, Mapping[str, Sequence[Sequence[str]]]]  # likewise
     word_counts: Mapping[str, Mapping[str, Any]]  # by run
     cautions: Sequence[str]
-    work: Sequence[Work]
+    jobs: Sequence[JobRecord]
     params: Mapping[str, Any]  # by dotted key
 
     @property

@@ -19,7 +19,7 @@ from capswitch.report.names import (
     number,
     score_labels,
 )
-from capswitch.report.report_data import ReportData, Work
+from capswitch.report.report_data import JobRecord, ReportData
 from capswitch.switch.selection import DISTILLED, RERANKED
 
 _TESTED_SCORES = ("cider", "judge_r_at_1", "r_at_1")
@@ -144,7 +144,7 @@ def _settings_label(lr: float | None, beta_prime: float | None, others_as_json: 
     return ", ".join(parts)
 
 
-def cost_table(all_jobs: Sequence[Work]) -> Table:
+def cost_table(all_jobs: Sequence[JobRecord]) -> Table:
     """Return the devices and the time of each stage's jobs, and of all."""
     jobs_by_stage = defaultdict(list)
     for job in all_jobs:
@@ -179,7 +179,7 @@ def _signatures_table(data: ReportData) -> Table:
 def _jobs_table(data: ReportData) -> Table:
     packages = ("capswitch", "torch", "transformers")
     rows = []
-    for _, job, fingerprint, notes in data.work:
+    for _, job, fingerprint, notes in data.jobs:
         commit = (notes["commit"] or "")[:8]
         versions = ", ".join(f"{name} {notes[name]}" for name in packages if name in notes)
         rows.append([Cell(job), Cell(fingerprint), Cell(commit), Cell(versions)])

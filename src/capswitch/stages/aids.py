@@ -81,13 +81,16 @@ def _find_similar_images(params: Params, inputs: Inputs) -> None:
     """Write each training image's nearest others, and its references' CIDEr against theirs."""
     from capswitch.core.tensor_files import write_tensors
     from capswitch.models.matching.retriever import Listener
-    from capswitch.training.objectives.cider_btw import references_between, similar_images
+    from capswitch.training.objectives.cider_btw import (
+        reference_cider_against_similar,
+        similar_images,
+    )
 
     assert params.vocabulary
     listener = inputs.model(Listener, "listener")
     batches = inputs.single_captions("train", listener, 1, params.vocabulary.max_words)
     similar = similar_images(listener, batches.split)
-    tensors = {"similar": similar, "between": references_between(batches, similar)}
+    tensors = {"similar": similar, "between": reference_cider_against_similar(batches, similar)}
     write_tensors(inputs.task.out / AID, "similar images", tensors)
 
 

@@ -110,14 +110,14 @@ def run(params: Params, task: Task) -> None:
     teacher, _ = chosen_reranked(task, chosen_switch(inputs, params.select), params.select)
     taught_inputs = _with_teachers_captions(params, maker, teacher)
     model = teacher.model
-    rl_model = model.towards(model.state_dict(), 0)  # a copy, as training changes `model`
+    rl_model = model.interpolated(model.state_dict(), 0)  # a copy, as training changes `model`
     _train_student(params, inputs, taught_inputs, teacher)
     task.notes["training_seconds"] = round(time.monotonic() - started, 1)
 
     # Choose how far to move the RL model's weights towards the student's.
     evaluation = evaluation_of(inputs, params, "val")
     bounds = reranking_bounds(task, params.select)
-    mix = partial(rl_model.towards, model.state_dict())
+    mix = partial(rl_model.interpolated, model.state_dict())
     scores_by_share = {
         str(share): _scores_for_choosing(params.decode, inputs, evaluation, bounds, mix(share))
         for share in params.distil.share

@@ -84,7 +84,7 @@ def tune_grid(
     if task.has("states"):
         states = stored_states(FeatureStore(task.file("states")), batches)
     # A cell has its weights and Adam's two moments. Groups give the results that one grid would.
-    group_size = model.classifier.in_budget(task.context.classifier_gigabytes, 3)
+    group_size = model.classifier.count_in_budget(task.context.classifier_gigabytes, 3)
     names = list(cells)
     for first in range(0, len(names), group_size):
         grid = Grid(

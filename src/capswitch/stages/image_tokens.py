@@ -44,7 +44,7 @@ def run(params: Params, task: Task) -> None:
     revision = job_revision(task, base, "base")
     hub = chat_hub(task.context.place(base), revision)
     chat = ChatModel(hub, working_dtype(device, params.precision), size)
-    chat.whole.to(device)
+    chat.model.to(device)
     verify(chat)
 
     def encode(ids: Sequence[str]) -> Iterator[ImageFeatures]:

@@ -70,7 +70,6 @@ def run(params: Params, task: Task) -> None:
 
 
 def _new_listener(params: Params, inputs: Inputs, negative_count: int) -> Listener:
-    from capswitch.models.matching.aligned import WordListener
     from capswitch.models.matching.retriever import Listener
 
     settings, max_words = params.listener, params.vocabulary.max_words
@@ -83,8 +82,8 @@ def _new_listener(params: Params, inputs: Inputs, negative_count: int) -> Listen
     name, key = settings.text_encoder, "listener.text_encoder"
     revision = job_revision(inputs.task, name, key)
     encoder = TextEncoder(inputs.task.context.place(name), key, revision)
-    model = WordListener(inputs.vocabulary(), **sizes, text_size=encoder.size).to(inputs.device)
-    model.learn_words(encoder, inputs.device)
+    model = Listener(inputs.vocabulary(), **sizes, text_size=encoder.size).to(inputs.device)
+    model.init_words(encoder, inputs.device)
     batches = inputs.single_captions("train", model, settings.batch_size, max_words)
     model.align(batches, inputs.task.job.id)
     return model

@@ -64,7 +64,7 @@ def run(params: Params, task: Task) -> None:
     import pandas as pd
 
     from capswitch.report.page import write_report
-    from capswitch.report.report_data import ReportData, Wishes, Work
+    from capswitch.report.report_data import JobRecord, ReportData, TableOptions
     from capswitch.stages.shared.test_results import tested_rows, validation_points
 
     summary, lineage = task.folder("summary"), task.job.lineage
@@ -86,7 +86,7 @@ def run(params: Params, task: Task) -> None:
     table, examples = params.report.table, params.report.examples
     data = ReportData(
         data_name=params.data_name,
-        wishes=Wishes(table.columns, table.rows, table.labels, [*map(str, examples)]),
+        table_options=TableOptions(table.columns, table.rows, table.labels, [*map(str, examples)]),
         summary=pd.read_csv(summary / "summary.csv"),
         estimates=pd.read_csv(summary / "estimates.csv"),
         curves={name: pd.read_csv(summary / f"{name}_validation.csv") for name in ("ce", "rl")},
@@ -108,8 +108,8 @@ def run(params: Params, task: Task) -> None:
             for run, folder in task.folders("word_counts").items()
         },
         cautions=[caution.text for caution in read_cautions(summary)],
-        work=[
-            Work(job.stage, job_id, job.fingerprint, notes)
+        jobs=[
+            JobRecord(job.stage, job_id, job.fingerprint, notes)
             for job_id, (job, notes) in task.history.items()
         ],
         params={

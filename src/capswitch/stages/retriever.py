@@ -63,20 +63,19 @@ def run(params: Params, task: Task) -> None:
 
 def _validation_recalls(inputs: Inputs, retriever: Retriever) -> dict[str, float]:
     """Return the mean recall and each R@K, for the first caption of each validation image."""
-    from capswitch.metrics.retrieval import DEPTHS, own_ranks
+    from capswitch.metrics.retrieval import RECALL_KS, retrieval_ranks
     from capswitch.metrics.trained import TrainedRetriever
 
     examples = inputs.corpus.split("val")
     trained = TrainedRetriever(retriever, inputs.store, inputs.device)
     captions = trained.embed_captions([example.tokenized[0] for example in examples])
     images = trained.embed_images([example.id for example in examples])
-    ranks, _ = own_ranks(captions, images, range(len(examples)))
-    recalls = {f"r_at_{depth}": 100 * float((ranks < depth).mean()) for depth in DEPTHS}
+    ranks, _ = retrieval_ranks(captions, images, range(len(examples)))
+    recalls = {f"r_at_{depth}": 100 * float((ranks < depth).mean()) for depth in RECALL_KS}
     return {"mean_recall": sum(recalls.values()) / len(recalls), **recalls}
 
 
 def _new_retriever(params: Params, inputs: Inputs) -> Retriever:
-    from capswitch.models.matching.aligned import SentenceRetriever
     from capswitch.models.matching.retriever import Retriever
 
     settings, max_words = params.retriever, params.vocabulary.max_words
@@ -88,7 +87,7 @@ def _new_retriever(params: Params, inputs: Inputs) -> Retriever:
     name, key = settings.text_encoder, "retriever.text_encoder"
     revision = job_revision(inputs.task, name, key)
     encoder = TextEncoder(inputs.task.context.place(name), key, revision)
-    model = SentenceRetriever(encoder.vocabulary(), encoder, **sizes, text_size=encoder.size)
+    model = Retriever(encoder.vocabulary(), **sizes, encoder=encoder)
     batches = inputs.single_captions("train", model, settings.batch_size, max_words)
     model.to(inputs.device).align(batches, inputs.task.job.id)
     return model

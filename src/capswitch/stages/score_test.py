@@ -49,7 +49,7 @@ def _score_human(params: Params, task: Task) -> None:
     from capswitch.stages.shared.inputs import Inputs
     from capswitch.stages.shared.scoring import evaluation_of, score_captions, write_scores
 
-    held_out = evaluation_of(Inputs(task), params, "test").human()
+    held_out = evaluation_of(Inputs(task), params, "test").hold_out_human()
     if held_out is None:
         unavailable = {HUMAN: "it needs images with two or more references."}
         write_document(task.out / SCORES, "scores", {"systems": {}, "unavailable": unavailable})

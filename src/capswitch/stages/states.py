@@ -60,7 +60,7 @@ def run(params: Params, task: Task) -> None:
         indices = [index_of[image] for image in ids]
         all_captions = [range(len(split.examples[index].tokenized)) for index in indices]
         captions = batches.captions(indices, all_captions)
-        hidden = model.body(split.regions(indices), captions).to(model.chat.whole.dtype)
+        hidden = model.body(split.regions(indices), captions).to(model.chat.model.dtype)
         for image, rows in zip(ids, hidden.split(captions.lengths.sum(1).tolist()), strict=True):
             yield ImageFeatures(image, as_stored(rows), np.zeros((len(rows), 4), np.float32))
 
@@ -72,7 +72,7 @@ def stored_states(store: FeatureStore, batches: Batches) -> Callable[[Batch], Te
     """Return a stand-in for the body, which reads a batch's hidden states, [targets, hidden]."""
     import torch
 
-    from capswitch.core.devices import send
+    from capswitch.core.devices import to_device
 
     split = batches.split
 
@@ -89,6 +89,6 @@ def stored_states(store: FeatureStore, batches: Batches) -> Callable[[Batch], Te
         for image, picks in zip(batch.images, batch.picks, strict=True):
             by_caption = states_by_caption(image)
             rows += (by_caption[pick] for pick in picks)
-        return send(torch.from_numpy(np.concatenate(rows)), split.device)
+        return to_device(torch.from_numpy(np.concatenate(rows)), split.device)
 
     return states

@@ -6,9 +6,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from capswitch.core.cpu_tuning.products import product
 from capswitch.core.devices import mixed_precision
 from capswitch.core.errors import CapswitchError, some
-from capswitch.core.products import product
 from capswitch.core.progress import progress_bar
 from capswitch.data.batches import Batch, Batches
 from capswitch.models.captioner import Captioner
@@ -82,7 +82,7 @@ class Grid:
                 passes = [self.stored_states(batch)]
             else:
                 pass_count = 2 if self.noisy else 1
-                passes = self.model.body.force(batch.regions, batch.captions, pass_count)
+                passes = self.model.body.teacher_force(batch.regions, batch.captions, pass_count)
         # The classifiers stay in float32: bfloat16 would round away the steps of the low rates.
         hidden = passes[0].float()
         # Computed once, and only if a cell asks for them.
@@ -117,7 +117,7 @@ class Grid:
             grad_logits.scatter_(1, targets[:, None], target_probs - 1)
             scales = cell.gradient_scales(target_probs) / target_count
 
-        gradients = [product(grad_logits.T, hidden * scales, spare=self.grad_weight_buffer)]
+        gradients = [product(grad_logits.T, hidden * scales, buffer=self.grad_weight_buffer)]
         if self.has_bias:
             gradients.append(scales[:, 0] @ grad_logits)
         self.optimisers[name].apply(gradients, cell.lr)

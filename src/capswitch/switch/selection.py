@@ -26,7 +26,9 @@ class Bounds(NamedTuple):
     chair_i: float | None = None
 
     @classmethod
-    def of(cls, base: Mapping[str, float], share: float, chair_rise: float | None) -> "Bounds":
+    def from_base(
+        cls, base: Mapping[str, float], share: float, chair_rise: float | None
+    ) -> "Bounds":
         """Return bounds of `share` times the base model's CIDEr and its CHAIR plus `chair_rise`."""
         if chair_rise is None:
             return cls(share * base["cider"])
@@ -37,7 +39,7 @@ class Bounds(NamedTuple):
             )
         return cls(share * base["cider"], base["chair_i"] + chair_rise)
 
-    def allows_invention(self, scores: Mapping[str, float]) -> bool:
+    def within_chair_ceiling(self, scores: Mapping[str, float]) -> bool:
         """Return whether a cell's CHAIR, its rate of invented objects, is within the ceiling."""
         return self.chair_i is None or scores["chair_i"] <= self.chair_i
 
@@ -48,7 +50,7 @@ def choose_cell(scores: Mapping[str, Mapping[str, float]], bounds: Bounds) -> st
     If none is within the CHAIR ceiling, it is the one with the lowest CHAIR. If none of those
     within it reaches the CIDEr floor, it is the one of them with the highest CIDEr.
     """
-    within_chair = [name for name in scores if bounds.allows_invention(scores[name])]
+    within_chair = [name for name in scores if bounds.within_chair_ceiling(scores[name])]
     if not within_chair:
         return min(scores, key=lambda name: scores[name]["chair_i"])
     within_both = [name for name in within_chair if scores[name]["cider"] >= bounds.cider]

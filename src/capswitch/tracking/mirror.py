@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from capswitch.config.locations import home
+from capswitch.config.locations import study_folder
 from capswitch.core import locks
 from capswitch.core.digests import digest_of
 from capswitch.core.files import atomic, read_document
@@ -52,10 +52,10 @@ def _repair_artifact_paths(experiment_id: str) -> None:
     MLflow's absolute paths go stale when a study moves, and it has no call to mend them.
     """
     ending = f"/mlruns/{experiment_id}"
-    location = f"{home()}{ending}"
+    location = f"{study_folder()}{ending}"
     where = "WHERE experiment_id = :experiment_id"
     values = {"experiment_id": experiment_id, "location": location}
-    with closing(sqlite3.connect(home() / DATABASE, timeout=60)) as database, database:
+    with closing(sqlite3.connect(study_folder() / DATABASE, timeout=60)) as database, database:
         rows = database.execute(f"SELECT artifact_location FROM experiments {where}", values)
         (stored,) = rows.fetchone()
         if stored != location and stored.endswith(ending):
@@ -105,7 +105,7 @@ class Mirror:
     def show(self, views: Iterable[ModelView]) -> None:
         """Create or update the runs of each view that has changed since the last call."""
         # One writer at a time: processes that create the database together crash.
-        lock = locks.acquire(home() / SCRATCH / "locks" / "mlflow", wait=True)
+        lock = locks.acquire(study_folder() / SCRATCH / "locks" / "mlflow", wait=True)
         assert lock is not None
         with closing(lock):
             if self.experiment_id is None:
@@ -123,7 +123,7 @@ class Mirror:
 
     def _local_database(self) -> str:
         """Return the URI of the study's database, which is created if need be."""
-        path = home() / DATABASE
+        path = study_folder() / DATABASE
         if not path.exists():
             # MLflow cannot finish a database whose creation was cut short.
             with atomic(path) as scratch:

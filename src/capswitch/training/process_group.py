@@ -63,7 +63,7 @@ class Distributed(ProcessGroup):
 
     def gradients(self, outcome: Outcome, batch: Batch, weights: list[Tensor]) -> list[Tensor]:
         # DDP averages over processes, but the loss is a mean over all their targets.
-        local_targets = outcome.targets if batch.counts else 0
+        local_targets = outcome.targets if batch.is_real else 0
         scale = local_targets * self.size / self._sum_over_processes(local_targets)
         for weight in weights:
             weight.grad = None

@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from capswitch.core.cpu_tuning import applies_in_float32, applies_to
 from capswitch.core.cpu_tuning.layers import gathered_gradients, linear
-from capswitch.core.devices import send
-from capswitch.core.products import product
+from capswitch.core.cpu_tuning.products import product
+from capswitch.core.devices import to_device
 
 
 def lstm_step(
@@ -38,7 +38,7 @@ def summed_gru_states(gru: nn.GRU, inputs: Tensor, lengths: Tensor) -> Tensor:
     The GRU has one layer and one direction.
     """
     if not applies_in_float32(inputs):
-        mask = send(torch.arange(inputs.shape[1]) < lengths[:, None], inputs.device)
+        mask = to_device(torch.arange(inputs.shape[1]) < lengths[:, None], inputs.device)
         outputs: Tensor = gru(inputs)[0]
         return (outputs.float() * mask[..., None]).sum(1)
 

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from capswitch.core.cpu_tuning import applies_in_float32
 from capswitch.core.cpu_tuning.packing import fixed_weights, packed_if_quicker
-from capswitch.core.products import onednn_linear, product
+from capswitch.core.cpu_tuning.products import onednn_linear, product
 
 _Calls = dict[int, tuple[Tensor, Tensor]]  # each call's inputs, and the gradient of its outputs
 # For each weight: the output of its `_WeightGradient`, and its calls.

@@ -15,7 +15,7 @@ _MAX_ROWS = 256  # oneDNN holds on to memory for each shape that it meets
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
 
 
-class Packed:
+class PackedWeights:
     """A cache of packed weights. A copy is made again if its weight changes, and dies with it."""
 
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
@@ -33,16 +33,16 @@ class Packed:
         return packed
 
 
-_active_cache: ContextVar[Packed | None] = ContextVar("packed_weights", default=None)
+_active_cache: ContextVar[PackedWeights | None] = ContextVar("packed_weights", default=None)
 
 
 @contextmanager
-def fixed_weights(cache: Packed | None = None) -> Iterator[None]:
+def fixed_weights(cache: PackedWeights | None = None) -> Iterator[None]:
     """Keep packed weights for a block in which no optimiser runs.
 
     They go into an enclosing block's cache, or else into `cache`, or else into a new one.
     """
-    token = _active_cache.set(_active_cache.get() or cache or Packed())
+    token = _active_cache.set(_active_cache.get() or cache or PackedWeights())
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.core.registry import load_entry
 from capswitch.data.features.store import ImageFeatures
 from capswitch.data.images import squeezed
@@ -53,7 +53,7 @@ class Backbone(ABC):
 
     @torch.no_grad()
     def __call__(self, prepared: Sequence[NDArray[np.float32]]) -> Tensor:
-        pixels = send(torch.from_numpy(np.stack(prepared)), self.device)
+        pixels = to_device(torch.from_numpy(np.stack(prepared)), self.device)
         return self.regions(pixels).float()
 
 

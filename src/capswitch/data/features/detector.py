@@ -14,7 +14,7 @@ from capswitch.data.features.backbone import Backbone
 from capswitch.data.features.store import ImageFeatures
 from capswitch.data.hub import Hub
 
-SURE = 0.7  # the probability above which an object counts as there
+MIN_CONFIDENCE = 0.7  # the probability above which an object counts as there
 _NO_CLASS = -1
 _SHORT_SIDE = 480  # the smallest that DETR was trained on, and three times as quick as its largest
 _RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
@@ -115,7 +115,7 @@ class DetectorBackbone(Backbone):
         ):
             scores, boxes, states = self.detector.detect((pixels - self.mean) / self.std)
         confidence, classes = scores.max(-1, keepdim=True)
-        classes = classes.masked_fill(confidence < SURE, _NO_CLASS)
+        classes = classes.masked_fill(confidence < MIN_CONFIDENCE, _NO_CLASS)
         queries = torch.cat([states, boxes, classes], -1)
         best = confidence.argsort(dim=1, descending=True, stable=True)[:, : self.grid**2]
         objects = queries.take_along_dim(best, 1)

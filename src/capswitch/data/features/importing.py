@@ -26,7 +26,7 @@ from capswitch.data.names import Names, stem
 _SAMPLED_FOR_SIZE = 50
 
 
-def matched(
+def index_by_image(
     files: Mapping[str, str], path: Path, read: Callable[[Path], Index] = index_of
 ) -> Index:
     """Return the loader of each image's entry in `path`, by image id.
@@ -79,9 +79,9 @@ def import_features(
 
     `files` has the images' file names by id. `pictures` give sizes to boxes that are in pixels.
     """
-    index = matched(files, features)
-    box_index = matched(files, boxes) if boxes else {}
-    tag_index = matched(files, tags, tags_of) if tags else {}
+    index = index_by_image(files, features)
+    box_index = index_by_image(files, boxes) if boxes else {}
+    tag_index = index_by_image(files, tags, tags_of) if tags else {}
     require_room(store.parent, store_bytes(index))
 
     def images() -> Iterator[ImageFeatures]:

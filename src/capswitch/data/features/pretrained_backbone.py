@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
+from capswitch.core.cpu_tuning.frozen import freeze
 from capswitch.core.devices import mixed_precision
-from capswitch.core.frozen import freeze
 from capswitch.data.features.backbone import Backbone
 from capswitch.data.hub import Hub
 

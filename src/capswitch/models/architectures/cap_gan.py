@@ -31,7 +31,7 @@ class Generator(RecurrentBody):
         input_sizes = [embedding_size + hidden_size + noise_size] + [hidden_size] * (layers - 1)
         self.lstms = nn.ModuleList(nn.LSTMCell(size, hidden_size) for size in input_sizes)
 
-    def noise(self, regions: Regions) -> Tensor:
+    def sample_noise(self, regions: Regions) -> Tensor:
         """Return uniform noise between -1 and 1, [images, noise_size]."""
         return regions.features.new_empty(len(regions.mask), self.noise_size).uniform_(-1, 1)
 
@@ -40,7 +40,7 @@ class Generator(RecurrentBody):
         if regions.latents is not None:
             noise = regions.latents
         elif self.training:
-            noise = self.noise(regions)
+            noise = self.sample_noise(regions)
         else:
             noise = image.new_zeros(len(image), self.noise_size)
         return (torch.cat([image, noise], -1)[:, None],)
@@ -49,9 +49,11 @@ class Generator(RecurrentBody):
         return (self.zero_state(memory, width),) * (2 * len(self.lstms))
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        return self.read(memory, state, self.words(tokens))
+        return self.step_on_embeddings(memory, state, self.words(tokens))
 
-    def read(self, memory: Memory, state: State, words: Tensor) -> tuple[Tensor, State]:
+    def step_on_embeddings(
+        self, memory: Memory, state: State, words: Tensor
+    ) -> tuple[Tensor, State]:
         """Take a `step` on word embeddings, through which a gradient can reach the step before."""
         (image_and_noise,) = memory
         inputs = [self.dropout(words), image_and_noise.expand(-1, words.shape[1], -1)]

@@ -33,7 +33,7 @@ class Cvae(RecurrentBody):
         self.lstm = nn.LSTMCell(embedding_size + hidden_size + latent_size, hidden_size)
         self.register_buffer("means", torch.zeros(1, latent_size))
 
-    def components(self, image: Tensor) -> Tensor:
+    def component_logits(self, image: Tensor) -> Tensor:
         """Return the logits of the prior's components for pooled images, [images, components]."""
         return image.new_zeros(len(image), 1)
 
@@ -45,7 +45,7 @@ class Cvae(RecurrentBody):
         image = self.pooled(regions)
         latents = regions.latents
         if latents is None:
-            latents = self.means[self.components(image).argmax(-1)]
+            latents = self.means[self.component_logits(image).argmax(-1)]
         return (torch.cat([image, latents / self.prior_deviation], -1)[:, None],)
 
     def start(self, memory: Memory, width: int) -> State:
@@ -86,6 +86,6 @@ class GmmCvae(Cvae):
         self.means = nn.functional.normalize(torch.randn(objects, latent_size))
         self.detector = nn.Linear(hidden_size, objects)
 
-    def components(self, image: Tensor) -> Tensor:
+    def component_logits(self, image: Tensor) -> Tensor:
         logits: Tensor = self.detector(image)
         return logits

@@ -151,10 +151,10 @@ class Transformer(Body):
         cache = cache.extended()
         return self._run_decoder(memory, tokens, position, cache), cache.to_state()
 
-    def follow(self, state: State, parents: Tensor) -> State:
+    def reorder_state(self, state: State, parents: Tensor) -> State:
         return Cache.from_state(state).reordered(parents).to_state()
 
-    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         """Teacher-force all positions at once. The passes share only the embedded regions."""
         embedded = self._embed_regions(regions)
         tokens = captions.inputs.flatten(0, 1)

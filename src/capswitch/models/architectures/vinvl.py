@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from capswitch.core.cpu_tuning.layers import Linear
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.core.errors import CapswitchError
 from capswitch.core.param_types import Count, Fraction, Natural, Positive
 from capswitch.core.registry import architecture, load_entry
@@ -113,7 +113,7 @@ class Vinvl(Body):
         hidden, cache = self._run_layers(memory, words, new_positions, state, causal_mask)
         return self._head(hidden[:, :, 1]), tuple(tensor[:, :, :-1] for tensor in cache)
 
-    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         """Teacher-force all positions at once, with the results that `step` would give.
 
         The slots are the words, and then a mask token for each word. That token sees itself and
@@ -143,8 +143,8 @@ class Vinvl(Body):
             return super().lesson(regions, captions)
         device = captions.inputs.device
         is_target = _pick_targets(captions)
-        targets_at = send(is_target.flatten().nonzero()[:, 0], device)
-        draws = send(torch.rand(is_target.shape).masked_fill(~is_target, 1), device)
+        targets_at = to_device(is_target.flatten().nonzero()[:, 0], device)
+        draws = to_device(torch.rand(is_target.shape).masked_fill(~is_target, 1), device)
         tokens = captions.padded(captions.targets)
         random_tokens = torch.randint_like(tokens, len(self.vocabulary))
         shown = torch.where(draws < 0.9, random_tokens, tokens)

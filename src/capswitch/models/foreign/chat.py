@@ -30,7 +30,7 @@ class ChatCaptioner(Captioner):
     """Its parameters are its classifier's alone. The model itself lies in a folder beside them."""
 
     def __init__(self, chat: ChatModel, prompt: str, feature_size: int, precision: str) -> None:
-        head = chat.whole.get_output_embeddings()
+        head = chat.model.get_output_embeddings()
         prefix, end_tokens = chat.answer_format()
         vocabulary = Answers(chat.processor.tokenizer, prefix, end_tokens, head.out_features)
         settings = {"feature_size": feature_size, "prompt": prompt, "precision": precision}
@@ -41,7 +41,7 @@ class ChatCaptioner(Captioner):
         # A copy, so that tuning it leaves tied embeddings as they were.
         self.output = copy.deepcopy(head).float().requires_grad_(True)
 
-    def asked(self, prompt: str) -> Self:
+    def with_prompt(self, prompt: str) -> Self:
         """Return the same model with another prompt. No weight is copied."""
         other = copy.copy(self)
         other._modules = {**self._modules, "body": ChatBody(self.chat, prompt)}
@@ -57,7 +57,7 @@ class ChatCaptioner(Captioner):
         write_tensors(folder / "weights.safetensors", self.kind, self.state_dict())
         description = {"settings": self.settings, "features": features}
         write_document(folder / "model.json", self.kind, description)
-        model = self.chat.whole
+        model = self.chat.model
         set_untied_head(model, model.get_output_embeddings(), classifier)
         # Its own settings may sample, or punish repeats, which none of our results did.
         model.generation_config = GenerationConfig(
@@ -69,11 +69,11 @@ class ChatCaptioner(Captioner):
         self.chat.processor.save_pretrained(folder / FOLDER)
 
     @classmethod
-    def beside(cls, folder: Path, settings: dict[str, Any], device: torch.device) -> Self:
+    def load_from(cls, folder: Path, settings: dict[str, Any], device: torch.device) -> Self:
         """Load what `save` wrote. `settings` are those in the folder's model.json."""
         precision = settings["precision"]
         chat = ChatModel(chat_hub(str(folder / FOLDER)), working_dtype(device, precision))
-        chat.whole.to(device)
+        chat.model.to(device)
         model = cls(chat, settings["prompt"], settings["feature_size"], precision)
         model.load_state_dict(read_tensors(folder / "weights.safetensors", cls.kind)[0])
         return model.to(device).eval()
@@ -85,7 +85,7 @@ def verify(chat: ChatModel) -> None:
 
     With this check we can take any family of models, and need no list of those that work.
     """
-    model = chat.whole
+    model = chat.model
     noise = np.random.default_rng(0).integers(256, size=(3, 4, 3), dtype=np.uint8)
     picture = Image.fromarray(noise).resize((96, 64))
     inputs = chat.inputs(_TRIAL_PROMPT, [picture])

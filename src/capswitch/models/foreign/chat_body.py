@@ -33,7 +33,7 @@ class ChatBody(Body):
         super().__init__()
         self.chat = chat
         self.prompt = prompt
-        self.hidden_size = chat.whole.get_output_embeddings().in_features
+        self.hidden_size = chat.model.get_output_embeddings().in_features
         self._last_encoded: tuple[Regions, Memory] | None = None
 
     @torch.no_grad()
@@ -84,7 +84,7 @@ class ChatBody(Body):
             hook_outputs["last_hidden"] = output[0][:, -1]
 
         with self.chat.decoder.register_forward_hook(record, with_kwargs=True):
-            self.chat.whole(
+            self.chat.model(
                 **inputs,
                 pixel_values=None,
                 mm_encoder_outputs=vision_outputs,
@@ -107,7 +107,7 @@ class ChatBody(Body):
         step_counter = next_position.new_zeros(len(prompt_mask), 0)
         return attention_mask, step_counter, *cache
 
-    def follow(self, state: State, parents: Tensor) -> State:
+    def reorder_state(self, state: State, parents: Tensor) -> State:
         """Give each beam its parent's attention mask. The cache stays as it is."""
         attention_mask, *rest = state
         return attention_mask.take_along_dim(parents[..., None], 1), *rest
@@ -128,7 +128,7 @@ class ChatBody(Body):
         hidden, cache = self._run_decoder(tokens, positions, attention_mask, cache)
         return hidden, (attention_mask, step_counter, *cache)
 
-    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         first_hidden, next_position, prompt_mask, *cache = self.encode(regions)
         images, width, steps = captions.inputs.shape
         hidden = first_hidden[:, None, None].float().repeat(1, width, steps, 1)
@@ -161,7 +161,7 @@ class ChatBody(Body):
         """
         cache = DynamicCache(zip(cached[::2], cached[1::2], strict=True))
         output = self.chat.decoder(
-            inputs_embeds=self.chat.whole.get_input_embeddings()(tokens),
+            inputs_embeds=self.chat.model.get_input_embeddings()(tokens),
             position_ids=positions,
             attention_mask=self._layer_masks(attention_mask),
             cache=cache,
@@ -171,7 +171,7 @@ class ChatBody(Body):
 
     def _layer_masks(self, attention_mask: Tensor) -> Tensor | dict[str, Tensor]:
         """Return the mask as the decoder takes it, with one for each type of layer if need be."""
-        config, dtype = self.chat.whole.config.get_text_config(), self.chat.whole.dtype
+        config, dtype = self.chat.model.config.get_text_config(), self.chat.model.dtype
         layer_types = getattr(config, "layer_types", None)
         window = getattr(config, "sliding_window", None)
         full = _additive_mask(attention_mask, dtype)

@@ -69,10 +69,10 @@ class Pretrained(Body):
         """Return whether `state[index]` is cross-attention's: the last two of a layer's four."""
         return self.has_cross_attention and index % 4 > 1
 
-    def follow(self, state: State, parents: Tensor) -> State:
+    def reorder_state(self, state: State, parents: Tensor) -> State:
         """Reorder self-attention's cache by the parents. All beams share cross-attention's."""
         per_beam = [index for index in range(len(state)) if not self._is_per_image(index)]
-        reordered = super().follow(tuple(state[index] for index in per_beam), parents)
+        reordered = super().reorder_state(tuple(state[index] for index in per_beam), parents)
         new_state = list(state)
         for index, tensor in zip(per_beam, reordered, strict=True):
             new_state[index] = tensor
@@ -105,7 +105,7 @@ class Pretrained(Body):
         cache_class = transformers.DynamicCache if is_git else transformers.EncoderDecoderCache
         return cache_class(layers)
 
-    def force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
         (features,) = self.encode(regions)
         steps = captions.inputs.shape[-1]
         hidden_states = []

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from capswitch.core.cpu_tuning.layers import Linear
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.core.progress import progress_bar
 from capswitch.data.batches import Batches, Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
@@ -115,7 +115,7 @@ class SentenceTower(CcaTextTower):
         if missing:
             encoded = self.encoder([self.vocabulary.spell(key) for key in missing], device)
             self.cache.update(zip(missing, normalize(encoded.float(), dim=-1).cpu(), strict=True))
-        vectors = send(torch.stack([self.cache[key] for key in keys]), device)
+        vectors = to_device(torch.stack([self.cache[key] for key in keys]), device)
         return vectors.view(*captions.lengths.shape, -1)
 
 
@@ -140,7 +140,7 @@ class BagOfWordsTower(CcaTextTower):
     def vectors(self, captions: Forced) -> Tensor:
         tokens = captions.inputs
         in_caption = torch.arange(tokens.shape[-1]) < captions.lengths[..., None]
-        mask = send(in_caption, tokens.device) & (tokens != self.vocabulary.start)
+        mask = to_device(in_caption, tokens.device) & (tokens != self.vocabulary.start)
         if self.vocabulary.unknown:
             mask &= tokens != self.vocabulary.unknown
         return normalize((self.words(tokens) * mask[..., None]).sum(-2), dim=-1)
@@ -198,7 +198,7 @@ def _joint_moments(
             captions = batches.captions(images, every_caption)
             texts = text_tower.vectors(captions)
             # Each image counts once, however many captions it has.
-            mask = send(captions.lengths > 0, split.device)[..., None]
+            mask = to_device(captions.lengths > 0, split.device)[..., None]
             weighted_texts = texts * (mask / mask.sum(1, keepdim=True))
             image_vectors = image_tower.vectors(split.regions(images))
             joint = torch.cat([image_vectors, weighted_texts.sum(1)], dim=1)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, normalize
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.data.batches import Forced, Regions
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.matching.retriever import MatchingModel
@@ -64,7 +64,7 @@ class Matcher(MatchingModel):
         by_direction = states.view(*tokens.shape, 2, -1)
         words = normalize(by_direction.mean(-2), dim=-1)
         mask = torch.arange(tokens.shape[-1]) < lengths[..., None]
-        return words, send(mask, tokens.device)
+        return words, to_device(mask, tokens.device)
 
 
 def _region_scores(cosines: Tensor, words: Tensor, mask: Tensor) -> Tensor:

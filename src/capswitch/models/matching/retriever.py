@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from capswitch.core.products import product
+from capswitch.core.cpu_tuning.products import product
 from capswitch.data.batches import Batches, Forced, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.matching.cca_towers import (
@@ -44,7 +44,7 @@ class MatchingModel(StoredModel, ABC):
     def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
         """Return each caption's score for each image: [width, the caption's image, image]."""
 
-    def read(self, captions: Sequence[Sequence[str]], device: torch.device) -> Forced:
+    def tokenize(self, captions: Sequence[Sequence[str]], device: torch.device) -> Forced:
         """Return each image's captions as a padded batch of this model's tokens."""
         return tokenize_captions(self.vocabulary, captions, device)
 
@@ -160,7 +160,7 @@ class Listener(Retriever):
         self.settings |= {"temperature": temperature, "rivals": rivals}
         self.register_buffer("rivals", torch.zeros(rivals, hidden_size))
 
-    def learn_words(self, encoder: "TextEncoder", device: torch.device) -> None:
+    def init_words(self, encoder: "TextEncoder", device: torch.device) -> None:
         """Set each word's vector in a bag-of-words tower to the encoder's for that word alone."""
         assert isinstance(self.towers.text, BagOfWordsTower)
         self.towers.text.init_words(encoder, device)
@@ -172,10 +172,10 @@ class Listener(Retriever):
         """
         queries = self.embed_captions(captions) / self.settings["temperature"]
         logits = (queries * self.embed_images(regions)[:, None]).sum(-1)
-        fits: Tensor = logits - self.rivalry(queries)
+        fits: Tensor = logits - self.log_partition(queries)
         return fits
 
-    def rivalry(self, queries: Tensor) -> Tensor:
+    def log_partition(self, queries: Tensor) -> Tensor:
         """Return the log-sum-exp of each query's logits for the rivals: [..., hidden] -> [...].
 
         A query is a caption's embedding, divided by the temperature.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.data.batches import Split
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.matching.retriever import Retriever, tokenize_captions
@@ -50,7 +50,7 @@ class RewardModel(StoredModel):
 
     def images(self, split: Split, indices: Sequence[int]) -> Tensor:
         """Return the stored embeddings of the split's images at these indices."""
-        rows = send(torch.tensor(indices), split.device)
+        rows = to_device(torch.tensor(indices), split.device)
         return self.get_buffer(f"{split.examples[0].split}_images")[rows]
 
 

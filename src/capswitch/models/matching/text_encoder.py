@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
-from capswitch.core.frozen import freeze
+from capswitch.core.cpu_tuning.frozen import freeze
 from capswitch.data.hub import Hub, save_model
 from capswitch.data.subwords import Subwords
 

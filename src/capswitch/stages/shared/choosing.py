@@ -12,13 +12,13 @@ from capswitch.switch.selection import Bounds, choose_cells
 
 def switch_bounds(base_scores: Mapping[str, float], select: SwitchBounds | schema.Select) -> Bounds:
     """Return the CIDEr floor and CHAIR ceiling for the switch and the comparisons."""
-    return Bounds.of(base_scores, select.min_cider_share, select.max_chair_rise)
+    return Bounds.from_base(base_scores, select.min_cider_share, select.max_chair_rise)
 
 
 def reranking_bounds(task: Task, select: schema.Select) -> Bounds:
     """Return the CIDEr floor and CHAIR ceiling for reranked and distilled."""
     rl_scores = read_scores(task.folder("scores"))["rl"]["scores"]
-    return Bounds.of(rl_scores, 1 - select.reranked_cider_loss, select.reranked_chair_rise)
+    return Bounds.from_base(rl_scores, 1 - select.reranked_cider_loss, select.reranked_chair_rise)
 
 
 def choose(
@@ -34,7 +34,7 @@ def choose(
     for method, name in chosen.items():
         if rule != "r_at_1" or not entries[name]["system"]["settings"]:
             continue
-        if not bounds.allows_invention(entries[name]["scores"]):
+        if not bounds.within_chair_ceiling(entries[name]["scores"]):
             warnings.append(
                 f"{task.job.name}: no {method} cell keeps validation CHAIRi to "
                 f"{bounds.chair_i:.1f}, so the one that invents least is shown."

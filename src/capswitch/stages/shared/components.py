@@ -7,7 +7,7 @@ from capswitch.core.registry import (
     METRICS,
     Component,
     Registry,
-    bodies_of,
+    registry_of_architecture,
 )
 from capswitch.stages.shared.task import Lineage
 
@@ -21,7 +21,7 @@ def named(registry: Registry, *names: str) -> Components:
 
 def body(model: str) -> Components:
     """Return the architecture of a run's model."""
-    return named(bodies_of(model), model)
+    return named(registry_of_architecture(model), model)
 
 
 def tuned_model(model: str, lineage: Lineage) -> Components:

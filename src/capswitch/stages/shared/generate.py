@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from capswitch.config import job_params
+from capswitch.core.cpu_tuning.packing import fixed_weights
 from capswitch.core.progress import progress_bar, say
 from capswitch.core.registry import DECODERS, OBJECTIVES, SAMPLERS
-from capswitch.decoding.captions import Decode, caption_split, sets_for_split, texts
+from capswitch.decoding.captions import Decode, caption_sets_for_split, caption_split, decoded_texts
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
 from capswitch.metrics.evaluation import System
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
-from capswitch.models.stepwise import fixed_weights
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import DECODE_SECONDS, Description, write_captions
 from capswitch.stages.shared.variants import Variant
@@ -75,7 +75,7 @@ class CaptionMaker:
         if params.diversity:
             seed_step(device, params.seed, 1)
             draw_set = partial(draw, count=params.diversity.captions)
-            sets = sets_for_split(model, split, draw_set, batch_size)
+            sets = caption_sets_for_split(model, split, draw_set, batch_size)
         return System(captions, captions, sets=sets)
 
     def _sampling_of(self, variant: Variant) -> partial[Any]:
@@ -112,7 +112,7 @@ class CaptionMaker:
             searched: Sequence[list[str] | None] = [None]
             # A chat model reads each image and prompt once, for all classifiers that fit in memory.
             if first.model.is_chat and self.params.decode.decoder in ("beam", "greedy"):
-                group_size = first.classifier.in_budget(task.context.classifier_gigabytes)
+                group_size = first.classifier.count_in_budget(task.context.classifier_gigabytes)
                 group += islice(waiting, group_size - 1)
                 searched = self._search_together(group, split)
             for variant, captions in zip(group, searched, strict=True):
@@ -136,7 +136,7 @@ class CaptionMaker:
                 for captions, variant in zip(all_captions, variants, strict=True):
                     with self.timed(split_name, variant.name):
                         decoded = search_of(decode, variant.classifier)(variant.model, regions)
-                        captions += (group[0] for group in texts(variant.model, decoded))
+                        captions += (group[0] for group in decoded_texts(variant.model, decoded))
                 bar.update(len(regions.features))
         return all_captions
 

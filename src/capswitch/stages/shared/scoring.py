@@ -13,9 +13,9 @@ from capswitch.metrics import SETTINGS
 from capswitch.metrics.availability import model_obstacle
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System
-from capswitch.metrics.own_retriever import OwnRetriever
 from capswitch.metrics.scoring import Scored, score_systems
 from capswitch.metrics.trained import TrainedMatcher, TrainedRetriever
+from capswitch.metrics.user_retriever import UserRetriever
 from capswitch.models.matching.matcher import Matcher
 from capswitch.models.matching.retriever import Retriever
 from capswitch.stages.shared.inputs import Inputs
@@ -76,7 +76,7 @@ def _retriever(inputs: Inputs, user_digest: str | None) -> tuple[str, ImageTextM
     """Return the user's retriever or else the study's, after its name in signatures."""
     if user_digest:
         file = Path(inputs.task.context.places[user_digest])
-        return user_digest, OwnRetriever(file, str(inputs.device))
+        return user_digest, UserRetriever(file, str(inputs.device))
     trained = TrainedRetriever(inputs.model(Retriever, "retriever"), inputs.store, inputs.device)
     return _signature(inputs.task, "retriever"), trained
 

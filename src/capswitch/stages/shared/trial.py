@@ -65,7 +65,9 @@ class Trial:
         metrics = [] if select.max_chair_rise is None else ["chair"]
         columns = score_systems(evaluation, metrics, {"": replace(base, sets=())}).columns[""]
         scores = {key: column.value for key, column in columns.items()}
-        scores["cider"] = text_cider(evaluation.references, evaluation.official(base.captions))
+        scores["cider"] = text_cider(
+            evaluation.references, evaluation.tokenize_official(base.captions)
+        )
         return switch_bounds(scores, select)
 
     def test(self, variants: Iterable[Variant]) -> None:

@@ -44,7 +44,9 @@ def all_variants(inputs: Inputs, rival_prompt: str | None = None) -> Iterator[Va
         yield untuned("rl", None, rl)
     if rival_prompt:
         description = Description(method=PROMPTED, base="rl", settings={})
-        yield Variant(PROMPTED, description, before_rl.asked(rival_prompt), before_rl.classifier)
+        yield Variant(
+            PROMPTED, description, before_rl.with_prompt(rival_prompt), before_rl.classifier
+        )
     yield from grid_variants(inputs.task.folder("classifiers"), rl, "rl")
 
 

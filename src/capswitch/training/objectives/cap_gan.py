@@ -156,14 +156,14 @@ class CapGan(Objective[Captioner]):
         generator = _generator(model)
         vocabulary = model.vocabulary
         regions = regions.repeated(_SET_SIZE)
-        memory = generator.encode(regions._replace(latents=generator.noise(regions)))
+        memory = generator.encode(regions._replace(latents=generator.sample_noise(regions)))
         state = generator.start(memory, 1)
         live = torch.ones_like(regions.mask[:, :1])  # [images * set, 1]
         lengths = torch.zeros_like(live, dtype=torch.long)
         embeddings = generator.words(torch.full_like(lengths, vocabulary.start))
         steps = []
         for _ in range(self.max_steps):
-            hidden, state = generator.read(memory, state, embeddings)
+            hidden, state = generator.step_on_embeddings(memory, state, embeddings)
             logits = _LOGIT_SCALE * model.classifier(hidden)
             one_hot = functional.gumbel_softmax(logits, _GUMBEL_TEMPERATURE, hard=True)
             steps.append(one_hot)
@@ -178,7 +178,7 @@ class CapGan(Objective[Captioner]):
     def draw_set(self, model: Captioner, regions: Regions, count: int, **options: Any) -> Decoded:
         """Sample `count` captions for each image, with other noise for every one."""
         regions = regions.repeated(count)
-        noisy = regions._replace(latents=_generator(model).noise(regions))
+        noisy = regions._replace(latents=_generator(model).sample_noise(regions))
         return sample(model, noisy, temperature=self.temperature, **options).grouped(count)
 
     def _draw_references(self, batch: Batch) -> CaptionSets:

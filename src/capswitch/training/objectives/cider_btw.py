@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.core.param_types import Weight
 from capswitch.core.registry import objective
 from capswitch.core.tensor_files import read_tensors
@@ -44,7 +44,7 @@ class CiderBtw(SelfCritical):
         alpha_r: Weight = 0.0,
     ) -> None:
         stored, _ = read_tensors(setup.aids["similar_images"] / AID, "similar images")
-        scores = stored["between"]  # [images, references], from `references_between`
+        scores = stored["between"]  # [images, references], from `reference_cider_against_similar`
         highest = scores.amax(1, keepdim=True) + 1e-8
         self.reference_weights = lambda_w - alpha_w * scores / highest
         reward = WeightedSum(
@@ -78,7 +78,7 @@ class WeightedCrossEntropy(CrossEntropy):
 
     def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
         caption_weights = self.weights[batch.images].gather(1, torch.tensor(batch.picks))
-        target_weights = batch.captions.spread(send(caption_weights, losses.device))
+        target_weights = batch.captions.spread(to_device(caption_weights, losses.device))
         return (target_weights * losses).mean()
 
 
@@ -88,7 +88,7 @@ def similar_images(model: Retriever, split: Split) -> Tensor:
     texts = [[text] for example in split.examples for text in example.tokenized]
     chunks = []
     for start in range(0, len(texts), _BATCH_SIZE):
-        captions = model.read(texts[start : start + _BATCH_SIZE], split.device)
+        captions = model.tokenize(texts[start : start + _BATCH_SIZE], split.device)
         chunks.append(model.embed_captions(captions)[:, 0])
     caption_embeddings = torch.cat(chunks)
     counts = torch.tensor([len(example.tokenized) for example in split.examples])
@@ -104,7 +104,7 @@ def similar_images(model: Retriever, split: Split) -> Tensor:
     return torch.cat(similar).cpu()
 
 
-def references_between(batches: Batches, similar: Tensor) -> Tensor:
+def reference_cider_against_similar(batches: Batches, similar: Tensor) -> Tensor:
     """Return each reference's mean CIDEr-D against the references of the `similar` images.
 
     The result is [images, references], and 0 where an image has fewer references.

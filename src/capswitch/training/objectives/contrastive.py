@@ -34,7 +34,7 @@ def pooled_recall(model: MatchingModel, split: Split) -> dict[str, float]:
     correct = 0
     for pool, regions in enumerate(split.in_order(_POOL_SIZE)):
         examples = split.examples[pool * _POOL_SIZE : (pool + 1) * _POOL_SIZE]
-        captions = model.read([example.tokenized[:1] for example in examples], split.device)
+        captions = model.tokenize([example.tokenized[:1] for example in examples], split.device)
         predicted = model.all_pairs(regions, captions)[0].argmax(1).cpu()
         correct += int((predicted == torch.arange(len(predicted))).sum())
     return {"pooled_r_at_1": 100 * correct / len(split)}

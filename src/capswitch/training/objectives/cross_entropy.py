@@ -45,7 +45,7 @@ class CrossEntropy(Objective[Captioner]):
             logits = model.classifier(hidden)
             losses = smoothed_loss(logits, captions.targets, self.label_smoothing, "none")
         else:
-            losses = model.classifier.surprise(hidden, captions.targets)
+            losses = model.classifier.nll(hidden, captions.targets)
         loss = self.reduce(losses, replace(batch, captions=captions))
         return Outcome(loss, {}, len(losses))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.core.param_types import Weight
 from capswitch.core.registry import objective
 from capswitch.data.batches import Batch, Batches, Forced, Regions, Split
@@ -119,7 +119,7 @@ class LowerBound(Objective[Captioner]):
         """Return the greedy captions for `count` latents from the prior, widened by `spread`."""
         body = _cvae_body(model)
         regions = regions.repeated(count)
-        components = draw(body.components(body.pooled(regions)))
+        components = draw(body.component_logits(body.pooled(regions)))
         means = body.means[components]
         latents = means + self.spread * body.prior_deviation * torch.randn_like(means)
         return greedy(model, regions._replace(latents=latents), **options).grouped(count)
@@ -145,10 +145,10 @@ class MixtureBound(LowerBound):
 
     def choose_components(self, body: Cvae, images: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """Draw one of its image's objects for each caption. The body learns to predict them."""
-        shares = self.shares[send(torch.tensor(batch.images), images.device)]
+        shares = self.shares[to_device(torch.tensor(batch.images), images.device)]
         captions_per_image = len(batch.picks[0])
         components = draw(shares.log().repeat_interleave(captions_per_image, 0))
-        return components, cross_entropy(body.components(images).float(), shares)
+        return components, cross_entropy(body.component_logits(images).float(), shares)
 
 
 def object_shares(split: Split, object_count: int) -> Tensor:

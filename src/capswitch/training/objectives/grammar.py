@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn.functional import cross_entropy
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.data.batches import Batch, Batches
 from capswitch.models.matching.reward_model import RewardModel
 from capswitch.training.objective import Objective, Outcome
@@ -65,7 +65,7 @@ class Grammar(Objective[RewardModel]):
         image_to_caption = cross_entropy(matching_logits.T, matching_labels)
         matching_loss = (caption_to_image + image_to_caption) / 2
 
-        is_real = send(torch.tensor([1, 0]).repeat_interleave(len(real)), split.device)
+        is_real = to_device(torch.tensor([1, 0]).repeat_interleave(len(real)), split.device)
         grammar_loss = cross_entropy(grammar_logits, is_real)
         accuracies = {
             "grammar": (grammar_logits.argmax(1) == is_real).float().mean(),

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.core.param_types import Share
 from capswitch.core.registry import objective
 from capswitch.data.batches import Batch, Batches, Regions, Sentences
@@ -60,7 +60,7 @@ class PartialOffPolicy(SelfCritical):
             model_log_probs = -rollout.forced.total(rollout.nll)
             weights = self._importance_weights(model_log_probs - sampler_log_probs)
             off_policy = weights * self._off_policy_advantages(model, batch, samples)
-            mask = send(is_off_policy, rewards.device)[:, None]
+            mask = to_device(is_off_policy, rewards.device)[:, None]
             advantages = torch.where(mask, off_policy, on_policy)
         return self.outcome(rollout, rewards, advantages)
 
@@ -70,10 +70,10 @@ class PartialOffPolicy(SelfCritical):
         parts = []
         for captioner, mask in ((model, ~is_off_policy), (self.frozen, is_off_policy)):
             if mask.any():
-                images = send(mask.nonzero()[:, 0], device)
+                images = to_device(mask.nonzero()[:, 0], device)
                 parts.append(self.draw(captioner, regions.take(images)))
         # The parts have the on-policy images first. These rows put them in the batch's order.
-        rows = send(is_off_policy.argsort(stable=True).argsort(), device)
+        rows = to_device(is_off_policy.argsort(stable=True).argsort(), device)
         tokens = torch.cat([part.sentences.tokens for part in parts])[rows]
         lengths = torch.cat([part.sentences.lengths for part in parts])[rows]
         log_probs = torch.cat([part.log_probs for part in parts])[rows]

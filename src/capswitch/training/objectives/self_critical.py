@@ -31,7 +31,7 @@ class Rollout(NamedTuple):
         torch.clear_autocast_cache()
         forced = Forced.of(sentences, model.vocabulary.start, regions.features.device)
         hidden = model.body(regions, forced)
-        nll = model.classifier.surprise(hidden, forced.targets)
+        nll = model.classifier.nll(hidden, forced.targets)
         return cls(sentences, forced, hidden, model.classifier, nll)
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capswitch.core.devices import send
+from capswitch.core.devices import to_device
 from capswitch.data.batches import Batch, Batches, Sentences
 from capswitch.metrics.cider_d import ORDERS, CiderD
 from capswitch.training.rewards.reward import Reward
@@ -61,7 +61,7 @@ class CiderReward(Reward):
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
         references = self.references(batch.images)
         reference_counts = (references.lengths > 0).sum(-1, keepdim=True)
-        images = send(torch.tensor(batch.images), self.split.device)
+        images = to_device(torch.tensor(batch.images), self.split.device)
         norms = self.reference_norms[:, images, : references.lengths.shape[1]]
         pair_scores = self.cider.pairs(samples, references, norms)
         return self.combine(pair_scores, reference_counts, batch)
@@ -88,5 +88,5 @@ class WeightedCider(CiderReward):
         self.weights = weights
 
     def combine(self, pair_scores: Tensor, reference_counts: Tensor, batch: Batch) -> Tensor:
-        weights = send(self.weights[batch.images, : pair_scores.shape[-1]], pair_scores.device)
+        weights = to_device(self.weights[batch.images, : pair_scores.shape[-1]], pair_scores.device)
         return (pair_scores * weights[:, None]).sum(-1) / reference_counts

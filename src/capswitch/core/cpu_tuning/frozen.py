@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from capswitch.core import cpu_tuning
-from capswitch.core.cpu_tuning.packing import Packed
-from capswitch.core.products import onednn_linear, product
+from capswitch.core.cpu_tuning.packing import PackedWeights
+from capswitch.core.cpu_tuning.products import onednn_linear, product
 
 # Classes of transformers that compute fc2(activation_fn(fc1(x))).
 _PLAIN_MLPS = ("SiglipMLP", "Dinov2MLP", "CLIPMLP")
@@ -19,7 +19,7 @@ def freeze(model: Any) -> None:
     """Give a model on a CPU quicker linear layers, with GELUs fused into them, in place."""
     if not cpu_tuning.applies_to(next(model.parameters())):
         return
-    cache = Packed(torch.bfloat16)
+    cache = PackedWeights(torch.bfloat16)
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.forward = _FrozenLinear(layer, cache)  # type: ignore[method-assign,assignment]
@@ -56,7 +56,7 @@ class _FrozenLinear:
     In bfloat16 it uses a packed weight. Autocast would cast and rearrange it for every batch.
     """
 
-    def __init__(self, layer: nn.Linear, cache: Packed, gelu: str | None = None) -> None:
+    def __init__(self, layer: nn.Linear, cache: PackedWeights, gelu: str | None = None) -> None:
         self.weight = layer.weight
         self.bias: Tensor | None = layer.bias
         self.cache = cache

@@ -21,7 +21,7 @@ _ARGUMENTS_BY_METHOD = {
 }
 
 
-class OwnRetriever:
+class UserRetriever:
     """Runs the user's class, and checks what it takes and returns."""
 
     def __init__(self, path: Path, device: str) -> None:

@@ -19,20 +19,20 @@ _MIN_MULTIPLICATIONS = 2**24  # oneDNN compiles a kernel for each new shape
 
 
 def product(
-    left: Tensor, right: Tensor, bias: Tensor | None = None, spare: Tensor | None = None
+    left: Tensor, right: Tensor, bias: Tensor | None = None, buffer: Tensor | None = None
 ) -> Tensor:
     """Return left [..., inner] @ right [inner, columns] + bias.
 
-    `spare` is a buffer of the result's shape, which may or may not be used for it.
+    `buffer` is a buffer of the result's shape, which may or may not be used for it.
     """
     if prefers_onednn(left, right):
         result: Tensor = _OneDnnProduct.apply(left, right, bias)  # type: ignore[no-untyped-call]
         return result
-    if spare is None:
+    if buffer is None:
         return functional.linear(left, right.T, bias)
     if bias is None:
-        return torch.mm(left, right, out=spare)
-    return torch.addmm(bias, left, right, out=spare)
+        return torch.mm(left, right, out=buffer)
+    return torch.addmm(bias, left, right, out=buffer)
 
 
 def prefers_onednn(left: Tensor, right: Tensor) -> bool:
