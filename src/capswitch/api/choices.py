@@ -94,6 +94,7 @@ class Choices:
 
 
 def _check_value(key: str, value: Any) -> None:
+    """Raise if the value does not suit its key: a column, match, separator or encoding."""
     is_number = ".columns." in key and isinstance(value, int) and value > 0
     if not is_number and not (isinstance(value, str) and value):
         raise CapswitchError(f"{key} is {value!r}. Give a name, or a column's number from 1 up.")

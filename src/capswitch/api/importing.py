@@ -91,6 +91,7 @@ def _read_oscar(run: Path) -> Imported:
 
 
 def _read_toolkit(run: Path) -> Imported:
+    """Return the model and any fine-tuned classifiers of a self-critical.pytorch run."""
     weights_file = _weights_file(run)
     weights = read_weights(weights_file)
     if "_vocab" in weights and "_opt" in weights:  # the Lightning trainer writes no infos file

@@ -99,30 +99,32 @@ def score_all(
         _require_spaces({"the references": [example.captions for example in examples], **captions})
     evaluation = _evaluation(examples, all_examples, tokenizer, images, settings)
     tokenized = _tokenized_systems(captions, tokenizer)
-    not_for_sets = [metric for metric in chosen if metric not in SET_ACCURACY.values()]
+    single_only = [metric for metric in chosen if metric not in SET_ACCURACY.values()]
     for name, system in tokenized.items():
-        if system.sets and not_for_sets and metrics:  # the user asked for them by name
-            warn(f"{name} has several captions for each image, so it gets no {some(not_for_sets)}.")
+        if system.sets and single_only and metrics:  # the user asked for them by name
+            warn(f"{name} has several captions for each image, so it gets no {some(single_only)}.")
 
-    columns, unavailable, human = score_systems(evaluation, dict.fromkeys(chosen), tokenized)
+    columns, unavailable, human_columns = score_systems(
+        evaluation, dict.fromkeys(chosen), tokenized
+    )
     for metric, reason in unavailable.items():
         warn(f"{metric} is not computed: {reason}")
     cautions = {
         name: _length_cautions(evaluation, system, columns[name])
         for name, system in tokenized.items()
     }
-    first, *_ = columns
+    first_system, *_ = columns
     scored = {}
     for name in columns:
         for caution in dict.fromkeys(cautions[name].values()):
             warn(f"{name}: {caution}")
         scores: Scores = {"images": len(examples)}
         if tokenized[name].sets:
-            scores |= _empty_set_columns(unavailable) | _human_curve(human)
+            scores |= _empty_set_columns(unavailable) | _human_curve(human_columns)
         else:
             scores |= _empty_columns(chosen, unavailable)
-        base_columns = {} if name == first else columns[first]
-        untested = cautions[name].keys() | cautions[first].keys()
+        base_columns = {} if name == first_system else columns[first_system]
+        untested = cautions[name].keys() | cautions[first_system].keys()
         scores |= _flat_scores(columns[name], base_columns, untested)
         scores |= {f"{key}_caution": caution for key, caution in cautions[name].items()}
         scored[name] = scores
@@ -152,7 +154,10 @@ def _evaluation(
     images: str | os.PathLike[str] | None,
     settings: Mapping[str, str],
 ) -> Evaluation:
-    """Return what the metrics read of `examples`. `all_examples` give the training word counts."""
+    """Return the metrics' input: the references and images of `examples`, and the settings.
+
+    `all_examples` give the word counts of the training split.
+    """
     settings, places = _name_folders_by_digest(DEFAULT_SETTINGS | dict(settings))
     training_counts: Counter[str] = Counter()
     for example in all_examples:
@@ -173,7 +178,10 @@ def _evaluation(
 def _tokenized_systems(
     captions: Mapping[str, list[list[str]]], tokenizer: str
 ) -> dict[str, System]:
-    """Return each system as the metrics take it. The first with single captions is the base."""
+    """Return each system as the metrics take it.
+
+    The first system with one caption per image is the `base` that later ones are compared with.
+    """
     systems: dict[str, System] = {}
     for name, groups in captions.items():
         texts = [group[0] for group in groups if len(group) == 1]
@@ -193,7 +201,7 @@ def _empty_columns(metrics: Iterable[str], unavailable: Collection[str]) -> Scor
 
 
 def _empty_set_columns(unavailable: Collection[str]) -> Scores:
-    """Return None for each column of sets whose metric could not run."""
+    """Return None for each score of caption sets (several per image) whose metric cannot run."""
     scores: Scores = {}
     for column, metric in SET_ACCURACY.items():
         if column in unavailable or metric in unavailable:
@@ -204,12 +212,15 @@ def _empty_set_columns(unavailable: Collection[str]) -> Scores:
 
 
 def _human_curve(human: Mapping[str, Columns]) -> Scores:
-    """Return the references' accuracy and diversity at each point, such as 'human_set_cider'."""
+    """Return the references' own accuracy and diversity, under keys such as 'human_set_cider'.
+
+    There is a pair for each of `HUMAN_POINTS`: all references, or all but the worst one or two.
+    """
     return {f"{point}_{key}": human[point][key].value for point in human for key in _HUMAN_CURVE}
 
 
 def _length_cautions(evaluation: Evaluation, system: System, columns: Columns) -> dict[str, str]:
-    """Return the cause for each of the computed columns that CIDEr's length penalty decides."""
+    """Return a warning, by column, for each CIDEr score that is low from length alone."""
     if "cider" not in columns and "set_cider" not in columns:
         return {}
     causes = columns_decided_by_length(evaluation, system)
@@ -217,9 +228,9 @@ def _length_cautions(evaluation: Evaluation, system: System, columns: Columns) -
 
 
 def _name_folders_by_digest(settings: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the settings with each model's folder as its digest, and the path of each digest.
+    """Replace each model folder in `settings` by its digest. Return them, and each digest's path.
 
-    A folder then counts by what it holds, so that cached embeddings never go stale.
+    Embeddings are then cached by what a folder holds, so they never go stale.
     """
     places = {}
     for key, value in settings.items():
@@ -235,8 +246,10 @@ def _image_files(folder: Path, examples: Sequence[Example]) -> list[Path | None]
         raise CapswitchError(f"{folder} is not a folder. Give the one that holds the images.")
     names = Names(filter(is_image_name, files_below(folder)))
     found = {example.file: names.find(example.file) for example in examples}
-    if lacking := [name for name in found if len(found[name]) != 1]:
-        raise CapswitchError(f"{folder} lacks {some(lacking)}, or has it twice. Put each in once.")
+    if unmatched := [name for name in found if len(found[name]) != 1]:
+        raise CapswitchError(
+            f"{folder} lacks {some(unmatched)}, or has it twice. Put each in once."
+        )
     return [folder / found[example.file][0] for example in examples]
 
 
@@ -282,8 +295,10 @@ def _cell(name: str, scores: Scores) -> Cell:
     """Return one score, with its interval, p-value and any caution as the cell's detail."""
     if scores.get(name) is None:
         return Cell("not computed" if name in scores else "")
-    ends = (number(name, scores[key]) for key in (f"{name}_low", f"{name}_high") if key in scores)
-    detail = " to ".join(ends)
+    interval_ends = (
+        number(name, scores[key]) for key in (f"{name}_low", f"{name}_high") if key in scores
+    )
+    detail = " to ".join(interval_ends)
     if (p := scores.get(f"{name}_p")) is not None:
         detail += ", p < 0.001" if p < 0.001 else f", p = {p:.3f}"
     if f"{name}_caution" in scores:

@@ -40,6 +40,7 @@ def conflicts(params: Params) -> Iterator[str]:
 
 
 def _comparison_conflicts(params: Params) -> Iterator[str]:
+    """Yield a message for each model or reward that the compared methods cannot use."""
     settings = params.comparisons
     for model in params.models:
         if ARCHITECTURES[model].method_only:

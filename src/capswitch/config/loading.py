@@ -60,8 +60,8 @@ def load_params(
 ) -> Params:
     """Read and check params.yaml, with `overrides` on top.
 
-    With `as_text`, text in `overrides` is parsed as YAML: Snakemake's --config leaves some
-    numbers as text.
+    With `as_text`, strings in `overrides` are parsed as YAML, since Snakemake's --config leaves
+    some numbers as strings.
     """
     if not path.is_file():
         raise CapswitchError(
@@ -83,7 +83,10 @@ def _parse_text(value: Any) -> Any:
 
 
 def assign(values: MutableMapping[str, Any], dotted_key: str, value: Any) -> None:
-    """Set a key in nested values, making its sections. In a list of grids, set it in each."""
+    """Set a dotted key in nested values, and make any missing section.
+
+    A section that is a list of mappings (several grids of settings) gets the key in each of them.
+    """
     if "." not in dotted_key:
         values[dotted_key] = value
         return
@@ -122,7 +125,10 @@ def validate(values: Mapping[str, Any], source: object) -> Params:
 
 
 def _with_step_limits(params: Params) -> Params:
-    """Give each `max_steps` of auto its number, unless that follows from the data."""
+    """Return the parameters with a number for each `max_steps` that is `auto`.
+
+    If `vocabulary.max_words` is `auto` too, they stay so until the corpus has been read.
+    """
     max_words = params.vocabulary.max_words
     if max_words == "auto":
         return params
@@ -141,7 +147,7 @@ def default_values() -> dict[str, Any]:
 
 
 def values_when_absent() -> dict[str, Any]:
-    """Return, by dotted key, what held in a stored result that does not name the key."""
+    """Return, by dotted key, the value to assume where a stored result does not name the key."""
     return flatten(default_values()) | former_defaults()
 
 

@@ -229,8 +229,8 @@ class Batches:
     def _pick_captions(self, image: int, random: np.random.Generator) -> list[int]:
         """Return indices of consecutive references, or draws with replacement if it has too few."""
         available = len(self.split.examples[image].tokenized)
-        wanted = self.captions_per_image
-        if available < wanted:
-            return [int(index) for index in random.integers(available, size=wanted)]
-        first = int(random.integers(available - wanted + 1))
-        return list(range(first, first + wanted))
+        needed = self.captions_per_image
+        if available < needed:
+            return [int(index) for index in random.integers(available, size=needed)]
+        first = int(random.integers(available - needed + 1))
+        return list(range(first, first + needed))

@@ -36,6 +36,7 @@ def rescale(image: Image.Image) -> Image.Image | None:
 
 
 def _rescale_grey(image: Image.Image) -> Image.Image | None:
+    """Return a grey picture upright and in 8 bits, or None in the cases of `rescale`."""
     tiff_tags = getattr(image, "tag_v2", {})
     values = np.asarray(ImageOps.exif_transpose(image))
     is_unsigned = tiff_tags.get(SAMPLEFORMAT, (1,)) == (1,)
@@ -52,6 +53,7 @@ def _rescale_grey(image: Image.Image) -> Image.Image | None:
 
 
 def _rescale_colour(image: ImageFile.ImageFile) -> Image.Image | None:
+    """Return a 16-bit colour picture upright and in 8 bits, or None in the cases of `rescale`."""
     low_bytes = _low_bytes(image)
     if low_bytes is None:
         return None

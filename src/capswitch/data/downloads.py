@@ -104,6 +104,7 @@ def _download_rest(url: str, part: Path) -> None:
 
 
 def _unpack(archive: Archive, path: Path, folder: Path) -> None:
+    """Extract the archive into the folder. Delete a damaged one, so that it is fetched again."""
     try:
         with zipfile.ZipFile(path) as opened:
             check_expansion(opened, archive.url)

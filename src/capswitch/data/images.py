@@ -59,6 +59,7 @@ def open_small(path: Path, side: int) -> Image.Image:
 
 
 def _read(path: Path, draft_side: int | None) -> Image.Image:
+    """Return the picture in RGB. With `draft_side`, a JPEG may shrink to that size as it loads."""
     try:
         with _opened(path) as stored:
             if draft_side is not None:

@@ -88,21 +88,23 @@ class Names:
 
         `folder` is where to look first.
         """
-        wanted = name.replace("\\", "/").removeprefix("./")
-        for spelling in (f"{folder}/{wanted}", name, wanted):
+        normalized = name.replace("\\", "/").removeprefix("./")
+        for spelling in (f"{folder}/{normalized}", name, normalized):
             if spelling in self.exact:
                 return [spelling]
         # 7.jpg is neither 7.png nor 007.jpg: a spreadsheet leaves such names alone.
         # But 7.cr2 may be the 7.jpg that was made from it.
-        strict_kinds = ("number",) if has_unreadable_format(wanted) else ("stem", "number")
-        for kind, key in _keys(wanted):
+        strict_kinds = ("number",) if has_unreadable_format(normalized) else ("stem", "number")
+        for kind, key in _keys(normalized):
             matches = self.by_key.get((kind, key), [])
-            if is_image_name(wanted) and kind in strict_kinds:
+            if is_image_name(normalized) and kind in strict_kinds:
                 matches = [match for match in matches if not is_image_name(match)]
-            if parent(wanted) in self.folders:  # dogs/3.png is no stand-in for cats/3.png
-                matches = [match for match in matches if parent(match) == parent(wanted)]
+            if parent(normalized) in self.folders:  # dogs/3.png is no stand-in for cats/3.png
+                matches = [match for match in matches if parent(match) == parent(normalized)]
             if matches:
-                nearest = _nearest(matches, wanted if "/" in wanted else f"{folder}/{wanted}")
+                nearest = _nearest(
+                    matches, normalized if "/" in normalized else f"{folder}/{normalized}"
+                )
                 return _in_commonest_format(nearest)
         return []
 

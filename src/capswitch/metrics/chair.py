@@ -20,7 +20,10 @@ from capswitch.metrics.objects import Synonyms, annotated_objects, published_syn
     gives={"chair_s": "CHAIRs", "chair_i": "CHAIRi", "object_recall": "Object recall"},
 )
 def chair(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
-    """Yield the percentages of captions and of mentions that invent an object, and the recall."""
+    """Yield each system's CHAIRs, CHAIRi and recall of objects, as percentages.
+
+    CHAIRs counts the captions that name an absent object, and CHAIRi the mentions of such objects.
+    """
     if evaluation.settings.get("synonyms"):
         synonyms = Synonyms.read(Path(evaluation.place("synonyms")))
     else:
@@ -53,7 +56,10 @@ def _chair_columns(
 
 
 def _true_objects(evaluation: Evaluation, synonyms: Synonyms) -> tuple[list[set[str]], str]:
-    """Return the categories that each image has, and their source, for the signature."""
+    """Return each image's object categories, and a name for their source to put in the signature.
+
+    They are those that its references mention, and those that annotations or a detector add.
+    """
     in_references = []
     for example in evaluation.examples:
         mentions = [mention for text in example.tokenized for mention in synonyms.mentions(text)]

@@ -27,7 +27,8 @@ class CiderD:
         device: torch.device,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        # Keys are exact below 65,536 tokens. Past that they wrap, and an odd base mixes well.
+        # An n-gram's key has its token ids as digits in this base. Keys are exact below 65,536
+        # tokens. Past that they overflow and act as hashes, which an odd base spreads well.
         self.base = vocabulary_size | 1
         tokens, tokens_left, image_ids = _flatten(corpus)
         self.log_num_images = math.log(int(image_ids[-1]) + 1)
@@ -91,7 +92,10 @@ class CiderD:
         return (counts * squared_idf).sum(-1).sqrt()
 
     def _ngram_keys(self, tokens: Tensor) -> Iterator[Tensor]:
-        """Yield for each order a number for the n-gram at every position; junk past the end."""
+        """Yield, for n from 1 to 4, an integer key for the n-gram that starts at each position.
+
+        The key of an n-gram that runs past its sentence's end is meaningless.
+        """
         keys = tokens
         yield keys
         for shift in range(1, ORDERS):
@@ -108,6 +112,7 @@ class CiderD:
         keys = torch.stack([*self._ngram_keys(tokens[..., :-1].long())])
         keys.masked_fill_(absent, _SENTINEL_KEY)
         index = torch.searchsorted(self.sorted_keys, keys.flatten(1))
+        # An n-gram that the corpus lacks gets the highest idf, as if one image had it.
         unknown = self.sorted_keys.gather(1, index) != keys.flatten(1)
         idf = self.idf.gather(1, index).masked_fill_(unknown, self.log_num_images)
         return counts, idf.view_as(keys).square_().masked_fill_(absent, 0)
@@ -126,15 +131,17 @@ def _count_ngrams(tokens: Tensor, others: Tensor) -> Tensor:
     others = others.expand(*batch_shape, -1).flatten(0, -2).T.contiguous()
     table = others[:, None] == tokens  # [other steps, steps, pairs]
     # Two n-grams are equal if n pairs of words are, along a diagonal of the table.
-    diagonal = (len(tokens) + 1) * tokens.shape[1]  # one step along it, in the flat table
+    diagonal_step = (len(tokens) + 1) * tokens.shape[1]  # one step along it, in the flat table
     equal = table.flatten()
-    runs = equal.expand(ORDERS, -1).clone()
+    ngram_matches = equal.expand(ORDERS, -1).clone()
     for order in range(1, ORDERS):
         torch.bitwise_and(
-            runs[order - 1, diagonal:], equal[:-diagonal], out=runs[order, :-diagonal]
+            ngram_matches[order - 1, diagonal_step:],
+            equal[:-diagonal_step],
+            out=ngram_matches[order, :-diagonal_step],
         )
     # Bytes add up several times faster, but hold no more than 255.
-    hits = runs.view(torch.uint8) if len(others) < 256 else runs.int()
+    hits = ngram_matches.view(torch.uint8) if len(others) < 256 else ngram_matches.int()
     counts = hits.view(ORDERS, *table.shape).sum(1, dtype=hits.dtype)[:, :-1]
     return counts.mT.contiguous().view(ORDERS, *batch_shape, len(tokens) - 1)
 
@@ -147,7 +154,7 @@ def _padded_tokens(sentences: Sentences) -> Tensor:
 
 
 def _flatten(corpus: Iterable[Iterable[Sequence[int]]]) -> tuple[Tensor, Tensor, Tensor]:
-    """Return for each token its id, how many its sentence has from there on, and its image."""
+    """Return three values per token: its id, its distance to the sentence's end, and its image."""
     tokens, tokens_left, image_ids = array("q"), array("q"), array("q")
     for image, references in enumerate(corpus):
         for reference in references:

@@ -37,13 +37,13 @@ def retrieval_ranks(
     cosines = np.zeros(len(all_images), np.float32)
     for start in range(0, len(caption_vectors), _BATCH_SIZE):
         similarities = caption_vectors[start : start + _BATCH_SIZE] @ image_vectors.T
-        described = all_images[(start <= caption_rows) & (caption_rows < start + _BATCH_SIZE)]
+        batch_images = all_images[(start <= caption_rows) & (caption_rows < start + _BATCH_SIZE)]
         # Many images may share these captions, so they go in batches too.
-        for targets in np.array_split(described, len(described) // _BATCH_SIZE + 1):
+        for targets in np.array_split(batch_images, len(batch_images) // _BATCH_SIZE + 1):
             scores = similarities[caption_rows[targets] - start]  # [targets, images]
             cosines[targets] = scores[np.arange(len(targets)), targets]
             target_scores = cosines[targets, None]
-            wins_ties = all_images < targets[:, None]
+            wins_ties = all_images < targets[:, None]  # an earlier image ranks ahead in a tie
             is_ahead = np.where(wins_ties, scores >= target_scores, scores > target_scores)
             ranks[targets] = is_ahead.sum(1)
     return ranks, cosines
@@ -52,7 +52,7 @@ def retrieval_ranks(
 def recall_columns(
     evaluation: Evaluation, systems: Sequence[System], model: ImageTextModel, signature: str
 ) -> Iterator[Columns]:
-    """Yield each system's R@K by the model, and the mean cosine of a caption and its image."""
+    """Yield each system's R@K under `model`, and the mean cosine of a caption and its image."""
     paths = evaluation.images or [None] * len(evaluation.examples)
     image_vectors = normalize(model.embed_images(evaluation.ids, paths))
     for system in systems:
@@ -62,7 +62,7 @@ def recall_columns(
         ranks, cosines = retrieval_ranks(
             model.embed_captions(distinct), image_vectors, caption_rows
         )
-        columns = {f"r_at_{depth}": Column.mean(ranks < depth, signature) for depth in RECALL_KS}
+        columns = {f"r_at_{k}": Column.mean(ranks < k, signature) for k in RECALL_KS}
         yield columns | {"cosine": Column.mean(cosines, signature)}
 
 

@@ -59,8 +59,8 @@ def score_systems(
     if sets:
         from capswitch.metrics.sets import score_sets  # imports PyTorch
 
-        wanted = metrics if set_metrics is None else list(set_metrics)
-        accuracy = [name for name in SET_ACCURACY.values() if name in wanted and can_run(name)]
+        requested = metrics if set_metrics is None else list(set_metrics)
+        accuracy = [name for name in SET_ACCURACY.values() if name in requested and can_run(name)]
         set_scores = score_sets(evaluation, accuracy, sets)
         for name, columns in set_scores.systems.items():
             scored.columns[name] |= _versioned_sets(columns)

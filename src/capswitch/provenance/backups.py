@@ -51,6 +51,7 @@ def renew(current_jobs: Iterable[str]) -> None:
 
 
 def _renew_backup(job_id: str) -> None:
+    """Bring a costly job's backup in step with its folder, unless the two hold different work."""
     backup, folder = _BACKUPS / job_id, RESULTS / job_id
     backup_record = Record.find(backup)
     record = Record.find(folder)

@@ -63,12 +63,12 @@ def carry_out(spec: JobSpec) -> None:
     with ExitStack() as stack:
         if lock := locks.acquire(job.lock, wait=True):
             stack.enter_context(lock)
-        before = Record.find(job.folder)
-        read = input_digests(job)
-        if lacking := [path for path in read if read[path] is None]:
-            raise CapswitchError(f"{some(lacking)} changed during the run. Run again.")
-        if before and spec.pinned:
-            if replaced := changed_inputs(before, read):
+        old_record = Record.find(job.folder)
+        digests = input_digests(job)
+        if missing := [path for path in digests if digests[path] is None]:
+            raise CapswitchError(f"{some(missing)} changed during the run. Run again.")
+        if old_record and spec.pinned:
+            if replaced := changed_inputs(old_record, digests):
                 raise CapswitchError(
                     f"{job.folder} was made from an earlier {some(replaced)}. Restore that, or "
                     "remove the pin from params.yaml to train again."
@@ -77,10 +77,10 @@ def carry_out(spec: JobSpec) -> None:
             return
         if runs_plugin(job):  # its versions and its files cannot be judged without it
             _load_user_code(job, spec.context)
-        if spec.forced or why_stale(before, job, read, spec.context, Digests()):
-            _run(spec, read)
-        elif before:
-            _renewed(before, spec).write(job.folder)
+        if spec.forced or why_stale(old_record, job, digests, spec.context, Digests()):
+            _run(spec, digests)
+        elif old_record:
+            _renewed(old_record, spec).write(job.folder)
             say(f"{job.id}: its parameters and inputs are the same, so its outputs stay.")
 
 

@@ -119,9 +119,9 @@ def changes(record: Record, job: Job, read: InputDigests) -> list[str]:
 def newly_computable(record: Record, context: Context) -> list[str]:
     """Return the metrics that the record's job left empty, and that can be computed here."""
     empty = (METRICS[name] for name in record.notes.get("unavailable", ()) if name in METRICS)
-    lacking = [metric.name for metric in empty if metric.slow or metric.reads]
-    blocked = context.missing_metrics(record.job, lacking) if lacking else {}
-    return [name for name in lacking if name not in blocked]
+    candidates = [metric.name for metric in empty if metric.slow or metric.reads]
+    blocked = context.missing_metrics(record.job, candidates) if candidates else {}
+    return [name for name in candidates if name not in blocked]
 
 
 def why_stale(

@@ -1,4 +1,7 @@
-"""The tables of Shi et al.: their claims, the correlation with people, and example sets."""
+"""The tables of Shi et al. (2021), on the accuracy and diversity of several captions per image.
+
+A set is one image's captions from one method. "People" are the human reference captions.
+"""
 
 import random
 from collections.abc import Iterator
@@ -37,7 +40,7 @@ _CLAIM_HEADINGS = {
 
 
 def _claim_cell(claim: Any) -> Cell:
-    """Return a claim's difference with its interval, in bold if that leaves out 0."""
+    """Return a difference between two methods with its interval, in bold if that excludes 0."""
     if pd.notna(claim["caution"]):
         return Cell("no test", LENGTH_PENALTY)
     if pd.isna(claim["difference"]):
@@ -65,7 +68,10 @@ def claims_table(data: ReportData) -> Table:
 
 
 def _rho_heading(record: Any) -> str:
-    """Return a short name for a pairing of measures and human point, such as 'C+sC ex-1'."""
+    """Return a column's short name, such as 'C+sC ex-1'.
+
+    That is CIDEr with self-CIDEr, against the references without the worst one.
+    """
     measures = (record["accuracy"], record["diversity"])
     pairing = "+".join(_ABBREVIATIONS[name] for name in measures if name in _ABBREVIATIONS)
     human_point: str = record["human"]
@@ -73,7 +79,7 @@ def _rho_heading(record: Any) -> str:
 
 
 def rho_table(data: ReportData) -> Table:
-    """Return each method's correlation with people, beside the published one."""
+    """Return each method's correlation with the human references, beside the published one."""
     headings, rows = [], []
     for (model, method), group in data.by_method(data.correlations):
         records = group.to_dict("records")
@@ -84,30 +90,30 @@ def rho_table(data: ReportData) -> Table:
         row.append(Cell(str(PUBLISHED_RHO.get(method, ""))))
         rows.append(row)
     used = {*data.correlations["accuracy"], *data.correlations["diversity"]}
-    letters = ", ".join(
+    legend = ", ".join(
         f"{short} is {_FULL_NAMES[name]}" for name, short in _ABBREVIATIONS.items() if name in used
     )
     note = (
         f"Pearson's rho with people over test images, times 100, by capswitch's reconstruction. "
-        f"{letters}. ex-1 and ex-2 leave out the worst one and two references. The last column "
+        f"{legend}. ex-1 and ex-2 leave out the worst one and two references. The last column "
         "is Shi et al.'s figure for CIDEr and self-CIDEr, on COCO."
     )
     return Table("rho", note, ["Model", "Method", *headings, "Paper"], rows, labels=2)
 
 
 def example_sets(data: ReportData) -> Iterator[tuple[str, dict[str, list[str]]]]:
-    """Yield the ids of random test images, each with the main methods' sets and its references."""
+    """Yield the ids of random test images, each with its captions by method and its references."""
     sets = max(data.sets.values(), key=len)  # of the run with the most methods
     if not sets:
         return
-    wanted = (
+    main_methods = (
         "ce",
         "rl",
         data.featured,
         PARTIAL_OFF_POLICY,
         f"{PARTIAL_OFF_POLICY}+{data.featured}",
     )
-    methods = [method for method in wanted if method in sets]
+    methods = [method for method in main_methods if method in sets]
     num_images = len(data.test)
     for image in random.Random(1).sample(range(num_images), min(num_images, _NUM_EXAMPLES)):
         captions = {plain_method_name(method): list(sets[method][image]) for method in methods}

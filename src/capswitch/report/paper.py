@@ -30,37 +30,39 @@ _PICTURE_PIXELS = 480
 
 
 def _chosen_rows(data: ReportData) -> list[tuple[str, str]]:
-    """Return the (model, method) of each row that the user asks for, or else of all with CIDEr."""
+    """Return the (model, method) of each row in `report.table.rows`, or else of all with CIDEr."""
     all_rows = [row for row, _ in data.by_method(data.estimates)]
     if not data.table_options.rows:
         return [row for row in all_rows if data.estimate(*row, "cider") is not None]
     chosen = []
-    for wanted in data.table_options.rows:
+    for row_name in data.table_options.rows:
         matches = [
-            (model, method) for model, method in all_rows if wanted in (method, f"{model}/{method}")
+            (model, method)
+            for model, method in all_rows
+            if row_name in (method, f"{model}/{method}")
         ]
         if not matches:
             known = dict.fromkeys(method for _, method in all_rows)
             raise CapswitchError(
-                f"report.table.rows: this study has no row '{wanted}'. {suggest(wanted, known)}"
+                f"report.table.rows: this study has no row '{row_name}'. {suggest(row_name, known)}"
             )
         chosen += matches
     return list(dict.fromkeys(chosen))
 
 
 def _method_label(data: ReportData, model: str, method: str) -> str:
-    """Return the user's label for this row, or for its method, or else ours."""
+    """Return the user's label for this row, or for its method, or else the default name."""
     labels = data.table_options.labels
     return labels.get(f"{model}/{method}", labels.get(method, plain_method_name(method)))
 
 
 def _model_label(data: ReportData, model: str) -> str:
-    """Return the user's label for the model, or else ours. People's rows have none."""
+    """Return the user's label for the model, or else the default name. Human rows have none."""
     return "" if model == "human" else data.table_options.labels.get(model, model_name(model))
 
 
 def _score_cells(data: ReportData, rows: list[tuple[str, str]], score: str) -> list[Cell]:
-    """Return a column in which the best value as printed is bold. People do not compete."""
+    """Return one score's column. The best value as printed is bold, human rows aside."""
     estimates = [data.estimate(*row, score) for row in rows]
     means = ["" if estimate is None else number(score, estimate["mean"]) for estimate in estimates]
     competing = [

@@ -64,6 +64,7 @@ def select(study: Study, aid: str) -> Params:
 
 
 def run(params: Params, task: Task) -> None:
+    """Make one aid: entailment judgements, lists of similar images, or a tuned reward model."""
     from capswitch.stages.shared.inputs import Inputs
 
     inputs = Inputs(task)

@@ -92,6 +92,7 @@ def select(study: Study, run: RunId, method: str) -> Params:
 
 
 def _select_method(study: Study, method: str) -> Compare:
+    """Return one method's parameters: what it trains or samples, its grid, and how to choose."""
     if method == SWITCH_ON_CE:
         return Compare(switch_on="ce", rule="r_at_1")
     section, declared = study.params.comparisons, comparisons()[method]

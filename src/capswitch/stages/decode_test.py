@@ -48,6 +48,7 @@ def components(params: Params, lineage: Lineage) -> Components:
 
 
 def run(params: Params, task: Task) -> None:
+    """Write each method's test captions, and its chosen settings in selection.json."""
     from capswitch.stages.shared.generate import CaptionMaker
     from capswitch.stages.shared.inputs import Inputs
     from capswitch.stages.shared.variants import all_variants, chosen_reranked

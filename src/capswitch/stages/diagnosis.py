@@ -53,6 +53,7 @@ def components(params: Params, lineage: Lineage) -> Components:
 
 
 def run(params: Params, task: Task) -> None:
+    """Write word_counts.json, with the counts of the references and of each method's samples."""
     from capswitch.data.batches import Split
     from capswitch.decoding.sampling import sample
     from capswitch.stages.shared.inputs import Inputs

@@ -84,6 +84,7 @@ class _Cell(NamedTuple):
 
 
 def run(params: Params, task: Task) -> None:
+    """Caption and score the validation split at each setting of the dial and of reranking."""
     from capswitch.stages.shared.generate import CaptionMaker
     from capswitch.stages.shared.inputs import Inputs
     from capswitch.stages.shared.scoring import evaluation_of, score_captions, write_scores

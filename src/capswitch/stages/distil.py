@@ -98,6 +98,7 @@ def components(params: Params, lineage: Lineage) -> Components:
 
 
 def run(params: Params, task: Task) -> None:
+    """Train on the reranked captions, mix the result with the RL weights, and caption with it."""
     from capswitch.models.captioner import Captioner
     from capswitch.stages.shared.generate import CaptionMaker
     from capswitch.stages.shared.inputs import Inputs
@@ -197,6 +198,7 @@ def _train_student(params: Params, inputs: Inputs, taught_inputs: Inputs, teache
 
 
 def _objective(inputs: Inputs, guidance: float) -> Objective[Captioner]:
+    """Return cross-entropy, guided by the listener unless `guidance` is 0."""
     from capswitch.models.matching.retriever import Listener
     from capswitch.training.objectives.cross_entropy import CrossEntropy
     from capswitch.training.objectives.guided import GuidedCrossEntropy

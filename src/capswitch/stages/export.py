@@ -57,7 +57,10 @@ class Params(Section):
 
 
 def select(study: Study, run: RunId, variant: str) -> Params:
-    """`variant` is empty for the RL model, or else a hyphen and an objective's name."""
+    """Return one export's parameters.
+
+    `variant` is empty for the RL model, or else a hyphen and an objective's name.
+    """
     return Params(
         model=run.model,
         seed=run.seed,

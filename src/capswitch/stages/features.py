@@ -100,6 +100,7 @@ def _import(features: ImportedFeatures, task: Task, store: Path) -> None:
 
 
 def _backbone(features: GridFeatures | EncoderFeatures, precision: str, task: Task) -> Backbone:
+    """Return the model that makes the features: a grid backbone, or the base's image encoder."""
     from capswitch.data.features.backbone import backbone_class
     from capswitch.stages.shared.inputs import take_device
 

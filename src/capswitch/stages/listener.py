@@ -70,6 +70,7 @@ def run(params: Params, task: Task) -> None:
 
 
 def _new_listener(params: Params, inputs: Inputs, negative_count: int) -> Listener:
+    """Return a listener to train. With a text encoder, it starts from that encoder's vectors."""
     from capswitch.models.matching.retriever import Listener
 
     settings, max_words = params.listener, params.vocabulary.max_words

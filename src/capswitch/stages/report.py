@@ -61,6 +61,7 @@ def select(study: Study) -> Params:
 
 
 def run(params: Params, task: Task) -> None:
+    """Read the summary, test captions and job records into `ReportData`, and write the report."""
     import pandas as pd
 
     from capswitch.report.page import write_report

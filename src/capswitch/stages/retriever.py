@@ -76,6 +76,7 @@ def _validation_recalls(inputs: Inputs, retriever: Retriever) -> dict[str, float
 
 
 def _new_retriever(params: Params, inputs: Inputs) -> Retriever:
+    """Return a retriever to train. With a text encoder, it starts aligned with the images."""
     from capswitch.models.matching.retriever import Retriever
 
     settings, max_words = params.retriever, params.vocabulary.max_words

@@ -21,7 +21,7 @@ class Params(Section):
 
 
 def select(study: Study, run: RunId | None) -> Params:
-    """`run` is None for the job that gives the Human row."""
+    """Return one job's parameters. `run` is None for the job that gives the Human row."""
     return Params(
         model=run.model if run else None,
         seed=run.seed if run else None,

@@ -1,4 +1,7 @@
-"""Stage `states`: a chat model's hidden states for all training captions. Every grid reads them."""
+"""Stage `states`: store a chat model's hidden states for all training captions.
+
+Fine-tuning changes only the classifier, so it reads these instead of running the model again.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +47,7 @@ def components(params: Params, lineage: Lineage) -> Components:
 
 
 def run(params: Params, task: Task) -> None:
+    """Write features.h5, with each image's hidden states in place of its regions."""
     from capswitch.data.features.extraction import store_resumably
     from capswitch.data.features.store import ImageFeatures, as_stored
     from capswitch.models.foreign.chat import ChatCaptioner
@@ -62,6 +66,7 @@ def run(params: Params, task: Task) -> None:
         captions = batches.captions(indices, all_captions)
         hidden = model.body(split.regions(indices), captions).to(model.chat.model.dtype)
         for image, rows in zip(ids, hidden.split(captions.lengths.sum(1).tolist()), strict=True):
+            # The store expects a box for each row, and states have none.
             yield ImageFeatures(image, as_stored(rows), np.zeros((len(rows), 4), np.float32))
 
     store, save_every = task.out / "features.h5", task.context.save_every_seconds
@@ -69,7 +74,10 @@ def run(params: Params, task: Task) -> None:
 
 
 def stored_states(store: FeatureStore, batches: Batches) -> Callable[[Batch], Tensor]:
-    """Return a stand-in for the body, which reads a batch's hidden states, [targets, hidden]."""
+    """Return a function that reads a batch's hidden states, so that the model need not run.
+
+    They are [targets, hidden], with a row for each token that is to be predicted.
+    """
     import torch
 
     from capswitch.core.devices import to_device
@@ -77,6 +85,7 @@ def stored_states(store: FeatureStore, batches: Batches) -> Callable[[Batch], Te
     split = batches.split
 
     def states_by_caption(image: int) -> list[np.ndarray]:
+        """Return the image's stored states, split into an array for each of its captions."""
         example = split.examples[image]
         lengths = (
             len(split.vocabulary.encode(caption, batches.max_words)) + 1  # with the end token

@@ -67,6 +67,7 @@ def select(study: Study) -> Params:
 
 
 def run(params: Params, task: Task) -> None:
+    """Write the CSV files of scores, curves and statistics, the cautions and the closing table."""
     from capswitch.report.claims import claims, correlations
     from capswitch.report.estimates import estimates
     from capswitch.report.summary import main_table, summary_frame

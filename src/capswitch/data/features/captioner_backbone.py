@@ -31,8 +31,8 @@ LAYOUTS = {
 
 def captioner_hub(place: str, revision: str | None) -> Hub:
     """Return the loader of the pretrained captioner that a study names as its `base`."""
-    wanted = "a capswitch model, or of a BLIP, GIT or VisionEncoderDecoder captioner"
-    return Hub(place, "base", wanted, revision)
+    expected_kind = "a capswitch model, or of a BLIP, GIT or VisionEncoderDecoder captioner"
+    return Hub(place, "base", expected_kind, revision)
 
 
 def load_transformers_captioner(hub: Hub) -> Any:

@@ -89,6 +89,7 @@ def read_array(path: Path) -> FeatureEntry:
 
 
 def _parse_array(content: bytes, source: str) -> FeatureEntry:
+    """Return one image's features from the bytes of a .npy or .npz file."""
     try:
         if not content.startswith(b"PK"):  # no zip archive, so no .npz
             return FeatureEntry(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
@@ -102,6 +103,7 @@ def _parse_array(content: bytes, source: str) -> FeatureEntry:
 
 
 def _parse_npz(arrays: Any) -> FeatureEntry:
+    """Return the features in an open .npz file, with any boxes, picture size and tags."""
     key = _first_key(arrays, _FEATURE_KEYS)
     if key is None:  # any key will do if it is the only one
         if len(arrays.files) > 1:

@@ -39,9 +39,9 @@ def index_by_image(
     by_file_name = {image: names.find(stem(file)) for image, file in files.items()}
     # One spelling for all images: Flickr's running ids could collide with names otherwise.
     matches = max(by_id, by_file_name, key=_count_unambiguous)
-    if lacking := [image for image, keys in matches.items() if len(keys) != 1]:
+    if unmatched := [image for image, keys in matches.items() if len(keys) != 1]:
         raise CapswitchError(
-            f"{path} lacks {len(lacking):,} of {len(files):,} images: {some(lacking)}. It has "
+            f"{path} lacks {len(unmatched):,} of {len(files):,} images: {some(unmatched)}. It has "
             f"{some(index, 3)}. Store each under its image's id, or its file's name."
         )
     key_of = {image: keys[0] for image, keys in matches.items()}

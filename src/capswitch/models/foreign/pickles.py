@@ -59,6 +59,8 @@ class _Unpickler(pickle.Unpickler):
     path: Path
 
     def find_class(self, module: str, name: str) -> Any:
+        """Return a harmless stand-in for a name in the pickle, or raise if it has none."""
+
         # New for each name, since a pickle may set attributes on what it is handed.
         class Record:
             pass

@@ -128,6 +128,7 @@ def _lstm_sizes(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _transformer_sizes(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the transformer's arguments from the toolkit's options, under new or old names."""
     return {
         "hidden_size": options.get("d_model", options["input_encoding_size"]),
         "feedforward_size": options.get("d_ff", options["rnn_size"]),

@@ -32,7 +32,8 @@ class Matcher(MatchingModel):
 
     def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
         words, mask = self._embed_words(captions)
-        # c and i are images, w is the width, r the regions, s the steps and h the hidden size.
+        # i is the caption's image and c the image that it is scored against. w counts an image's
+        # captions (the width), r regions, s steps and h hidden units.
         cosines = torch.einsum("crh,iwsh->wicrs", self._embed_regions(regions), words)
         words = words.transpose(0, 1)[:, :, None]
         mask = mask.transpose(0, 1)[:, :, None]
@@ -41,7 +42,7 @@ class Matcher(MatchingModel):
     def ground(self, regions: Regions, captions: Forced) -> Tensor:
         """Return each caption's scores for its image's regions, [images, width, regions].
 
-        A padded region scores 0.
+        The width is the number of captions per image. A padded region scores 0.
         """
         words, mask = self._embed_words(captions)
         cosines = self._embed_regions(regions)[:, None] @ words.mT

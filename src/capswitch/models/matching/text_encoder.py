@@ -21,8 +21,8 @@ class TextEncoder:
 
     def __init__(self, place: str, key: str, revision: str | None = None) -> None:
         """`place` is a folder or a name on the hub. Errors name the parameter `key`."""
-        wanted = "a text encoder, such as sentence-transformers/all-MiniLM-L6-v2"
-        hub = Hub(place, key, wanted, revision)
+        expected_kind = "a text encoder, such as sentence-transformers/all-MiniLM-L6-v2"
+        hub = Hub(place, key, expected_kind, revision)
         self.model = hub.model(AutoModel).eval()
         self.tokenizer = hub.load(AutoTokenizer)
         config = self.model.config

@@ -139,8 +139,8 @@ class Study:
 
     def metrics(self, split: str) -> list[str]:
         """Return the metrics of that split. The slow ones are left for test."""
-        asked = (name for name in METRICS if name in self.params.evaluate.metrics)
-        chosen = dict.fromkeys([*ALWAYS_COMPUTED, *asked])
+        requested = (name for name in METRICS if name in self.params.evaluate.metrics)
+        chosen = dict.fromkeys([*ALWAYS_COMPUTED, *requested])
         return [name for name in chosen if split == "test" or not METRICS[name].slow]
 
     def curve_metrics(self, split: str) -> list[str]:
@@ -150,8 +150,8 @@ class Study:
         on_curves: list[str] = list(self.params.diversity.curve_metrics)
         if split == "val":
             return on_curves
-        wanted = [*self.metrics(split), *on_curves]
-        return [name for name in SET_ACCURACY.values() if name in wanted]
+        requested = [*self.metrics(split), *on_curves]
+        return [name for name in SET_ACCURACY.values() if name in requested]
 
     def evaluate(self, split: str) -> Evaluate:
         """Return the metrics of that split, and the keys that they read."""

@@ -96,9 +96,9 @@ class Context:
     def missing_metrics(self, job: Job, only: Iterable[str] | None = None) -> dict[str, str]:
         """Return the job's metrics that this machine cannot compute, each with the reason."""
         settings = dict(job.params.get("evaluate", {}))
-        wanted = [*settings.pop("metrics", ()), *job.params.get("curve_metrics", ())]
+        requested = [*settings.pop("metrics", ()), *job.params.get("curve_metrics", ())]
         places = {key: self.place(value) for key, value in settings.items() if value}
-        metrics = (name for name in wanted if only is None or name in only)
+        metrics = (name for name in requested if only is None or name in only)
         found = {name: obstacle(name, places, self.has_images) for name in metrics}
         return {name: reason for name, reason in found.items() if reason}
 
@@ -140,8 +140,8 @@ class Task:
         """Return the image files by id. Raise if one has changed since the corpus was made."""
         root = Path(self.context.image_root or RESULTS / "data" / "files")
         listed = read_document(self.file("images"), "images")["images"]
-        wanted = listed if ids is None else ids
-        paths = {image: root / listed[image]["file"] for image in wanted if image in listed}
+        image_ids = listed if ids is None else ids
+        paths = {image: root / listed[image]["file"] for image in image_ids if image in listed}
         digests = Digests()
         changed = [
             path for image, path in paths.items() if digests.of(path) != listed[image]["digest"]

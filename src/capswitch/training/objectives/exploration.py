@@ -1,4 +1,7 @@
-"""The baselines of Shi et al. (2021): SCST with a bonus for exploring, or with a mixed reward."""
+"""The baselines of Shi et al. (2021): SCST with a bonus for exploring, or with a mixed reward.
+
+SCST is self-critical sequence training (Rennie et al. 2017), which `SelfCritical` implements.
+"""
 
 import torch
 from torch import Tensor
@@ -45,6 +48,7 @@ class CountBonus(SelfCritical):
             self.baseline = "leave_one_out"
 
     def prepare(self, model: Captioner, batches: Batches) -> None:
+        """Draw the hash's random planes, and start every count of visits at 0."""
         super().prepare(model, batches)
         device = batches.split.device
         self.planes = torch.randn(model.body.hidden_size, _HASH_BITS).to(device)
@@ -67,7 +71,10 @@ class CountBonus(SelfCritical):
 
 @objective("weighted_reward", label="Weighted reward", version=1, select="human_curve")
 class WeightedReward(SelfCritical):
-    """SCST on a mix of CIDEr and max-CIDEr, where `alpha` is the share of the latter."""
+    """SCST on a mix of CIDEr and max-CIDEr, where `alpha` is the share of the latter.
+
+    Max-CIDEr scores a caption against its best reference, where CIDEr takes the mean over all.
+    """
 
     def __init__(self, setup: Setup, *, alpha: Share = 0.5) -> None:
         reward = WeightedSum((1 - alpha, CiderReward()), (alpha, MaxCider()))

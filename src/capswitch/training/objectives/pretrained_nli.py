@@ -18,8 +18,8 @@ class PretrainedNli:
     def __init__(
         self, place: str, device: torch.device, precision: str, revision: str | None = None
     ) -> None:
-        wanted = "a model for natural language inference"
-        hub = Hub(place, "comparisons.nli_model", wanted, revision)
+        expected_kind = "a model for natural language inference"
+        hub = Hub(place, "comparisons.nli_model", expected_kind, revision)
         self.model = hub.model(AutoModelForSequenceClassification).to(device).eval()
         self.tokenizer = hub.load(AutoTokenizer)
         self.device = device
