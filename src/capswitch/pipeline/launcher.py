@@ -34,6 +34,8 @@ from capswitch.pipeline.sources import Sources, survey
 from capswitch.pipeline.template import TEMPLATE
 from capswitch.provenance import backups
 from capswitch.provenance.job_spec import SPECS, JobSpec
+from capswitch.provenance.records import Record, input_digests
+from capswitch.provenance.staleness import ATTEMPT, attempt_at
 from capswitch.stages import CONCLUSIONS
 from capswitch.stages.shared import revisions
 from capswitch.stages.shared.study import Study
@@ -176,6 +178,7 @@ class Launcher:
         if not self.workflow.non_local_exec and not self.workflow.touch:
             check_models(plan, stale, runs_here=True)
         revisions.start_run(_kept_revisions(plan, stale) | revisions_of_base(params))
+        _record_old_attempts(plan)
         self._write_specs(plan, forced)
         working = scheduled - plan.pinned
         self._working_stages = {plan.jobs[job_id].stage for job_id in working}
@@ -216,6 +219,19 @@ class Launcher:
             print(closing_message(self.study.params.tracking.enabled))
         if self._gpu_warning:
             print(self._gpu_warning, end="", file=sys.stderr)
+
+
+def _record_old_attempts(plan: Plan) -> None:
+    """Give unfinished work of format 1 a record, so that it is still resumed after this run.
+
+    It is recognised by the old records of the jobs before it, which those jobs may now rewrite.
+    """
+    for job_id in plan.due:
+        job = plan.jobs[job_id]
+        inputs = input_digests(job, plan.records.get)
+        folder = attempt_at(job, inputs)
+        if folder and not (folder / ATTEMPT).exists():
+            Record(job, inputs).write(folder, ATTEMPT)
 
 
 def _kept_revisions(plan: Plan, stale: set[str]) -> dict[str, str]:

@@ -103,6 +103,8 @@ def model_views(
         if live and attempts[job_id] and locks.is_held(jobs[job_id].lock):
             del done[job_id]
     done = _without_stale(done, jobs)
+    if "corpus" not in done:  # without its digest, a stopped training would not find its run again
+        return
     for rl in jobs.values():
         if rl.stage != "rl" or not (trainings := _training_jobs(rl, jobs)):
             continue
