@@ -12,10 +12,12 @@ from capswitch.core.errors import some
 from capswitch.data.names import stem
 from capswitch.data.readers.reading import Entry, Reading
 
-_FEWEST = 2
+_FEWEST = 2  # images in a split
 
 
 class Shares(NamedTuple):
+    """The fractions of the images that go to validation and test, and the seed of the draw."""
+
     val: float = 0.1
     test: float = 0.1
     seed: int = 0
@@ -29,6 +31,7 @@ class Ties:
     trained: Set[str | None] = frozenset()  # `base` was trained on these
 
     def group_of(self, entry: Entry) -> Hashable:
+        """Return a key that an entry shares with its copies alone."""
         return self.groups.get(entry.id, entry.file)
 
 
@@ -37,9 +40,9 @@ def complete_splits(
 ) -> None:
     """Keep the splits that the entries have, and make those that are missing."""
     ties = ties or Ties()
-    named = {entry.split for entry in entries}
-    if len(named) < 2:
-        if only := "".join(named):
+    given = {entry.split for entry in entries}
+    if len(given) < 2:
+        if only := "".join(given):
             reading.warnings.append(f"Every image is in {only}, so a split is made.")
         for entry in entries:
             entry.split = "train"
@@ -47,20 +50,21 @@ def complete_splits(
         _carve(entries, "train", wanted, shares.seed, reading, ties)
         return
     _place_the_unassigned(entries, reading, ties)
-    if seen := [each.file for each in entries if each.split != "train" and each.id in ties.trained]:
+    held_out = (entry for entry in entries if entry.split != "train")
+    if leaked := [entry.file for entry in held_out if entry.id in ties.trained]:
         reading.faults.append(
-            f"base was trained on {len(seen):,} pictures that your split has in validation or "
-            f"test: {some(seen)}. Move them to training, or give another base."
+            f"base was trained on {len(leaked):,} pictures that your split has in validation or "
+            f"test: {some(leaked)}. Move them to training, or give another base."
         )
-    if "val" not in named:
+    if "val" not in given:
         wanted = {"val": shares.val}
-        if "test" not in named:
+        if "test" not in given:
             wanted = {"test": shares.test, **wanted}
         _carve(entries, "train", wanted, shares.seed, reading, ties)
         reading.warnings.append(
             f"Cut from the training images, as none is given: {', '.join(wanted)}."
         )
-    elif "test" not in named:
+    elif "test" not in given:
         _carve(entries, "val", {"test": 0.5}, shares.seed, reading, ties)
         reading.warnings.append("There is no test split, so half of validation becomes one.")
 
@@ -90,25 +94,26 @@ def _carve(
         elsewhere = {ties.group_of(entry) for entry in entries if entry.split != source}
         drawn = [(lot, group) for lot, group in drawn if ties.group_of(group[0]) not in elsewhere]
     # What `base` has seen stays, and the next in line take its place.
-    free = [group for _, group in drawn if ties.trained.isdisjoint(entry.id for entry in group)]
+    movable = [group for _, group in drawn if ties.trained.isdisjoint(entry.id for entry in group)]
     reserved = _FEWEST * len(shares)
-    if sum(map(len, free)) == len(pool):
+    if sum(map(len, movable)) == len(pool):
         reserved += _FEWEST  # for the source itself
-    if len(free) < reserved <= len(pool):
+    if len(movable) < reserved <= len(pool):
         cause = "base was trained on the others" if ties.trained else "the others are copies"
         reading.faults.append(
-            f"Only {len(free):,} of {len(pool):,} pictures could go into {' and '.join(shares)}, "
-            f"as {cause}. Add other pictures."
+            f"Only {len(movable):,} of {len(pool):,} pictures could go into "
+            f"{' and '.join(shares)}, as {cause}. Add other pictures."
         )
+    # Each split takes the next run of groups: as many as there are lots within its share.
     ends = [sum(lot < bound for lot, _ in drawn) for bound in accumulate(shares.values())]
-    if ends[-1] > len(free):
-        ends = [end * len(free) // ends[-1] for end in ends]
+    if ends[-1] > len(movable):
+        ends = [end * len(movable) // ends[-1] for end in ends]
     start = 0
     for split, end in zip(shares, ends, strict=True):
         # Only where chance would leave a split under two images does an image's rank count.
         reserved -= _FEWEST
-        end = max(min(end, len(free) - reserved), start + _FEWEST)
-        for group in free[start:end]:
+        end = max(min(end, len(movable) - reserved), start + _FEWEST)
+        for group in movable[start:end]:
             for entry in group:
                 entry.split = split
         start = end
@@ -130,15 +135,16 @@ def _groups_by_lot(pool: Sequence[Entry], seed: int, ties: Ties) -> list[tuple[f
 
 
 def _lot(name: str, seed: int) -> float:
+    """Return a number from 0 to 1 that looks random, and depends on the name and seed alone."""
     name = unicodedata.normalize("NFC", name).casefold()
     return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:8]) / 2**64
 
 
 def subset(entries: Sequence[Entry], sizes: Mapping[str, int | None], seed: int) -> list[Entry]:
-    """At most so many of each split. A larger subset holds every smaller one."""
+    """Return at most `sizes` entries of each split. A larger subset holds every smaller one."""
     kept = set()
     for split in {entry.split for entry in entries}:
-        own = (n for n, entry in enumerate(entries) if entry.split == split)
-        drawn = sorted(own, key=lambda n: _lot(f"subset/{entries[n].id}", seed))
+        rows = (row for row, entry in enumerate(entries) if entry.split == split)
+        drawn = sorted(rows, key=lambda row: _lot(f"subset/{entries[row].id}", seed))
         kept.update(drawn[: sizes.get(split)])
-    return [entry for n, entry in enumerate(entries) if n in kept]
+    return [entry for row, entry in enumerate(entries) if row in kept]

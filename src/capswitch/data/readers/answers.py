@@ -41,7 +41,9 @@ def keep_answers(
     """
     captions = [_Caption(entry, text, text) for entry in entries for text in _rejoined(entry)]
     # One that is too long is refused later, and would make the patterns slow.
-    filled = [each for each in captions if 0 < len(each.text.strip()) <= MAX_CAPTION_CHARACTERS]
+    filled = [
+        caption for caption in captions if 0 < len(caption.text.strip()) <= MAX_CAPTION_CHARACTERS
+    ]
     removed: Counter[str] = Counter()
     for caption in filled:
         _cut_markup(caption, removed, reading.of_system)
@@ -209,7 +211,7 @@ def _report_faults(captions: Sequence[_Caption], file: str, reading: Reading) ->
         if reading.of_system:
             remedy += ", empty them to score them as empty captions"
         if reading.needs_splits:
-            reading.faulty(cause, f"{remedy}, delete those rows")
+            reading.add_skippable_fault(cause, f"{remedy}, delete those rows")
         else:  # a score must not rest on a part of the file that nobody chose
             messages.append(f"{cause}. {remedy}, or delete those rows to leave them out.")
     if messages:

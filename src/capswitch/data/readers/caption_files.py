@@ -36,7 +36,9 @@ def splits_of_files(files: Sequence[Path]) -> list[str]:
 
 
 def read_files(files: Sequence[Path], root: Path, reading: Reading) -> list[Entry]:
-    entries, pictures = [], parquet.Pictures()
+    """Return the files' entries. One that states no split takes that in its file's name."""
+    entries = []
+    pictures = parquet.Pictures()
     for path, split in zip(files, splits_of_files(files), strict=True):
         inside = path.parent.is_relative_to(root)
         for entry in read_file(path, reading, pictures):
@@ -49,6 +51,7 @@ def read_files(files: Sequence[Path], root: Path, reading: Reading) -> list[Entr
 def read_file(
     path: Path, reading: Reading, pictures: parquet.Pictures | None = None
 ) -> list[Entry]:
+    """Return the entries of one file, by the reader that its suffix or content calls for."""
     suffix = path.suffix.lower()
     if suffix in _OTHER_TABLES:
         raise CapswitchError(f"{path} is in a format that we do not read. Save it as CSV or .xlsx.")
@@ -94,8 +97,10 @@ def _workbook_entries(path: Path, reading: Reading) -> list[Entry]:
         table.split = split_in(title) if len(titles) > 1 else ""
         entries += entries_of(table, reading)
     lists = {}
-    for title in (title for title in book if book[title] and title not in titles):
-        rows = [cells for _, cells in book[title]]
+    for title, numbered_rows in book.items():
+        if not numbered_rows or title in titles:
+            continue
+        rows = [cells for _, cells in numbered_rows]
         if split_named(title) or is_split_title(title) or lists_splits(rows):
             lists[f"{path}, sheet '{title}'"] = (split_in(title), rows)
     return entries if split_in(titles[0]) else _with_inner_lists(entries, lists, reading)
@@ -126,7 +131,11 @@ def _caption_sheets(path: Path, book: dict[str, Rows], reading: Reading) -> list
 def _has_captions(rows: Rows, reading: Reading) -> bool:
     """Return whether any row has both an image's name or id, and words."""
     for _, cells in rows:
-        names = [n for n in cells if names_an_image(n) or _ID.fullmatch(n) or reading.is_image(n)]
+        names = [
+            cell
+            for cell in cells
+            if names_an_image(cell) or _ID.fullmatch(cell) or reading.is_image(cell)
+        ]
         texts = [cell for cell in cells if cell not in names and not split_named(cell)]
         if names and any(" " in text.strip() or not text.isascii() for text in texts):
             return True

@@ -66,11 +66,13 @@ class Field:
 
     @cached_property
     def header(self) -> Header:
+        """Return what the field's name says that it holds."""
         words = words_of(self.name)
         inner_words = words_of(self.name.rpartition(".")[2]) or [""]
         if _NO_CAPTION.fullmatch(_head_word(self.name)):
             return Header.NO_CAPTION
-        if any(n.fullmatch(inner_words[-1]) for n in (_TEXT, _SYSTEM, _PEOPLE, _TARGET, _LABEL)):
+        patterns = (_TEXT, _SYSTEM, _PEOPLE, _TARGET, _LABEL)
+        if any(pattern.fullmatch(inner_words[-1]) for pattern in patterns):
             names_people = any(map(_PEOPLE.fullmatch, words))
             names_system = any(map(_SYSTEM.fullmatch, words))
             if names_people and not names_system:
@@ -204,7 +206,8 @@ def _foremost(fields: list[Field]) -> list[Field]:
     fields = [field for field in fields if field.texts] or fields
     depth = min((field.name.count(".") for field in fields), default=0)
     names = {field.name for field in fields}
-    return [n for n in fields if n.name.count(".") == depth and f"filtered_{n.name}" not in names]
+    outermost = (field for field in fields if field.name.count(".") == depth)
+    return [field for field in outermost if f"filtered_{field.name}" not in names]
 
 
 def _mostly(test: Callable[[str], object], texts: Sequence[str]) -> bool:
@@ -218,11 +221,13 @@ def _head_word(name: str) -> str:
 
 
 def plain(name: str) -> str:
+    """Return a header's letters alone, in lower case: 'imageid' for 'Image ID'."""
     return re.sub("[^a-z]", "", name.lower())
 
 
 def is_caption_header(name: str) -> bool:
-    return plain(name) in _NEUTRAL or any(n.fullmatch(plain(name)) for n in (_SYSTEM, _PEOPLE))
+    letters = plain(name)
+    return letters in _NEUTRAL or bool(_SYSTEM.fullmatch(letters) or _PEOPLE.fullmatch(letters))
 
 
 def is_prompt_header(name: str) -> bool:
@@ -230,6 +235,7 @@ def is_prompt_header(name: str) -> bool:
 
 
 def is_sentence(text: str) -> bool:
+    """Return whether a text has several words, in a script with spaces or without."""
     words = re.findall(r"(?:^|\s)\W?[^\W\d_]", text[:200])
-    is_unspaced = sum(n.isalpha() and n > "\u0e00" for n in text[:200]) > 3
+    is_unspaced = sum(char.isalpha() and char > "\u0e00" for char in text[:200]) > 3
     return (len(words) > 1 or is_unspaced) and not is_image_name(text)

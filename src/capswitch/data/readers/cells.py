@@ -1,11 +1,11 @@
 """Take the text out of a cell, however it is nested or printed."""
 
 import ast
+import dataclasses
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from capswitch.core.errors import some
@@ -13,7 +13,8 @@ from capswitch.data.limits import MAX_CAPTION_CHARACTERS, MAX_JSON_DEPTH
 from capswitch.data.readers.captions import Field, Header, caption_fields, is_caption_header
 from capswitch.data.tokens import lower
 
-_SPEAKER, _SPEECH = ("from", "role", "speaker"), ("value", "content", "text", "parts")
+_SPEAKER = ("from", "role", "speaker")
+_SPEECH = ("value", "content", "text", "parts")
 _MESSAGE_PARTS = ("text", "image", "think", "tool")
 _ANSWERERS = ("gpt", "assistant", "model", "bot", "chatgpt", "ai")
 _REJECTED = ("is_rejected", "is_precanned")
@@ -56,27 +57,33 @@ def is_true(value: Any) -> bool:
     return str(value).lower() in ("true", "1", "1.0", "yes")
 
 
-@dataclass
+@dataclasses.dataclass
 class CaptionReader:
     """Takes the captions out of cells, however they are nested or printed."""
 
     of_system: bool
     key: str | None = None  # the user's choice within nested records
-    tokenized: dict[str, str] = field(default_factory=dict)  # supplied words, by caption
+    # The words that a file supplies, by caption.
+    tokenized: dict[str, str] = dataclasses.field(default_factory=dict)
     rejected: int = 0
-    _chosen: dict[tuple[str, ...], list[str]] = field(default_factory=dict)
+    # For each layout of a record, the keys that hold its captions.
+    _chosen: dict[tuple[str, ...], list[str]] = dataclasses.field(default_factory=dict)
 
     def field(self, name: str, values: Iterable[Any]) -> Field:
-        values, texts, trial = list(values), list[str](), CaptionReader(self.of_system)
+        """Return a column with the texts that can be read from it. This reader is not changed."""
+        values = list(values)
+        texts: list[str] = []
+        trial = CaptionReader(self.of_system)
         for value in values:
             with suppress(Unreadable):
                 texts += filter(None, map(str.strip, trial.read(value)))
         return Field(name, values, texts)
 
     def read(self, value: Any) -> list[str]:
-        value = parsed(
-            value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-        )
+        """Return a cell's captions. Raise Unreadable if it holds something else."""
+        if isinstance(value, bytes):
+            value = value.decode(errors="surrogateescape")
+        value = parsed(value)
         if isinstance(value, str):
             if not value.isascii() and re.search("[\ud800-\udfff]", value):
                 raise Unreadable("not Unicode text")
@@ -94,12 +101,12 @@ class CaptionReader:
         )
 
     def _of_list(self, items: Sequence[Any]) -> list[str]:
-        if items and all(isinstance(each, dict) for each in items):
+        """Return the captions in a dialogue, in the parts of a message, or in a plain list."""
+        if items and all(isinstance(item, dict) for item in items):
             if all(map(is_turn, items)):
-                turns = (n for n in items if str(_first(n, _SPEAKER)).lower() in _ANSWERERS)
-                return self._answer([_first(turn, _SPEECH) for turn in turns])
-            if all(str(each.get("type")).startswith(_MESSAGE_PARTS) for each in items):
-                parts = (self.read(each.get("text")) for each in items)  # of one message
+                return self._answer([_first(turn, _SPEECH) for turn in items if _is_answer(turn)])
+            if all(str(item.get("type")).startswith(_MESSAGE_PARTS) for item in items):
+                parts = (self.read(item.get("text")) for item in items)  # of one message
                 return [" ".join(text for part in parts for text in part)]
         has_image = [isinstance(item, str) and "<image>" in item for item in items[:2]]
         if has_image == [True, False]:  # a prompt, and then its answer
@@ -107,11 +114,13 @@ class CaptionReader:
         return [text for item in items for text in self.read(item)]
 
     def _answer(self, answers: list[Any]) -> list[str]:
+        """Return the captions in a dialogue's only answer."""
         if len(answers) > 1:
             raise Unreadable("a dialogue with several answers")
         return self.read(answers)
 
     def _of_record(self, record: dict[Any, Any]) -> list[str]:
+        """Return the captions in a turn of a dialogue, Karpathy's sentence, or any other record."""
         if not self.of_system and is_rejected(record):
             self.rejected += 1
             return []
@@ -120,36 +129,50 @@ class CaptionReader:
         if self.key in record:
             return self.read(record[self.key])
         if is_turn(record):
-            who, what = _first(record, _SPEAKER), _first(record, _SPEECH)
-            if isinstance(who, list) and isinstance(what, list):  # all turns, as Arrow stores them
-                what = [{"from": a, "value": b} for a, b in zip(who, what, strict=False)]
-            return self.read(what)
+            speaker = _first(record, _SPEAKER)
+            speech = _first(record, _SPEECH)
+            if isinstance(speaker, list) and isinstance(speech, list):  # Arrow's list of all turns
+                turns = zip(speaker, speech, strict=False)
+                speech = [{"from": name, "value": text} for name, text in turns]
+            return self.read(speech)
         if record.keys() & {"human", "user"} and (answer := record.keys() & set(_ANSWERERS)):
             return self._answer([record[key] for key in answer])
-        if isinstance(tokens := record.get("tokens"), list) and all(type(n) is str for n in tokens):
+        tokens = record.get("tokens")
+        if isinstance(tokens, list) and all(type(token) is str for token in tokens):
             words = " ".join(tokens)
             if "raw" in record or not any(map(is_caption_header, map(str, record))):
                 text = str(record.get("raw") or words)
                 self.tokenized[text] = lower(" ".join(words.split()))
                 return [text]
+        return self._of_caption_keys(record)
+
+    def _of_caption_keys(self, record: dict[Any, Any]) -> list[str]:
+        """Return the captions under those of a record's keys that `caption_fields` chooses."""
         keys = tuple(record)
-        if keys not in self._chosen:
+        chosen = self._chosen.get(keys)
+        if chosen is None:
             fields = [self.field(str(key), [record[key]]) for key in keys]
-            has_text = any(each.texts for each in fields if each.header is not Header.NO_CAPTION)
+            has_text = any(field.texts for field in fields if field.header is not Header.NO_CAPTION)
             nested = [value for value in record.values() if isinstance(value, dict | list)]
             if not has_text and (nested or None in record.values()):
                 return self.read(nested)
             found, is_clear = caption_fields(fields, self.of_system)
+            names = [field.name for field in found]
             if not is_clear:
-                texts = f"several texts ({some(n.name for n in found)})" if found else "no text"
+                texts = f"several texts ({some(names)})" if found else "no text"
                 raise Unreadable(f"a record with {texts}")
-            chosen = [key for key in keys if str(key) in (each.name for each in found)]
+            chosen = [key for key in keys if str(key) in names]
             if found[0].has_sentences:  # an odd record must not decide for those after it
                 self._chosen[keys] = chosen
-        return [text for key in self._chosen.get(keys) or chosen for text in self.read(record[key])]
+        return [text for key in chosen for text in self.read(record[key])]
+
+
+def _is_answer(turn: Mapping[str, Any]) -> bool:
+    return str(_first(turn, _SPEAKER)).lower() in _ANSWERERS
 
 
 def _first(record: Mapping[str, Any], keys: Sequence[str]) -> Any:
+    """Return the value of the first of these keys that the record has."""
     return next(record[key] for key in keys if key in record)
 
 
@@ -188,25 +211,26 @@ def parsed(cell: Any) -> Any:
         return parsed(fenced[1])
     if text.startswith(("b'", 'b"', '"[', '"{')) and re.fullmatch(_STRING, text, re.DOTALL):
         with suppress(ValueError, SyntaxError):
-            return parsed(_printed(f"[{text}]")[0])
+            return parsed(_parse_printed(f"[{text}]")[0])
     if re.fullmatch(r"\[\d+\]", text):  # such as a year
         return cell
     if text[-1:] not in ("]", ")", "}") or len(text) > 100 * MAX_CAPTION_CHARACTERS:
         return cell
     if text.count("[") + text.count("{") > 100 * MAX_JSON_DEPTH:
         return cell
-    for load in (json.loads, _printed):
+    for load in (json.loads, _parse_printed):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             if isinstance(value := load(text), list | tuple | dict):
                 return value
     return cell
 
 
-def _printed(text: str) -> Any:
+def _parse_printed(text: str) -> Any:
+    """Return the value that Python, NumPy or pandas has printed as this text."""
     if _PRINTED_LIST.fullmatch(text):  # Python itself would join strings that lack their commas
         listed = re.sub(r",\s*dtype=\S+$", "", text)
         items = map(ast.literal_eval, re.findall(_STRING, listed, re.DOTALL))
-        return [each.decode() if isinstance(each, bytes) else each for each in items]
+        return [item.decode() if isinstance(item, bytes) else item for item in items]
     if re.search(r"""["']\s+["']""", text):
         raise ValueError("strings without commas, within something else")
     return ast.literal_eval(text)

@@ -20,6 +20,7 @@ from capswitch.data.readers.split_column import (
     NO_SPLIT,
     distinct_texts,
     may_be_split,
+    mostly,
     split_columns,
     split_of_cell,
 )
@@ -57,38 +58,46 @@ class ColumnRoles:
     """A table's columns of images, ids, splits, captions and prompts, by their places."""
 
     def __init__(self, table: Table, reading: Reading) -> None:
-        self.table, self.reading = table, reading
+        self.table = table
+        self.reading = reading
         self.names = [*table.header, *[""] * table.width][: table.width]
         sample = [cells + [""] * table.width for _, cells in table.rows[:SAMPLE_ROWS]]
-        self.cells = [[cells[n] for cells in sample] for n in range(table.width)]
+        # The first cells of each column, as they are and as text.
+        self.cells = [[cells[column] for cells in sample] for column in range(table.width)]
         self.texts = [list(map(cell_text, column)) for column in self.cells]
         self.reader = CaptionReader(reading.of_system)
         self.addresses = self._mostly(is_address, range(table.width))
         captions = self._chosen("caption")
-        self.image = self._only("image", self._chosen("image") or self._image(captions))
+        self.image = self._only("image", self._chosen("image") or self._image_candidates(captions))
         self.id = self.names.index(table.id) if table.id and not self._chosen("image") else None
         self.split = self._split(captions)
         if table.captions in self.names and not (captions or reading.of_system):
             captions = [self.names.index(str(table.captions))]
         self.captions = captions or self._captions()
-        others = [n for n in range(table.width) if n not in self.captions]
-        self.prompts = [n for n in others if is_prompt_header(self.names[n])]
+        others = self._all_but(*self.captions)
+        self.prompts = [column for column in others if is_prompt_header(self.names[column])]
         self._refuse_tokens()
 
     def label(self, *columns: int) -> str:
+        """Return the columns' headers or numbers as a message lists them."""
         return shown(self._headers(columns))
 
     def _headers(self, columns: Iterable[int]) -> list[str | int]:
         return [self.names[column] or column + 1 for column in columns]
 
+    def _all_but(self, *taken: int | None) -> list[int]:
+        return [column for column in range(self.table.width) if column not in taken]
+
     def _mostly(self, test: Callable[[str], object], among: Iterable[int]) -> list[int]:
-        hits = {n: sum(bool(text and test(text)) for text in self.texts[n]) for n in among}
-        return [n for n in hits if 2 * hits[n] > len(self.texts[n])]
+        """Return the columns in which more than half of the cells pass the test."""
+        return [column for column in among if mostly(test, self.texts[column])]
 
     def _leaf(self, column: int) -> str:
+        """Return a nested header's last part, in plain letters: 'imageid' of 'doc.image_id'."""
         return plain(self.names[column].rpartition(".")[2])
 
     def _chosen(self, role: str) -> list[int]:
+        """Return the column that the user has chosen for a role, as a list of one or none."""
         given = self.reading.columns.get(role)
         if given is None:
             return []
@@ -96,7 +105,8 @@ class ColumnRoles:
             return [given - 1]
         outer, _, inner = str(given).rpartition(".")
         if role == "caption" and given not in self.names and outer and outer in self.names:
-            given, self.reader.key = outer, inner
+            given = outer
+            self.reader.key = inner
         if str(given) in self.names:
             return [self.names.index(str(given))]
         listed = some(self.table.header, 12) or f"1 to {self.table.width}"
@@ -104,54 +114,68 @@ class ColumnRoles:
         raise CapswitchError(f"{self.table.file} has no column {given!r}. {advice}")
 
     def _only(self, role: str, columns: Sequence[int]) -> int:
-        if len({tuple(self.texts[n]) for n in columns}) == 1:
+        """Return the first candidate for a role. Raise if there is none, or if they differ."""
+        if len({tuple(self.texts[column]) for column in columns}) == 1:
             return columns[0]
-        raise self._doubt(role, columns)
+        raise self._unclear_role(role, columns)
 
-    def _doubt(self, role: str, columns: Sequence[int]) -> CapswitchError:
+    def _unclear_role(self, role: str, columns: Sequence[int]) -> CapswitchError:
         cause = f"{self.label(*columns)} could each be" if columns else "no column looks like"
         advice = self.reading.advice(f"columns.{role}", "its header or its number")
         return CapswitchError(f"{self.table.file}: {cause} the {role}. {advice}")
 
-    def _image(self, captions: list[int]) -> list[int]:
+    def _image_candidates(self, captions: list[int]) -> list[int]:
+        """Return the columns that could name the image: by file, by header, by id, or by URL."""
         if self.table.image:
             return [self.names.index(self.table.image)]
-        every = [n for n in range(self.table.width) if n not in captions]
-        outer = [n for n in every if "." not in self.names[n]]
-        known = self._mostly(lambda cell: self.reading.is_image(image_name(cell)), every)
-        for among in (outer, every):
+        columns = self._all_but(*captions)
+        outer = [column for column in columns if "." not in self.names[column]]
+        known = self._mostly(lambda cell: self.reading.is_image(image_name(cell)), columns)
+        for among in (outer, columns):
             files = self._mostly(names_an_image, among)
-            local = [n for n in files if n not in self.addresses]
-            files = [n for n in files if n in known] or local
-            if found := self._named(files or [n for n in among if self._holds_names(n)]) or files:
-                return found if files else self._among_ids(found, known)
-        # A column without a header, beside those with one, is pandas's row number.
-        ids = [n for n in known or self._mostly(_ID.fullmatch, every) if n not in self.addresses]
-        ids = [n for n in ids if not self.table.header or self._leaf(n) not in ("", "docid")]
+            local = [column for column in files if column not in self.addresses]
+            files = [column for column in files if column in known] or local
+            if files:
+                return self._with_best_header(files) or files
+            if named := self._with_best_header(list(filter(self._holds_names, among))):
+                return self._among_ids(named, known)
+        ids = known or self._mostly(_ID.fullmatch, columns)
+        ids = [column for column in ids if column not in self.addresses]
+        if self.table.header:  # a column without one is then pandas's row number
+            ids = [column for column in ids if self._leaf(column) not in ("", "docid")]
         return ids or self.addresses
 
     def _among_ids(self, named: list[int], known: list[int]) -> list[int]:
-        """Return the candidates. A bare 'id' may count the rows, beside the image's id."""
-        others = [n for n in known if re.search("^im(g|age)|id$", self._leaf(n)) and n not in named]
-        others = [n for n in others if self._leaf(n) != "docid"]
+        """Return the candidates for the image's id. A bare 'id' may only count the rows.
+
+        `named` have the best header, and the cells of `known` name images that exist.
+        """
+        others = []
+        for column in known:
+            header = self._leaf(column)
+            if column not in named and header != "docid" and re.search("^im(g|age)|id$", header):
+                others.append(column)
         if others and not set(named) & set(known):
             return others
         return named + others if self._leaf(named[0]) == "id" else named
 
     def _holds_names(self, column: int) -> bool:
+        """Return whether a column is free of lists and records."""
         return not any(text.startswith(("[", "{")) for text in self.texts[column])
 
-    def _named(self, among: list[int]) -> list[int]:
+    def _with_best_header(self, among: list[int]) -> list[int]:
+        """Return the columns whose header comes first in IMAGE_HEADERS."""
         best = next((name for name in IMAGE_HEADERS if name in map(self._leaf, among)), None)
-        return [n for n in among if self._leaf(n) == best]
+        return [column for column in among if self._leaf(column) == best]
 
     def _split(self, captions: list[int]) -> int | None:
+        """Return the column of splits, if there is one."""
         if self.reading.columns.get("split") == NO_SPLIT and NO_SPLIT not in self.names:
             return None
         if chosen := self._chosen("split"):
             return chosen[0]
-        others = [n for n in range(self.table.width) if n not in (self.image, *captions)]
-        headers = {n: self._leaf(n) for n in others}
+        others = self._all_but(self.image, *captions)
+        headers = {column: self._leaf(column) for column in others}
         # Beside COCO's fixed keys, a key 'split' gets no trust for its name alone.
         is_strict = self.reading.needs_splits and self.id is None
         if is_strict or self.table.captions == "sentences":
@@ -199,13 +223,16 @@ class ColumnRoles:
         return split if self.reading.needs_splits else split or ""
 
     def _captions(self) -> list[int]:
-        others = [n for n in range(self.table.width) if n not in (self.image, self.id, self.split)]
-        fields = {n: self.reader.field(self.names[n], self.cells[n]) for n in others}
-        fit = [fields[n] for n in others if n not in self.addresses]
-        found, is_clear = caption_fields(fit, self.reading.of_system)
-        columns = [n for n in others if any(fields[n] is each for each in found)]
+        """Return the columns of captions. Raise if the choice is not clear."""
+        column_of = {
+            self.reader.field(self.names[column], self.cells[column]): column
+            for column in self._all_but(self.image, self.id, self.split)
+            if column not in self.addresses
+        }
+        fields, is_clear = caption_fields(list(column_of), self.reading.of_system)
+        columns = [column for field, column in column_of.items() if field in fields]
         if not is_clear:
-            raise self._doubt("caption", columns)
+            raise self._unclear_role("caption", columns)
         return columns
 
     def _refuse_tokens(self) -> None:
@@ -242,8 +269,8 @@ class ColumnRoles:
         )
 
     def used(self) -> Used:
-        taken = (self.image, self.id, self.split, *self.captions)
-        left = self._headers(n for n in range(self.table.width) if n not in taken)
-        image, *split = self._headers(n for n in (self.image, self.split) if n is not None)
-        captions = self._headers(self.captions)
-        return Used(self.table.file, image, captions, split[0] if split else None, left)
+        """Return which columns were read, and which were left."""
+        [image] = self._headers([self.image])
+        split = None if self.split is None else self._headers([self.split])[0]
+        left = self._headers(self._all_but(self.image, self.id, self.split, *self.captions))
+        return Used(self.table.file, image, self._headers(self.captions), split, left)

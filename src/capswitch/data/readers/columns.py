@@ -38,17 +38,21 @@ def entries_of(table: Table, reading: Reading) -> list[Entry]:
         raise CapswitchError(f"{table.file} has no records. Give a file of images and captions.")
     roles = ColumnRoles(table, reading)
     reader = roles.reader
-    flags = {name: n for n, name in enumerate(roles.names) if is_rejected({name: True})}
+    flag_columns = {
+        name: column for column, name in enumerate(roles.names) if is_rejected({name: True})
+    }
     by_key: dict[tuple[str, str | None, str], Entry] = {}
-    lists: set[tuple[str, ...]] = set()
+    lists_read: set[tuple[str, ...]] = set()
     prompts: defaultdict[str, list[str]] = defaultdict(list)  # by caption
     faults: _Faults = defaultdict(list)
     blank = []
     for number, row in table.rows:
         cells = _mended(roles, number, row)
-        if flags and not reading.of_system and is_rejected({k: cells[flags[k]] for k in flags}):
-            reader.rejected += 1
-            continue
+        if flag_columns and not reading.of_system:
+            flags = {name: cells[column] for name, column in flag_columns.items()}
+            if is_rejected(flags):
+                reader.rejected += 1
+                continue
         try:
             name, split, captions = _row(roles, cells)
         except _RowFault as fault:
@@ -66,9 +70,9 @@ def entries_of(table: Table, reading: Reading) -> list[Entry]:
             captions = captions or [""]
         elif len(captions) > 1:  # some files repeat an image's whole list in each of its rows
             listed = (str(key), *captions)
-            if listed in lists:
+            if listed in lists_read:
                 captions = []
-            lists.add(listed)
+            lists_read.add(listed)
         for column in roles.prompts:
             for caption in captions:
                 prompts[caption].append(cell_text(cells[column]))
@@ -92,6 +96,7 @@ def entries_of(table: Table, reading: Reading) -> list[Entry]:
 
 
 def _where(table: Table, numbers: Sequence[int]) -> str:
+    """Return the file and these rows of it, for a message."""
     return f"{table.file}, {table.place.replace('{}', some(numbers))}"
 
 
@@ -110,7 +115,7 @@ def _report_rows(faults: _Faults, entries: Sequence[Entry], roles: ColumnRoles) 
             # These rows may be the split that is missing, which we would then make ourselves.
             reading.faults.append(f"{fault}. {remedy}. {roles.advice_for_no_split()}")
         else:
-            reading.faulty(fault, remedy)
+            reading.add_skippable_fault(fault, remedy)
 
 
 def _mended(roles: ColumnRoles, number: int, cells: list[Any]) -> list[Any]:

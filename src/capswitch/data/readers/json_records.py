@@ -20,30 +20,18 @@ def _is_records(value: Any) -> bool:
 def tables_of(document: Any, file: str, reading: Reading) -> list[Table]:
     """Return a document's table, or one for each split if it has such parts."""
     if isinstance(document, dict):
-        images = document.get("images")
-        if isinstance(document.get("annotations"), list) and _has_image_ids(document):
+        if _is_coco(document):
             reading.format = "COCO annotations"
-            records = _joined(document, file, reading)
-            return [
-                from_records(
-                    records,
-                    file,
-                    "annotations[{}]",
-                    image="file_name",
-                    id="image_id",
-                    captions="caption",
-                )
-            ]
-        if _is_records(images) and {"filename", "sentences"} <= document["images"][0].keys():
+            records = _coco_records(document, file, reading)
+            roles = {"image": "file_name", "id": "image_id", "captions": "caption"}
+            return [from_records(records, file, "annotations[{}]", **roles)]
+        if _is_karpathy(document):
             reading.format = "Karpathy's JSON"
-            records = _with_ids(document["images"], file)
-            return [
-                from_records(
-                    records, file, "images[{}]", image="filename", id="id", captions="sentences"
-                )
-            ]
-        if parts := _by_split(document):
-            unknown = [key for key in parts if not split_in(key)]
+            records = _karpathy_records(document["images"], file)
+            roles = {"image": "filename", "id": "id", "captions": "sentences"}
+            return [from_records(records, file, "images[{}]", **roles)]
+        if split_keys := _split_keys(document):
+            unknown = [key for key in split_keys if not split_in(key)]
             if unknown and reading.needs_splits:
                 raise CapswitchError(
                     f"{file} has records under {some(map(repr, unknown))}, beside those of its "
@@ -51,11 +39,11 @@ def tables_of(document: Any, file: str, reading: Reading) -> list[Table]:
                 )
             return [
                 replace(table, split=split_in(key))
-                for key in parts
+                for key in split_keys
                 for table in tables_of(document[key], f"{file}, '{key}'", reading)
             ]
         document = _records(document)
-    if not isinstance(document, list) or not all(isinstance(each, dict) for each in document):
+    if not isinstance(document, list) or not all(isinstance(item, dict) for item in document):
         raise CapswitchError(
             f"{file} holds no captions that we recognise. Give COCO's annotations or results, "
             "Karpathy's JSON, or a list of objects with an image and a caption."
@@ -64,81 +52,112 @@ def tables_of(document: Any, file: str, reading: Reading) -> list[Table]:
     return [from_records(enumerate(document, 1), file, "record {}")]
 
 
-def _has_image_ids(document: Record) -> bool:
-    first = next(iter(document["annotations"]), None)
+def _is_coco(document: Record) -> bool:
+    annotations = document.get("annotations")
+    if not isinstance(annotations, list):
+        return False
+    first = next(iter(annotations), None)
     return "images" in document or not isinstance(first, dict) or "image_id" in first
 
 
-def _by_split(document: Record) -> list[str]:
+def _is_karpathy(document: Record) -> bool:
+    images = document.get("images", [])
+    return _is_records(images) and {"filename", "sentences"} <= images[0].keys()
+
+
+def _split_keys(document: Record) -> list[str]:
     """Return the keys of its parts, if they are splits. Ids such as 'train_007' are none."""
-    parts = [k for k, v in document.items() if _is_records(v) or (v and isinstance(v, dict))]
+    parts = [
+        key
+        for key, value in document.items()
+        if _is_records(value) or (value and isinstance(value, dict))
+    ]
     if not any(map(split_named, parts)):
         return []
     return [key for key in parts if split_in(key) or _is_records(document[key])]
 
 
-def _records(document: Record) -> Any:
-    """Return the records of a list under one key, pandas's layouts, or captions by image."""
+def _records(document: Record) -> list[Any]:
+    """Return the records of pandas's layouts, of a list under one key, or of captions by image."""
     if isinstance(document.get("imgToEval"), dict):  # results of Honda et al.'s code
         document = document["imgToEval"]
-    values, columns = list(document.values()), document.get("columns")
+    values = list(document.values())
+    header = document.get("columns")
     rows = document.get("data")
-    if isinstance(columns, list) and isinstance(rows, list) and {*map(type, rows)} == {list}:
-        return [dict(zip(map(str, columns), row, strict=False)) for row in rows]
-    if any(plain(key) in IMAGE_HEADERS for key in document):
-        if all(isinstance(each, dict) and each.keys() == values[0].keys() for each in values):
+    if isinstance(header, list) and isinstance(rows, list) and set(map(type, rows)) == {list}:
+        return [dict(zip(map(str, header), row, strict=False)) for row in rows]
+    if _has_image_key(document):  # the keys are columns, or those of a single record
+        if all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
             return [{key: document[key][row] for key in document} for row in values[0]]
-        if all(isinstance(each, list) and len(each) == len(values[0]) for each in values):
+        if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
             return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
         if any(map(is_caption_header, document)):
             return [document]
-    lists = [key for key in document if _is_records(document[key])]
-    if len(lists) == 1 and any(plain(key) in IMAGE_HEADERS for key in document[lists[0]][0]):
-        return document[lists[0]]
-    if len(lists) == 1 and sum(isinstance(each, list) for each in values) == 1:
-        return document[lists[0]]
+    record_lists = list(filter(_is_records, values))
+    if len(record_lists) == 1:
+        is_only_list = sum(isinstance(value, list) for value in values) == 1
+        if is_only_list or _has_image_key(record_lists[0][0]):
+            return list(record_lists[0])
     return [
         {"image_id": key, **(value if _has_fields(value) else {"caption": value})}
         for key, value in document.items()
     ]
 
 
+def _has_image_key(record: Record) -> bool:
+    return any(plain(key) in IMAGE_HEADERS for key in record)
+
+
 def _has_fields(value: Any) -> bool:
+    """Return whether a value is a record with named fields, and not numbered captions."""
     return isinstance(value, dict) and not all(map(str.isdigit, map(str, value)))
 
 
-def _joined(document: Record, file: str, reading: Reading) -> Iterator[tuple[int, Record]]:
-    """Each annotation with its image's fields. Without images, an id stands for the file's name."""
-    listed, images = document.get("images", []), dict[str, Record]()
+def _coco_records(document: Record, file: str, reading: Reading) -> Iterator[tuple[int, Record]]:
+    """Yield each annotation's number, and its fields joined with those of its image.
+
+    In a file that lists no images, an id stands for the file's name.
+    """
+    images = _coco_images(document.get("images", []), file)
+    annotations: dict[str, list[tuple[int, Record]]] = {image_id: [] for image_id in images}
+    for number, annotation in enumerate(document["annotations"]):
+        image_id = _identifier(annotation, "image_id", f"{file}, annotations[{number}]")
+        if "bbox" in annotation and "caption" not in annotation:
+            raise CapswitchError(f"{file} has objects, not captions. Give a file captions_*.json.")
+        annotations.setdefault(image_id, []).append((number, annotation))
+    if unknown := [image_id for image_id in annotations if images and image_id not in images]:
+        fault = f"{file} has captions for ids that its images lack: {some(unknown)}"
+        reading.add_skippable_fault(fault, "Add those images")
+    for image_id in images or annotations:
+        image = images.get(image_id, {"file_name": image_id})
+        identity = {"file_name": image["file_name"], "image_id": image_id}
+        for number, annotation in annotations[image_id] or [(0, {})]:
+            yield number, {**image, **annotation, **identity}
+
+
+def _coco_images(listed: Any, file: str) -> dict[str, Record]:
+    """Return the records of COCO's 'images' by id, each with a file_name and an image_id."""
     if not isinstance(listed, list):
         raise CapswitchError(f"{file}: 'images' must be a list. Correct it.")
+    images: dict[str, Record] = {}
     for number, image in enumerate(listed):
-        name = _identifier(image, "id", f"{file}, images[{number}]")
-        record = {**image, "file_name": str(image.get("file_name") or name), "image_id": name}
-        if images.setdefault(name, record)["file_name"] != record["file_name"]:
+        image_id = _identifier(image, "id", f"{file}, images[{number}]")
+        name = str(image.get("file_name") or image_id)
+        first = images.setdefault(image_id, {**image, "file_name": name, "image_id": image_id})
+        if first["file_name"] != name:
             raise CapswitchError(
-                f"{file}, images[{number}]: the id {name} is that of {images[name]['file_name']} "
+                f"{file}, images[{number}]: the id {image_id} is that of {first['file_name']} "
                 "too. Give each image its own."
             )
-    notes: dict[str, list[tuple[int, Record]]] = {name: [] for name in images}
-    for number, note in enumerate(document["annotations"]):
-        name = _identifier(note, "image_id", f"{file}, annotations[{number}]")
-        if "bbox" in note and "caption" not in note:
-            raise CapswitchError(f"{file} has objects, not captions. Give a file captions_*.json.")
-        notes.setdefault(name, []).append((number, note))
-    if strays := [name for name in notes if images and name not in images]:
-        fault = f"{file} has captions for ids that its images lack: {some(strays)}"
-        reading.faulty(fault, "Add those images")
-    for name in images or notes:
-        image = images.get(name, {"file_name": name})
-        for number, note in notes[name] or [(0, {})]:
-            yield number, {**image, **note, "file_name": image["file_name"], "image_id": name}
+    return images
 
 
-def _with_ids(images: list[Any], file: str) -> Iterator[tuple[int, Record]]:
+def _karpathy_records(images: list[Any], file: str) -> Iterator[tuple[int, Record]]:
+    """Yield each image's number and record, with an id, and its folder in its file's name."""
     for number, image in enumerate(images):
         where = f"{file}, images[{number}]"
-        name, record = _identifier(image, "filename", where), dict(image)
+        name = _identifier(image, "filename", where)
+        record = dict(image)
         folder = record.pop("filepath", None)
         key = next((key for key in ("cocoid", "imgid") if image.get(key) not in (None, "")), None)
         record["id"] = _identifier(image, key, where) if key else PurePath(name).stem
@@ -146,6 +165,7 @@ def _with_ids(images: list[Any], file: str) -> Iterator[tuple[int, Record]]:
 
 
 def _identifier(record: Any, key: str, where: str) -> str:
+    """Return a record's id or name as text. Raise if it is neither text nor an integer."""
     value = record.get(key) if isinstance(record, dict) else None
     if isinstance(value, float) and value.is_integer():  # as pandas saves a column with gaps
         value = int(value)

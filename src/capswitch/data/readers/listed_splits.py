@@ -64,7 +64,7 @@ def with_splits(
             f"{some(lists)} puts every image into {splits.pop()}, by its name. Write train, val or "
             "test beside each image, in a column 'split'. If it is no split, move it away."
         )
-    reading.format += f", with splits from {some(Path(each).name for each in lists)}"
+    reading.format += f", with splits from {some(Path(path).name for path in lists)}"
     if not has_training_list:
         return found + unlisted
     if unlisted:
@@ -102,11 +102,11 @@ def _check_names(
                 "of your split as the captions do."
             )
     unknown = [(split, name) for split, name in listed if not find(name)]
-    lost_splits = {split for split, _ in unknown} - {split for split, n in listed if find(n)}
+    found_splits = {split for split, name in listed if find(name)}
     doubtful = [
         name
         for split, name in unknown
-        if split in lost_splits or (rest_is_trained_on and not reading.is_image(name))
+        if split not in found_splits or (rest_is_trained_on and not reading.is_image(name))
     ]
     if doubtful:
         raise CapswitchError(
@@ -128,8 +128,8 @@ def _filled_in(
     splits = {file: split for split, name in listed for file in find(name)}
     for entry in entries:
         listed_split = splits.get(entry.file, "")
-        is_torn = listed_split in ("val", "test") and entry.split not in ("", listed_split)
-        if is_torn and reading.needs_splits:
+        conflicts = listed_split in ("val", "test") and entry.split not in ("", listed_split)
+        if conflicts and reading.needs_splits:
             raise CapswitchError(
                 f"{entry.file} is in {entry.split} in the captions, and in {listed_split} in "
                 f"{some(lists)}. Give your split in one place."

@@ -13,7 +13,7 @@ from capswitch.data.readers.captions import plain
 from capswitch.data.readers.tables import IMAGE_HEADERS, Table, from_records
 
 SUFFIXES = (".parquet", ".arrow")
-_PICTURE = re.compile(
+_PICTURE_SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|II\*\0|MM\0\*|BM.{4}\0{4}|.{4}ftyp", re.DOTALL
 )
 _ROWS_AT_ONCE = 64
@@ -21,6 +21,7 @@ _ROWS_AT_ONCE = 64
 
 @contextmanager
 def _batches(path: Path) -> Iterator[Iterator[Any]]:
+    """Open a Parquet or Arrow file, and yield an iterator over its batches of rows."""
     import pyarrow as pa
     from pyarrow import parquet
 
@@ -38,10 +39,11 @@ def _batches(path: Path) -> Iterator[Iterator[Any]]:
 
 def _picture(cell: Any) -> tuple[bytes, str | None] | None:
     """Return the content and the former name of a cell's picture, if it holds one."""
-    cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+    if isinstance(cell, list) and len(cell) == 1:
+        cell = cell[0]
     if isinstance(cell, dict) and isinstance(cell.get("bytes"), bytes):
         return cell["bytes"], cell.get("path")
-    return (cell, None) if isinstance(cell, bytes) and _PICTURE.match(cell) else None
+    return (cell, None) if isinstance(cell, bytes) and _PICTURE_SIGNATURE.match(cell) else None
 
 
 def picture_count(files: Sequence[Path]) -> int:
@@ -68,25 +70,39 @@ class Pictures:
 
     def table(self, path: Path) -> Table:
         """Return the table, with a file's name in place of each picture."""
-        records, column = [], None
+        records = []
+        picture_column = None
         with _batches(path) as batches:
-            for record in (record for batch in batches for record in batch.to_pylist()):
-                found = {key: picture for key in record if (picture := _picture(record[key]))}
-                if len(found) > 1:
-                    raise CapswitchError(f"{path} has pictures in {' and '.join(found)}. Keep one.")
-                for column, (content, name) in found.items():
-                    record[column] = self._named(content, name or _name_in(record))
-                records.append(record)
-        for record in records if column else ():
-            if isinstance(cell := record.get(str(column)), dict):  # a picture that lies outside
-                record[str(column)] = cell.get("path")
-        return from_records(enumerate(records, 1), str(path), "row {}", image=column)
+            for batch in batches:
+                for record in batch.to_pylist():
+                    picture_column = self._replace_picture(record, path) or picture_column
+                    records.append(record)
+        if picture_column:
+            for record in records:
+                cell = record.get(picture_column)
+                if isinstance(cell, dict):  # a picture that lies outside the file
+                    record[picture_column] = cell.get("path")
+        return from_records(enumerate(records, 1), str(path), "row {}", image=picture_column)
 
-    def _named(self, content: bytes, given: str | None) -> str:
+    def _replace_picture(self, record: dict[str, Any], path: Path) -> str | None:
+        """Put a file's name in place of the record's picture, and return its column, if any."""
+        pictures = {column: picture for column in record if (picture := _picture(record[column]))}
+        if not pictures:
+            return None
+        if len(pictures) > 1:
+            raise CapswitchError(f"{path} has pictures in {' and '.join(pictures)}. Keep one.")
+        column, (content, name) = pictures.popitem()
+        record[column] = self._add(content, name or _name_in(record))
+        return column
+
+    def _add(self, content: bytes, former_name: str | None) -> str:
+        """Return a safe and unique file name for a picture, and write it if there is a folder."""
         digest = hashlib.sha256(content).hexdigest()[:16]
-        name = re.split(r"[/\\]", given or "")[-1].strip()
-        name = name if re.fullmatch(r"\w[\w .()+-]{0,60}", name) else digest
-        name += "" if is_image_name(name) else ".png" if content[1:4] == b"PNG" else ".jpg"
+        name = re.split(r"[/\\]", former_name or "")[-1].strip()
+        if not re.fullmatch(r"\w[\w .()+-]{0,60}", name):
+            name = digest
+        if not is_image_name(name):
+            name += ".png" if content[1:4] == b"PNG" else ".jpg"
         if self.digests.setdefault(name.casefold(), digest) != digest:
             name = f"{digest}-{name}"
         if self.folder:
@@ -96,8 +112,9 @@ class Pictures:
 
 
 def _name_in(record: dict[str, Any]) -> str | None:
-    """A bare 'id' may count captions, which would make several images of one picture."""
-    names = {plain(key): each for key, each in record.items() if isinstance(each, str | int)}
-    has_all = any(isinstance(each, list) for each in record.values())
-    found = (names[key] for key in IMAGE_HEADERS if key in names and (key != "id" or has_all))
-    return next(map(str, found), None)
+    """Return the image's name or id from a record's other columns, if they have one."""
+    names = {plain(key): cell for key, cell in record.items() if isinstance(cell, str | int)}
+    # With one caption in each row, 'id' may count captions, and make several images of a picture.
+    if not any(isinstance(cell, list) for cell in record.values()):
+        names.pop("id", None)
+    return next((str(names[header]) for header in IMAGE_HEADERS if header in names), None)

@@ -1,4 +1,4 @@
-"""What readers take and give."""
+"""The types that all readers share, and the words that name a split."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -21,21 +21,23 @@ _SPLIT_ALONE = re.compile(
 
 
 def words_of(name: str) -> list[str]:
+    """Return a name's words in lower case: 'trainImages_2' gives 'train' and 'images'."""
     return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def split_in(name: str) -> str:
     """Return the one split that a name such as 'captions_val2014' speaks of, if any."""
     words = words_of(name)
-    found = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
-    found = found or set(filter(None, map(split_named, words)))
-    return found.pop() if len(found) == 1 else ""
+    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    if not splits:
+        splits = set(filter(None, map(split_named, words)))
+    return splits.pop() if len(splits) == 1 else ""
 
 
 def split_named(name: str) -> str:
     """Return the split of a name that says nothing else: 'val2014', but not 'train station'."""
-    found = _SPLIT_ALONE.fullmatch(name.strip().lower())
-    return (_SPLIT_WORDS | _RARER_WORDS).get(found[1], "") if found else ""
+    match = _SPLIT_ALONE.fullmatch(name.strip().lower())
+    return (_SPLIT_WORDS | _RARER_WORDS).get(match[1], "") if match else ""
 
 
 @dataclass
@@ -61,12 +63,15 @@ class Used(NamedTuple):
 
     def __str__(self) -> str:
         text = f"images from {shown([self.image])}, captions from {shown(self.captions)}"
-        text += f", splits from {shown([self.split])}" if self.split else ""
+        if self.split:
+            text += f", splits from {shown([self.split])}"
         return f"{self.file}: {text}. Left: {shown(self.left) or 'nothing'}."
 
 
 def shown(columns: Iterable[str | int]) -> str:
-    return some((f"column {n}" if isinstance(n, int) else repr(n) for n in columns), 12)
+    """Return the columns' headers or numbers as a message lists them."""
+    labels = (f"column {name}" if isinstance(name, int) else repr(name) for name in columns)
+    return some(labels, 12)
 
 
 @dataclass
@@ -90,10 +95,11 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
     def advice(self, key: str, value: str) -> str:
+        """Return the sentence that tells the user how to set the choice `key` to `value`."""
         return self.how_to_choose.replace("{value}", value).replace("{key}", key)
 
-    def faulty(self, fault: str, remedy: str) -> None:
-        """A fault of single images or rows, which the user may choose to leave out."""
+    def add_skippable_fault(self, fault: str, remedy: str) -> None:
+        """Record a fault of single images or rows. With skip_faulty it is only a warning."""
         if self.skip_faulty:
             self.warnings.append(f"Left out: {fault}.")
         else:

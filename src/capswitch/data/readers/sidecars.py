@@ -35,16 +35,17 @@ def read_sidecars(files: Sequence[Path], root: Path, reading: Reading) -> list[E
 
 def _separator(texts: Mapping[Path, str], reading: Reading) -> str | None:
     """Return what stands between a file's captions: a line end, or None if each file is one."""
-    long = {path: text for path, text in texts.items() if "\n" in text}
-    spaced = [path for path, text in long.items() if _BLANK_LINE.search(text)]
-    if 2 * len(spaced) > len(long) or any(_TWO_SENTENCES.search(long[path]) for path in spaced):
+    multiline = {path: text for path, text in texts.items() if "\n" in text}
+    with_gaps = [path for path, text in multiline.items() if _BLANK_LINE.search(text)]
+    has_paragraphs = any(_TWO_SENTENCES.search(multiline[path]) for path in with_gaps)
+    if has_paragraphs or 2 * len(with_gaps) > len(multiline):
         advice = reading.advice("separator", "a character that is in none of them, such as ^")
         raise CapswitchError(
-            f"{some(spaced, 2)}: blank lines divide the text, which could be one description in "
+            f"{some(with_gaps, 2)}: blank lines divide the text, which could be one description in "
             "paragraphs, or several captions. If each line is a caption, remove the blank lines. "
             f"To read each file as one caption: {advice}"
         )
-    if 2 * sum(bool(_WRAPPED.fullmatch(text)) for text in long.values()) > len(long):
+    if 2 * sum(bool(_WRAPPED.fullmatch(text)) for text in multiline.values()) > len(multiline):
         reading.format += ", each one caption over several lines"
         return None
     return "\n"

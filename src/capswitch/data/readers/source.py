@@ -42,11 +42,13 @@ _COULD_BE_CAPTIONS = re.compile(rf"{_TABLE}$|^(?!readme|licen).*\.txt$")
 _SHARD = re.compile(r"\d\.tar$")
 _HIDDEN = (".", "~$", "__MACOSX")
 _DEEPEST = 2
-_MOST_RIVALS = 10
+_MOST_OTHER_TABLES = 10
 
 
 @dataclass(frozen=True)
 class Source:
+    """A data set on disk: its files of captions, its images, and any lists of splits."""
+
     captions: list[Path]
     image_root: Path
     split_lists: list[Path] = field(default_factory=list)
@@ -56,6 +58,7 @@ class Source:
 
     @classmethod
     def find(cls, path: Path, image_root: Path | None = None) -> "Source":
+        """Return the data set at a path: a file of captions, a folder, or folder/*.txt."""
         folder = path.parent if path.name == _SIDECARS else path
         if not folder.exists():
             raise CapswitchError(f"{folder} does not exist. Correct the path of the captions.")
@@ -65,7 +68,7 @@ class Source:
             root = image_root or _root_beside(path)
             lists = _lists_near([path.parent, _root_beside(path), root], [path])
             if split_in(path.stem):  # the other parts of the data are not wanted
-                lists = [each for each in lists if not may_hold_captions(each)]
+                lists = [file for file in lists if not may_hold_captions(file)]
             return cls([path], root, lists, is_one_part=bool(split_in(path.stem)))
         names = files_below(folder)
         if folder is not path:
@@ -111,11 +114,11 @@ class Source:
         if sidecars and usual:
             left.append(folder / _SIDECARS)
         if not (usual and re.fullmatch(_SURE_NAMES, usual[0].name.lower())):
-            source._refuse_rivals(left[-_MOST_RIVALS:])
+            source._refuse_other_captions(left[-_MOST_OTHER_TABLES:])
         lists = [path for path in lists if path not in captions]
         return replace(source, split_lists=lists, left=[path for path in left if path not in lists])
 
-    def _refuse_rivals(self, others: list[Path]) -> None:
+    def _refuse_other_captions(self, others: list[Path]) -> None:
         """Stop if another file has captions that this source lacks."""
         names = Names(self.image_files() if others else ())
         found = {}
@@ -172,6 +175,7 @@ class Source:
 
 
 def files_below(root: Path) -> list[str]:
+    """Return the sorted relative paths of a folder's files, without hidden ones."""
     return sorted(_walk(root))
 
 
@@ -193,6 +197,7 @@ def _walk(root: Path) -> Iterator[str]:
 
 
 def _is_near(name: str) -> bool:
+    """Return whether a relative path is shallow enough to be captions or a split."""
     folders = name.split("/")[:-1]
     return len(folders) <= _DEEPEST or any(map(SPLIT_FOLDER.fullmatch, folders))
 
@@ -220,7 +225,7 @@ def _refuse_shards(folder: Path, names: list[str]) -> None:
     shards = [name for name in names if _SHARD.search(name)]
     if shards and not any(map(is_image_name, names)):
         folders = dict.fromkeys(shlex.quote(str((folder / name).parent)) for name in shards)
-        pattern = " ".join(f"{each}/*.tar" for each in folders)
+        pattern = " ".join(f"{quoted}/*.tar" for quoted in folders)
         raise CapswitchError(
             f"{folder} holds WebDataset shards, such as {shards[0]}, and no pictures outside them. "
             f"First unpack each into a folder of its own: for shard in {pattern}; do "
@@ -229,12 +234,15 @@ def _refuse_shards(folder: Path, names: list[str]) -> None:
 
 
 def _root_beside(file: Path) -> Path:
-    """COCO and Flickr8k keep their annotations in a folder beside those of the images."""
+    """Return the folder in which to look for the images of a file of captions.
+
+    COCO and Flickr8k keep their annotations in a folder beside those of the images.
+    """
     folder = file.parent
-    apart = re.search("annotation|caption|label|_text", folder.absolute().name, re.IGNORECASE)
-    return (
-        folder.absolute().parent if apart and not any(map(is_image_name, _walk(folder))) else folder
-    )
+    is_apart = re.search("annotation|caption|label|_text", folder.absolute().name, re.IGNORECASE)
+    if is_apart and not any(map(is_image_name, _walk(folder))):
+        return folder.absolute().parent
+    return folder
 
 
 def _first_kind(root: Path, names: list[str], kinds: tuple[str, ...]) -> list[Path]:
@@ -270,6 +278,7 @@ def _are_parts(files: list[Path], kind: str) -> bool:
 
 
 def _sidecars(root: Path, names: list[str]) -> list[Path]:
+    """Return the text files that are named for an image, if there are several."""
     images = {name for name in names if is_image_name(name)}
     images |= {without_suffix(name) for name in images}
     texts = [name for name in names if name.lower().endswith(".txt") and name[:-4] in images]

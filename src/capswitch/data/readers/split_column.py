@@ -45,27 +45,32 @@ def split_of_cell(header: str, cell: str) -> str | None:
     return None
 
 
-def _mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+def mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+    """Return whether more than half of the cells pass the test. An empty one never does."""
     return 2 * sum(bool(cell and test(cell)) for cell in cells) > len(cells)
 
 
 def split_columns(headers: Mapping[int, str], samples: Sequence[Sequence[str]]) -> list[int]:
     """Return the columns that give a split, from their plain headers and their first cells."""
-    filled = {n: [cell for cell in samples[n] if cell] for n in headers}
-    headed = [n for n in headers if _SPLIT_HEADER.fullmatch(headers[n])]
-    if found := [n for n in headed if _mostly(split_in, filled[n])]:
-        return found
-    if found := [n for n in headers if _mostly(split_named, samples[n])]:
-        return found
-    return [n for n in headers if _is_split_flag(headers[n], samples[n])]
+    by_header = [
+        column
+        for column, header in headers.items()
+        if _SPLIT_HEADER.fullmatch(header) and mostly(split_in, list(filter(None, samples[column])))
+    ]
+    if by_header:
+        return by_header
+    if by_cells := [column for column in headers if mostly(split_named, samples[column])]:
+        return by_cells
+    return [column for column in headers if _is_split_flag(headers[column], samples[column])]
 
 
 def _is_split_flag(header: str, cells: Sequence[str]) -> bool:
+    """Return whether a column such as is_test gives the split by true and false."""
     filled = [cell for cell in cells if cell]
-    if not flagged_split(header, "") or not _mostly(_TRUTH_VALUE.fullmatch, filled):
+    if not flagged_split(header, "") or not mostly(_TRUTH_VALUE.fullmatch, filled):
         return False
     # 'train' may be a class of objects, and is_valid a mark of quality.
-    return header != "train" and not (header.endswith("valid") and _mostly(is_true, cells))
+    return header != "train" and not (header.endswith("valid") and mostly(is_true, cells))
 
 
 def distinct_texts(cells: Iterable[Any]) -> list[str]:
@@ -90,6 +95,6 @@ def may_be_split(header: str, values: Collection[str]) -> bool:
     names = [value for value in values if " " not in value and len(words_of(value)) < 3]
     splits = {*map(split_in, names), *map(split_named, values)}
     is_quality_mark = "invalid" in map(plain, values)
-    return bool(flagged_split(header, "")) or (
-        bool(splits & {"val", "test"}) and not is_quality_mark
-    )
+    if flagged_split(header, ""):
+        return True
+    return bool(splits & {"val", "test"}) and not is_quality_mark

@@ -75,6 +75,7 @@ def _is_prose(path: Path) -> bool:
 
 
 def _read_split_file(path: Path, find: Find, reading: Reading) -> Listed:
+    """Return the splits and images that one file lists, in any format."""
     suffix, split = path.suffix.lower(), split_files.split_of(path)
     if suffix in split_files.UNREAD_SUFFIXES:
         raise CapswitchError(f"{path} is in a format that capswitch does not read.")
@@ -109,6 +110,7 @@ def _sheet_tables(path: Path, split: str, find: Find) -> list[tuple[str, Cells]]
 
 
 def _text_cells(text: str) -> Cells:
+    """Return the rows of a text list, whether separators or spaces divide its cells."""
     text = split_files.without_comments(text)
     if re.search(r"[,;|\t]", text):
         return [cells for _, cells in delimited_rows(text)[0]]
@@ -124,7 +126,7 @@ def json_cells(document: Any) -> Cells:
     """Return rows from a list of names or records, names by split, or splits by name."""
     if isinstance(document, list):
         if not all(isinstance(record, dict) for record in document):
-            return [_json_row(each) for each in document]
+            return list(map(_json_row, document))
         keys = list(dict.fromkeys(key for record in document for key in record))
         return [keys, *([str(record.get(key, "")) for key in keys] for record in document)]
     if not isinstance(document, dict):
@@ -134,11 +136,12 @@ def json_cells(document: Any) -> Cells:
             return json_cells(document[key])
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     if lists:
-        return [[key, *_json_row(each)] for key in lists for each in lists[key]]
+        return [[key, *_json_row(item)] for key, items in lists.items() for item in items]
     return [[key, *_json_row(value)] for key, value in document.items()]
 
 
 def _json_row(value: Any) -> list[str]:
+    """Return a record's values, a list's items or a single value as cells of text."""
     if isinstance(value, dict):
         value = list(value.values())
     return list(map(str, value)) if isinstance(value, list) else [str(value)]

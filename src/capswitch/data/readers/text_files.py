@@ -13,6 +13,7 @@ from capswitch.data.limits import MAX_JSON_DEPTH
 from capswitch.data.readers.reading import Reading
 
 LINE_END = re.compile(r"\r*\n|\r")
+_NOT_SPACE = re.compile(r"\S")
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     # What spreadsheets save, around the world.
@@ -71,12 +72,13 @@ def read_json(path: Path, reading: Reading | None = None) -> Any:
 
 
 def json_of(text: str, path: Path) -> Any:
-    """One document, or several in a row, as JSON Lines has them, which come as a list."""
+    """Return the JSON document in a text, or a list of them if it has several, as JSON Lines do."""
     decoder = json.JSONDecoder(strict=False)
-    documents, place, gap = [], 0, re.compile(r"\S")
+    documents = []
+    position = 0
     try:
-        while start := gap.search(text, place):
-            document, place = decoder.raw_decode(text, start.start())
+        while start := _NOT_SPACE.search(text, position):
+            document, position = decoder.raw_decode(text, start.start())
             documents.append(document)
         too_deep = _depth(documents) > MAX_JSON_DEPTH
     except RecursionError:
@@ -97,9 +99,12 @@ def json_of(text: str, path: Path) -> Any:
     return documents[0] if len(documents) == 1 else documents
 
 
-def _depth(level: list[Any]) -> int:
+def _depth(values: list[Any]) -> int:
+    """Return how deeply lists and objects are nested in these values, without recursion."""
     depth = 0
-    while level := [each for each in level if isinstance(each, list | dict)]:
-        level = [n for each in level for n in (each.values() if isinstance(each, dict) else each)]
+    while containers := [value for value in values if isinstance(value, list | dict)]:
         depth += 1
+        values = []
+        for container in containers:
+            values += container.values() if isinstance(container, dict) else container
     return depth
