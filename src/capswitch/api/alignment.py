@@ -22,6 +22,8 @@ _LARGEST_SET = 100
 
 
 class Aligned(NamedTuple):
+    """The images that every system has, and the systems' captions in the same order."""
+
     examples: list[Example]
     captions: dict[str, list[list[str]]]  # by system and image: one caption, or a set
 
@@ -33,12 +35,12 @@ def is_path(given: Any) -> bool:
 def named_systems(captions: Any) -> dict[str, Any] | None:
     """Return several systems by name, or None if `captions` is one system."""
     if isinstance(captions, Mapping):
-        values = captions.values()
-        nested = all(map(_is_system, values))
-        return dict(captions) if values and nested and "imgToEval" not in captions else None
+        if not captions or "imgToEval" in captions:  # Honda et al.'s results of one system
+            return None
+        return dict(captions) if all(map(_is_system, captions.values())) else None
     if is_path(captions) or not captions or not all(map(is_path, captions)):
         return None
-    paths = [Path(each) for each in captions]
+    paths = list(map(Path, captions))
     names = [path.stem for path in paths]
     if len(set(names)) < len(names):
         names = [str(path) for path in paths]
@@ -50,25 +52,27 @@ def named_systems(captions: Any) -> dict[str, Any] | None:
 
 
 def _is_system(given: Any) -> bool:
+    """Return whether a value is all the captions of a system, and not those of one image."""
     if isinstance(given, list):
         return bool(given) and isinstance(given[0], Mapping)
-    return (
-        os.path.isfile(given)
-        if isinstance(given, str)
-        else isinstance(given, Mapping | os.PathLike)
-    )
+    if isinstance(given, str):
+        return os.path.isfile(given)
+    return isinstance(given, Mapping | os.PathLike)
 
 
 def _entries(given: Any, label: str, reading: Reading) -> list[Entry]:
+    """Return the entries of a mapping, a list of records or a file. `label` names it in errors."""
+    if isinstance(given, Mapping):
+        return json_entries({str(key): value for key, value in given.items()}, label, reading)
     if not is_path(given):
-        plain = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else list(given)
-        return json_entries(plain, label, reading)
+        return json_entries(list(given), label, reading)
     if not Path(given).is_file():
         raise CapswitchError(f"{given} is not a file. Give the path of a file of captions.")
     return read_file(Path(given), reading)
 
 
 def read_references(given: Any, tokenizer: str, choices: Choices, warn: Warn) -> list[Example]:
+    """Return an example for each image in a file, folder, mapping or list of references."""
     reading = choices.reading(REFERENCES)
     if is_path(given):
         source = Source.find(Path(given))
@@ -109,16 +113,20 @@ def _matches(
     entries: Sequence[Entry], finders: Sequence[Find], label: str, reading: Reading
 ) -> list[list[str]]:
     """Return each entry's possible ids, by the one finder that knows the most of the entries."""
-    first, *others = sorted(
-        ([find(each.id or each.file) or find(each.file) for each in entries] for find in finders),
-        key=lambda found: found.count([]),
-    )
-    if any(other != first and other.count([]) == first.count([]) for other in others):
+
+    def ids_by(find: Find) -> list[list[str]]:
+        return [find(entry.id or entry.file) or find(entry.file) for entry in entries]
+
+    def unmatched(ids: list[list[str]]) -> int:
+        return ids.count([])
+
+    best, *others = sorted(map(ids_by, finders), key=unmatched)
+    if any(other != best and unmatched(other) == unmatched(best) for other in others):
         raise CapswitchError(
             f"{label}: its names for the images could be the references' ids or their files' "
             f"names, which give different images. {reading.advice('match', ' or '.join(MATCHES))}"
         )
-    return first
+    return best
 
 
 def read_system(
@@ -128,7 +136,8 @@ def read_system(
     reading = choices.reading(label)
     reading.is_image = lambda cell: any(find(cell) for find in finders)
     captions: defaultdict[str, list[str]] = defaultdict(list)
-    entries, unknown = _entries(given, label, reading), []
+    unknown = []
+    entries = _entries(given, label, reading)
     choices.tell_used(reading)
     for warning in reading.warnings:
         warn(warning)
@@ -139,33 +148,49 @@ def read_system(
             captions[ids[0]] += entry.captions or [""]
         else:
             unknown.append(entry.file)
-    faults = list(reading.faults)
     if padded := _drop_padding(captions):
         warn(
             f"{label}: the rows of {len(padded):,} images are repeated word for word, as by a "
             f"distributed sampler, and count once: {some(padded)}."
         )
-    twice = [image for image in captions if len(captions[image]) > 1]
-    if 0 < len(twice) < len(captions):
-        faults.append(
-            f"{label} has several captions for {len(twice):,} images: {some(twice)}. Keep one "
-            f"each, or give all {len(captions):,} images several to score sets."
-        )
-    if large := [image for image in twice if len(captions[image]) > _LARGEST_SET]:
-        faults.append(f"{label}: {some(large)} has over {_LARGEST_SET} captions. Keep fewer.")
-    if long := [n for n in captions if max(map(len, captions[n])) > MAX_CAPTION_CHARACTERS]:
-        limit = f"the limit of {MAX_CAPTION_CHARACTERS:,} characters"
-        faults.append(f"{label}: the caption of {some(long)} is past {limit}. Shorten it.")
-    if not captions:
-        faults.append(f"{label}: none of its images is known: {some(unknown)}. Check both files.")
-    elif not any(text.strip() for texts in captions.values() for text in texts):
-        advice = reading.advice("columns.caption", "the column that has them")
-        faults.append(f"{label}: all its captions are empty. Check the file. {advice}")
-    if faults:
+    if faults := reading.faults + _system_faults(captions, unknown, label, reading):
         raise CapswitchError("\n".join(faults))
     if unknown:
         count = f"{len(unknown):,} captions"
         warn(f"{label}: {count} are of images that are not known, and left out: {some(unknown)}.")
+    _warn_of_gaps(captions, label, warn)
+    return dict(captions)
+
+
+def _system_faults(
+    captions: Mapping[str, list[str]], unknown: list[str], label: str, reading: Reading
+) -> list[str]:
+    """Return all that keeps a system from being scored. `unknown` are its unmatched images."""
+    if not captions:
+        return [f"{label}: none of its images is known: {some(unknown)}. Check both files."]
+    faults = []
+    with_several = [image for image in captions if len(captions[image]) > 1]
+    if 0 < len(with_several) < len(captions):
+        faults.append(
+            f"{label} has several captions for {len(with_several):,} images: {some(with_several)}. "
+            f"Keep one each, or give all {len(captions):,} images several to score sets."
+        )
+    if too_many := [image for image in with_several if len(captions[image]) > _LARGEST_SET]:
+        faults.append(f"{label}: {some(too_many)} has over {_LARGEST_SET} captions. Keep fewer.")
+    too_long = [
+        image for image, texts in captions.items() if max(map(len, texts)) > MAX_CAPTION_CHARACTERS
+    ]
+    if too_long:
+        limit = f"the limit of {MAX_CAPTION_CHARACTERS:,} characters"
+        faults.append(f"{label}: the caption of {some(too_long)} is past {limit}. Shorten it.")
+    if not any(text.strip() for texts in captions.values() for text in texts):
+        advice = reading.advice("columns.caption", "the column that has them")
+        faults.append(f"{label}: all its captions are empty. Check the file. {advice}")
+    return faults
+
+
+def _warn_of_gaps(captions: Mapping[str, list[str]], label: str, warn: Warn) -> None:
+    """Warn of empty captions, and of images with an unusual number of captions."""
     if empty := [image for image in captions for text in captions[image] if not text.strip()]:
         warn(f"{label}: {len(empty):,} captions are empty, and count as such: {some(empty)}.")
     usual = Counter(map(len, captions.values())).most_common(1)[0][0]
@@ -174,7 +199,6 @@ def read_system(
             f"{label}: {len(uneven):,} images do not have {usual} captions: {some(uneven)}. "
             "Diversity depends on a set's size, so give all the same number."
         )
-    return dict(captions)
 
 
 def _drop_padding(captions: dict[str, list[str]]) -> list[str]:
@@ -184,8 +208,10 @@ def _drop_padding(captions: dict[str, list[str]]) -> list[str]:
     """
     size = min(map(len, captions.values()), default=1)
     longer = [image for image in captions if len(captions[image]) > size]
-    if any(captions[n] != captions[n][:size] * (len(captions[n]) // size) for n in longer):
-        return []
+    for image in longer:
+        texts = captions[image]
+        if texts != texts[:size] * (len(texts) // size):
+            return []
     for image in longer:
         del captions[image][size:]
     return longer
@@ -195,25 +221,28 @@ def align(
     systems: Mapping[str, Any], references: Sequence[Example], choices: Choices, warn: Warn
 ) -> Aligned:
     """Return the images that all systems have. An image is known by its id, or its file's name."""
-    ids, files = Names(n.id for n in references), Names(n.file for n in references)
+    ids = Names(example.id for example in references)
+    files = Names(example.file for example in references)
     id_of = {example.file: example.id for example in references}
 
     def by_file(name: str) -> list[str]:
         return [id_of[file] for file in files.find(name)]
 
     finders: dict[str, Find] = {"id": ids.find, "file": by_file}
-    read = {}
+    by_system = {}
     for name, given in systems.items():
         match = choices.chosen(name, "match")
         allowed = [finders[match]] if match else list(finders.values())
-        read[name] = read_system(given, name, allowed, choices, warn)
-    for name, captions in read.items():
+        by_system[name] = read_system(given, name, allowed, choices, warn)
+    shared = list(references)
+    for name, captions in by_system.items():
+        shared = [example for example in shared if example.id in captions]
         if lacking := [example.id for example in references if example.id not in captions]:
             warn(
                 f"{name} has no caption for {len(lacking):,} of the {len(references):,} images "
                 f"with references, which are left out: {some(lacking)}."
             )
-    shared = [each for each in references if all(each.id in captions for captions in read.values())]
     if not shared:
-        raise CapswitchError(f"{some(read)} have no image in common. Score them one by one.")
-    return Aligned(shared, {name: [read[name][each.id] for each in shared] for name in read})
+        raise CapswitchError(f"{some(by_system)} have no image in common. Score them one by one.")
+    in_order = {name: [by_system[name][example.id] for example in shared] for name in by_system}
+    return Aligned(shared, in_order)

@@ -53,6 +53,7 @@ def select(study: Study) -> Params:
 
 
 def other_versions(lineage: Lineage) -> dict[str, int]:
+    """Return the readers' version, if the data is a user's files."""
     return {"the readers": READERS_VERSION} if "data.content" in lineage else {}
 
 
