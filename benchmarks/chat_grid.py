@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from capswitch.api.inputs import chat_tokens
-from capswitch.data.batches import Batch, Forced, Sentences
+from capswitch.data.batches import Batch, ForcedCaptions, Sentences
 from capswitch.data.chat import ChatModel, chat_hub
 from capswitch.models.foreign.chat import ChatCaptioner
 from capswitch.switch.finetune import Grid
@@ -73,7 +73,7 @@ def grid_vlm(
     model = ChatCaptioner(chat, _PROMPT, 0, "float32")
     words, grid = model.vocabulary, Grid(model, cells, precision="float32")
     encoded = [[*words.encode(each), words.end] for each in _CAPTIONS]
-    captions = Forced.of(Sentences.pad([encoded]), words.start, device)
+    captions = ForcedCaptions.of(Sentences.pad([encoded]), words.start, device)
     frozen = chat.model.get_output_embeddings()
     runs = {name: SeparateRun(chat, frozen, cell) for name, cell in cells.items()}
     inputs, labels = _examples(chat, picture, words.end)

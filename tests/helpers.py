@@ -13,7 +13,7 @@ from capswitch.cli import main
 from capswitch.config import schema
 from capswitch.core.registry import ARCHITECTURES, OBJECTIVES
 from capswitch.core.tensor_files import write_tensors
-from capswitch.data.batches import Batches, Forced, Sentences, Split
+from capswitch.data.batches import Batches, ForcedCaptions, Sentences, Split
 from capswitch.data.corpus import Corpus, Example
 from capswitch.data.features.store import FeatureStore, ImageFeatures, write_store
 from capswitch.data.vocabulary import Vocabulary
@@ -202,7 +202,7 @@ def talkative(split, architecture, seed=0):
 
 @torch.no_grad()
 def next_log_probs(model, regions, prefix):
-    forced = Forced.of(Sentences.pad([[[*prefix, 0]]]), 0, CPU)
+    forced = ForcedCaptions.of(Sentences.pad([[[*prefix, 0]]]), 0, CPU)
     return model.classifier(model.body(regions, forced))[-1].log_softmax(-1).tolist()
 
 

@@ -13,7 +13,7 @@ import capswitch
 from capswitch.api.inputs import chat_tokens
 from capswitch.config.base_model import is_chat_model, require_memory
 from capswitch.core.errors import CapswitchError
-from capswitch.data.batches import Forced
+from capswitch.data.batches import ForcedCaptions
 from capswitch.data.chat import ChatModel, chat_hub, load_processor
 from capswitch.data.features.extraction import store_resumably
 from capswitch.data.features.store import FeatureStore, ImageFeatures, as_stored
@@ -79,7 +79,7 @@ def test_greedy_captions_equal_generates_for_any_prompt(adopted):
 def test_a_beams_scores_are_those_of_teacher_forcing(adopted):
     _, model, regions = adopted
     beams = beam_search(model, regions, 3, beam_size=4, max_steps=STEPS)
-    captions = Forced.of(beams.sentences, model.vocabulary.start, CPU)
+    captions = ForcedCaptions.of(beams.sentences, model.vocabulary.start, CPU)
     log_probs = model.classifier(model.body(regions, captions)).log_softmax(-1)
     sums = captions.total(log_probs.gather(1, captions.targets[:, None])[:, 0])
     torch.testing.assert_close(beams.log_probs, sums, atol=1e-3, rtol=0)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from capswitch.core.registry import ARCHITECTURES
-from capswitch.data.batches import Forced
+from capswitch.data.batches import ForcedCaptions
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.endings import BAD_ENDINGS
@@ -93,7 +93,7 @@ def test_a_beam_wider_than_the_vocabulary_finds_the_best_caption(split):
 def test_samples_have_the_probabilities_that_the_model_gives_them(split, architecture):
     model, regions = talkative(split, architecture), split.regions(range(6))
     decoded = sample(model, regions, 4, max_steps=8)
-    forced = Forced.of(decoded.sentences, 0, CPU)
+    forced = ForcedCaptions.of(decoded.sentences, 0, CPU)
     log_probs = model.classifier(model.body(regions, forced)).log_softmax(-1)
     owners = forced.spread(torch.arange(24))
     sums = torch.zeros(24).index_add(0, owners, log_probs.gather(1, forced.targets[:, None])[:, 0])

@@ -64,7 +64,7 @@ def test_sheets_without_captions_are_left(tmp_path):
 )
 def test_another_sheet_gives_the_split(tmp_path, lists):
     path = workbook(tmp_path, {"data": rows_of(NAMES), **lists})
-    assert [entry.split for entry in entries_in(path)] == ["test"] * 2 + ["train"] * 4
+    assert [entry.split for entry in entries_in(path)] == ["test"] * 2 + [""] * 4
 
 
 def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):

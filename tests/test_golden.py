@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 
 from capswitch.api.inputs import chat_tokens
 from capswitch.core import registry
-from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.data.batches import ForcedCaptions, Regions, Sentences
 from capswitch.data.chat import ChatModel, chat_hub
 from capswitch.data.features.captioner_backbone import CaptionerBackbone, captioner_hub
 from capswitch.data.features.pretrained_backbone import PretrainedBackbone
@@ -116,7 +116,7 @@ def test_pretrained_models_give_their_stored_values(golden, tmp_path):
     tokens, pooled = (backbone([backbone.prepare(picture)]).numpy() for backbone in backbones)
     golden("backbones", VERSIONS["features"], [*moments(tokens), *moments(pooled)])
     model = from_hugging_face(captioner_hub(blip, None), tokens.shape[-1])
-    captions = Forced.of(Sentences.pad([[[5, 7, 11, 3]]]), model.vocabulary.start, CPU)
+    captions = ForcedCaptions.of(Sentences.pad([[[5, 7, 11, 3]]]), model.vocabulary.start, CPU)
     logits = model.classifier(model.body(Regions.pad(list(tokens), CPU), captions)).detach()
     version = registry.FOREIGN_ARCHITECTURES["pretrained"].version
     golden("architecture pretrained", version, moments(logits))
@@ -271,7 +271,9 @@ def test_a_chat_model_gives_its_stored_values(golden, tmp_path):
     golden("image tokens", VERSIONS["image_tokens"], moments(regions.features))
     model = ChatCaptioner(chat, "Say it", regions.features.shape[-1], "float32")
     tokens = [*model.vocabulary.encode("a red dog"), model.vocabulary.end]
-    hidden = model.body(regions, Forced.of(Sentences.pad([[tokens]]), model.vocabulary.start, CPU))
+    hidden = model.body(
+        regions, ForcedCaptions.of(Sentences.pad([[tokens]]), model.vocabulary.start, CPU)
+    )
     golden("states", VERSIONS["states"], [*tokens, *moments(hidden)])
 
 

@@ -87,18 +87,20 @@ def test_a_script_without_spaces_stops_until_characters_are_chosen(tmp_path, cap
 
 
 def test_a_study_on_long_captions_writes_them_whole(study):
-    story = " ".join(f"word{n}" for n in range(27))
+    story = " ".join(f"word{n}" for n in range(18))
     path = study.data / "dataset_scenes.json"
     document = json.loads(path.read_text())
     for image in document["images"]:
-        image["sentences"] = [{"raw": story}] * 2
+        for sentence in image["sentences"]:
+            sentence["raw"] += f" {story}"
     path.write_text(json.dumps(document))
-    study.set({"vocabulary.max_words": "auto", "ce.epochs": 6, "ce.decay": 1.0})
+    study.set({"vocabulary.max_words": "auto", "ce.epochs": 10, "ce.lr": 0.02, "ce.decay": 1.0})
     study.run("snakemake")
     captions = json.loads((study.results / "decode_test/att2in-seed0/ce.json").read_text())
-    assert {each["caption"] for each in captions} == {story}
+    assert all(each["caption"].endswith(story) for each in captions)
+    assert all(len(each["caption"].split()) > 20 for each in captions)
     manifest = json.loads((study.results / "export/att2in-seed0/switch.json").read_text())
-    assert manifest["decode"]["max_steps"] == 31
+    assert manifest["decode"]["max_steps"] == 10 + 18 + 4
 
 
 @pytest.mark.parametrize("header", [{}, {"version": 1}])

@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.metrics import ndcg_score
 
 import capswitch
-from capswitch.data.batches import Forced, Sentences
+from capswitch.data.batches import ForcedCaptions, Sentences
 from capswitch.metrics.berts import ImageScorer, WordPieces
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.image_text import PretrainedImageText
@@ -94,9 +94,9 @@ def test_the_matchers_score_ignores_padding_and_other_images(split):
     model = Matcher(split.vocabulary, FEATURE_SIZE, 6, 0.0)
     captions = [split.encoded(n)[:1] for n in (0, 9, 14)]
     together = model.all_pairs(
-        split.regions([0, 9, 14]), Forced.of(Sentences.pad(captions), 0, CPU)
+        split.regions([0, 9, 14]), ForcedCaptions.of(Sentences.pad(captions), 0, CPU)
     )
-    alone = model.ground(split.regions([0]), Forced.of(Sentences.pad(captions[:1]), 0, CPU))
+    alone = model.ground(split.regions([0]), ForcedCaptions.of(Sentences.pad(captions[:1]), 0, CPU))
     assert together[0, 0, 0].item() == pytest.approx(alone.mean().item(), abs=1e-6)
 
 

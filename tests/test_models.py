@@ -7,7 +7,7 @@ import torch
 
 import capswitch
 from capswitch.core.errors import CapswitchError
-from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.data.batches import ForcedCaptions, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
 from capswitch.decoding.decoder_state import DecoderState
@@ -51,7 +51,7 @@ def test_toolkit_weights_give_the_toolkits_outputs(real_data, architecture):
     regions = Regions.pad(features, CPU)
 
     forced = [[[*vocabulary.encode(case["forced"]), 0]] for case in expected]
-    captions = Forced.of(Sentences.pad(forced), 0, CPU)
+    captions = ForcedCaptions.of(Sentences.pad(forced), 0, CPU)
     log_probs = model.classifier(model.body(regions, captions)).log_softmax(-1)
     assert log_probs.gather(1, captions.targets[:, None])[:, 0].tolist() == pytest.approx(
         [value for case in expected for value in case["forced_logprobs"]], abs=1e-4

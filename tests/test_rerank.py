@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from capswitch.core.registry import ARCHITECTURES
-from capswitch.data.batches import Batch, Forced, Sentences
+from capswitch.data.batches import Batch, ForcedCaptions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search, topk_by_blocks
 from capswitch.decoding.rerank import Candidates, propose, word_fits
@@ -26,7 +26,7 @@ def test_a_beam_as_wide_as_all_captions_lists_the_best_of_them(split, architectu
         len(split.vocabulary),
     )
     every = [[0], *map(list, product(range(1, words), range(words)))]
-    forced = Forced.of(Sentences.pad([every]), 0, CPU)
+    forced = ForcedCaptions.of(Sentences.pad([every]), 0, CPU)
     log_probs = model.classifier(model.body(regions, forced)).log_softmax(-1)
     each = log_probs.gather(1, forced.targets[:, None]).split(list(map(len, every)))
     sums, places = torch.stack([steps.sum() for steps in each]).topk(10)

@@ -21,7 +21,7 @@ from transformers import (
 
 import capswitch
 from capswitch.core.errors import CapswitchError
-from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.data.batches import ForcedCaptions, Regions, Sentences
 from capswitch.data.features.backbone import backbone_class
 from capswitch.data.features.detector import pooled_within
 from capswitch.data.features.files import tags_of
@@ -85,7 +85,7 @@ def test_an_imported_checkpoint_gives_the_logits_of_a_plain_bert_pass(tmp_path, 
     model, caption = Captioner.load(tmp_path / "model", CPU), [CLS, 5, 6, 8, 9]
     features = [torch.randn(5, VALUES), torch.randn(2, VALUES)]
     regions = Regions.pad([n.numpy() for n in features], CPU, tags=["Dogs cat grass", "cat"])
-    forced = Forced.of(Sentences.pad([[[*caption[1:], SEP]]] * 2), CLS, CPU)
+    forced = ForcedCaptions.of(Sentences.pad([[[*caption[1:], SEP]]] * 2), CLS, CPU)
     at_once = forced.padded(model.classifier(model.body(regions, forced)))[:, 0]
     state = DecoderState(model, regions, None, width=1)
     for length, token in enumerate(caption, start=1):
@@ -153,7 +153,7 @@ def test_no_token_sees_a_later_one(split, masking):
 
     def states(last):
         torch.manual_seed(0)
-        captions = Forced.of(Sentences.pad([[[1, 2, 3, 4, last, last, last]]] * 16), 0, CPU)
+        captions = ForcedCaptions.of(Sentences.pad([[[1, 2, 3, 4, last, last, last]]] * 16), 0, CPU)
         hidden, taught = model.body.lesson(regions, captions)
         return taught.padded(hidden)[:, 0]
 
@@ -164,7 +164,7 @@ def test_no_token_sees_a_later_one(split, masking):
 
 def test_oscars_lesson_has_one_to_three_slots_each_with_its_own_token(split):
     model = tiny_model(split, "vinvl", masking="few")
-    captions = Forced.of(Sentences.pad([[[1], [2] * 11, [3] * 30]]), 0, CPU)
+    captions = ForcedCaptions.of(Sentences.pad([[[1], [2] * 11, [3] * 30]]), 0, CPU)
     hidden, taught = model.body.lesson(batches_of(split, 1)[0].regions, captions)
     assert taught.targets.tolist() == [1, 2, 2, 3, 3, 3] and len(hidden) == 6
 

@@ -92,7 +92,7 @@ class Sentences(NamedTuple):
         return Sentences(to_device(self.tokens, device), to_device(self.lengths, device))
 
 
-class Forced(NamedTuple):
+class ForcedCaptions(NamedTuple):
     """Captions laid out for teacher forcing. Padding has no target, so it costs no logits."""
 
     inputs: Tensor  # [images, width, steps]
@@ -101,7 +101,7 @@ class Forced(NamedTuple):
     targets: Tensor  # [targets]
 
     @classmethod
-    def of(cls, sentences: Sentences, start: int, device: torch.device) -> "Forced":
+    def of(cls, sentences: Sentences, start: int, device: torch.device) -> "ForcedCaptions":
         """Return the sentences as targets, with inputs that are shifted right after `start`."""
         lengths = sentences.lengths.cpu()
         tokens = sentences.tokens[..., : int(lengths.max())]
@@ -113,7 +113,7 @@ class Forced(NamedTuple):
         targets = tokens.flatten().index_select(0, positions)
         return cls(inputs, lengths, positions, targets)
 
-    def apart(self) -> "Forced":
+    def apart(self) -> "ForcedCaptions":
         """Return [images * width, 1, steps]: one caption for each image of `Regions.repeated`."""
         inputs = self.inputs.flatten(0, 1)[:, None]
         return self._replace(inputs=inputs, lengths=self.lengths.reshape(-1, 1))
@@ -141,7 +141,7 @@ class Batch:
     images: list[int]  # indices in the split
     picks: list[list[int]]  # which of each image's references `captions` has
     regions: Regions
-    captions: Forced
+    captions: ForcedCaptions
     is_real: bool = True  # false for a filler, where there are fewer images than processes
 
 
@@ -216,7 +216,7 @@ class Batches:
         regions = self.split.regions(images)
         return Batch(epoch, images, picks, regions, self.captions(images, picks), has_images)
 
-    def captions(self, images: Sequence[int], picks: Sequence[Sequence[int]]) -> Forced:
+    def captions(self, images: Sequence[int], picks: Sequence[Sequence[int]]) -> ForcedCaptions:
         """Return each image's references at its `picks`, cut to `max_words` and ended."""
         vocabulary = self.split.vocabulary
         sentences = []
@@ -224,7 +224,7 @@ class Batches:
             references = self.split.examples[image].tokenized
             encoded = (vocabulary.encode(references[index], self.max_words) for index in indices)
             sentences.append([[*ids, vocabulary.end] for ids in encoded])
-        return Forced.of(Sentences.pad(sentences), vocabulary.start, self.split.device)
+        return ForcedCaptions.of(Sentences.pad(sentences), vocabulary.start, self.split.device)
 
     def _pick_captions(self, image: int, random: np.random.Generator) -> list[int]:
         """Return indices of consecutive references, or draws with replacement if it has too few."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from capswitch.core.cpu_tuning.layers import gathered_gradients
 from capswitch.core.devices import to_device
-from capswitch.data.batches import Forced, Regions
+from capswitch.data.batches import ForcedCaptions, Regions
 from capswitch.data.vocabulary import Vocabulary
 
 # What is computed once for an image. Every tensor is [images, ...].
@@ -78,18 +78,20 @@ class Body(nn.Module, ABC):
         """Return a newly initialised output layer for this body."""
         return nn.Linear(self.hidden_size, vocabulary_size)
 
-    def forward(self, regions: Regions, captions: Forced) -> Tensor:
+    def forward(self, regions: Regions, captions: ForcedCaptions) -> Tensor:
         """Return each target's hidden state under teacher forcing, [targets, hidden_size]."""
         return self.teacher_force(regions, captions, passes=1)[0]
 
-    def lesson(self, regions: Regions, captions: Forced) -> tuple[Tensor, Forced]:
+    def lesson(self, regions: Regions, captions: ForcedCaptions) -> tuple[Tensor, ForcedCaptions]:
         """Return hidden states for CE training, and the captions with only those states' targets.
 
         By default, every word is a target.
         """
         return self(regions, captions), captions
 
-    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(
+        self, regions: Regions, captions: ForcedCaptions, passes: int
+    ) -> list[Tensor]:
         """Return the hidden states of teacher forcing, [targets, hidden_size], for each pass.
 
         Later passes repeat each step from the first pass's state, with new dropout masks.

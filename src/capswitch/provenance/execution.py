@@ -55,7 +55,7 @@ _SECONDS = ".seconds"  # the time of earlier attempts
 _DONE = ".done"  # the stage's notes, once only publishing is left
 
 
-def carry_out(spec: JobSpec) -> None:
+def run_job(spec: JobSpec) -> None:
     """Run the job under its lock, unless its folder is current or pinned."""
     job = spec.job
     if locks.is_held(job.lock):

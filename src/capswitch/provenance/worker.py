@@ -17,7 +17,7 @@ from capswitch.core.interrupts import Interrupted
 from capswitch.core.machine import ask_for_huge_pages
 from capswitch.core.plugins import plugin_fault
 from capswitch.core.progress import say
-from capswitch.provenance.execution import carry_out
+from capswitch.provenance.execution import run_job
 from capswitch.provenance.job_spec import JobSpec
 from capswitch.provenance.staleness import components_of
 
@@ -49,7 +49,7 @@ def run(spec: JobSpec) -> int:
     """Carry the job out, and return the exit status."""
     name = spec.job.id
     try:
-        carry_out(spec)
+        run_job(spec)
     except (Interrupted, KeyboardInterrupt):
         say(f"{name}: stopped. The same command continues from here.")
         return 128 + signal.SIGTERM

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from capswitch.core.cpu_tuning.layers import Linear
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
-from capswitch.data.batches import Forced, Regions
+from capswitch.data.batches import ForcedCaptions, Regions
 from capswitch.models.architectures.attention import Norm, attend, split_heads
 from capswitch.models.architectures.cache import Cache
 from capswitch.models.body import Body, Memory, State
@@ -154,7 +154,9 @@ class Transformer(Body):
     def reorder_state(self, state: State, parents: Tensor) -> State:
         return Cache.from_state(state).reordered(parents).to_state()
 
-    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(
+        self, regions: Regions, captions: ForcedCaptions, passes: int
+    ) -> list[Tensor]:
         """Teacher-force all positions at once. The passes share only the embedded regions."""
         embedded = self._embed_regions(regions)
         tokens = captions.inputs.flatten(0, 1)

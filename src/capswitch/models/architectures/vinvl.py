@@ -15,7 +15,7 @@ from capswitch.core.devices import to_device
 from capswitch.core.errors import CapswitchError
 from capswitch.core.param_types import Count, Fraction, Natural, Positive
 from capswitch.core.registry import architecture, load_entry
-from capswitch.data.batches import Forced, Regions, Sentences
+from capswitch.data.batches import ForcedCaptions, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.architectures.attention import attend, split_heads
 from capswitch.models.architectures.vinvl_layer import BertLayer
@@ -113,7 +113,9 @@ class Vinvl(Body):
         hidden, cache = self._run_layers(memory, words, new_positions, state, causal_mask)
         return self._head(hidden[:, :, 1]), tuple(tensor[:, :, :-1] for tensor in cache)
 
-    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(
+        self, regions: Regions, captions: ForcedCaptions, passes: int
+    ) -> list[Tensor]:
         """Teacher-force all positions at once, with the results that `step` would give.
 
         The slots are the words, and then a mask token for each word. That token sees itself and
@@ -134,7 +136,7 @@ class Vinvl(Body):
             outputs.append(self._head(at_mask_tokens[captions.positions]))
         return outputs
 
-    def lesson(self, regions: Regions, captions: Forced) -> tuple[Tensor, Forced]:
+    def lesson(self, regions: Regions, captions: ForcedCaptions) -> tuple[Tensor, ForcedCaptions]:
         """Return hidden states and targets for a few random tokens of each caption, as Oscar does.
 
         Of those, 80% are shown as the mask token, 10% as a random token, and 10% as they are.
@@ -214,7 +216,7 @@ class Vinvl(Body):
         return hidden
 
 
-def _pick_targets(captions: Forced) -> Tensor:
+def _pick_targets(captions: ForcedCaptions) -> Tensor:
     """Return a mask of a few random tokens in each caption, [images, width, steps]."""
     lengths = captions.lengths[..., None]
     counts = (_MASKED_SHARE * (lengths + 1)).round().clamp(1, _MAX_MASKED)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache
 
-from capswitch.data.batches import Forced, Regions
+from capswitch.data.batches import ForcedCaptions, Regions
 from capswitch.data.chat import ChatModel, Size
 from capswitch.models.body import Body, Memory, State
 
@@ -128,7 +128,9 @@ class ChatBody(Body):
         hidden, cache = self._run_decoder(tokens, positions, attention_mask, cache)
         return hidden, (attention_mask, step_counter, *cache)
 
-    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(
+        self, regions: Regions, captions: ForcedCaptions, passes: int
+    ) -> list[Tensor]:
         first_hidden, next_position, prompt_mask, *cache = self.encode(regions)
         images, width, steps = captions.inputs.shape
         hidden = first_hidden[:, None, None].float().repeat(1, width, steps, 1)

@@ -8,7 +8,7 @@ import transformers
 from torch import Tensor, nn
 
 from capswitch.core.registry import architecture
-from capswitch.data.batches import Forced, Regions
+from capswitch.data.batches import ForcedCaptions, Regions
 from capswitch.data.features.captioner_backbone import LAYOUTS
 from capswitch.models.body import Body, Memory, State
 
@@ -105,7 +105,9 @@ class Pretrained(Body):
         cache_class = transformers.DynamicCache if is_git else transformers.EncoderDecoderCache
         return cache_class(layers)
 
-    def teacher_force(self, regions: Regions, captions: Forced, passes: int) -> list[Tensor]:
+    def teacher_force(
+        self, regions: Regions, captions: ForcedCaptions, passes: int
+    ) -> list[Tensor]:
         (features,) = self.encode(regions)
         steps = captions.inputs.shape[-1]
         hidden_states = []

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize, pad
 from capswitch.core.cpu_tuning.layers import Linear
 from capswitch.core.devices import to_device
 from capswitch.core.progress import progress_bar
-from capswitch.data.batches import Batches, Forced, Regions
+from capswitch.data.batches import Batches, ForcedCaptions, Regions
 from capswitch.data.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -87,10 +87,10 @@ class CcaTextTower(nn.Module, ABC):
         self.captions = Projection(text_size, hidden_size, dropout)
 
     @abstractmethod
-    def vectors(self, captions: Forced) -> Tensor:
+    def vectors(self, captions: ForcedCaptions) -> Tensor:
         """Return what the projection reads, [images, width, text_size], of unit length."""
 
-    def forward(self, captions: Forced) -> Tensor:
+    def forward(self, captions: ForcedCaptions) -> Tensor:
         """Return embeddings of unit length, [images, width, hidden]."""
         embedded: Tensor = self.captions(self.vectors(captions))
         return embedded
@@ -106,7 +106,7 @@ class SentenceTower(CcaTextTower):
         self.encoder = encoder
         self.cache: dict[tuple[int, ...], Tensor] = {}  # a caption's tokens -> its vector
 
-    def vectors(self, captions: Forced) -> Tensor:
+    def vectors(self, captions: ForcedCaptions) -> Tensor:
         device = captions.inputs.device
         rows = captions.inputs.flatten(0, 1).tolist()
         lengths = captions.lengths.flatten().tolist()
@@ -137,7 +137,7 @@ class BagOfWordsTower(CcaTextTower):
         vectors = encoder(["", *self.vocabulary.words], device)
         self.words.weight.copy_(_MEAN_WORD_NORM * vectors / vectors.norm(dim=1).mean())
 
-    def vectors(self, captions: Forced) -> Tensor:
+    def vectors(self, captions: ForcedCaptions) -> Tensor:
         tokens = captions.inputs
         in_caption = torch.arange(tokens.shape[-1]) < captions.lengths[..., None]
         mask = to_device(in_caption, tokens.device) & (tokens != self.vocabulary.start)

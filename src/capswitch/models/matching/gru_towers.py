@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from capswitch.core.cpu_tuning.kernels import summed_gru_states
-from capswitch.data.batches import Forced, Regions
+from capswitch.data.batches import ForcedCaptions, Regions
 
 
 class PooledImageTower(nn.Module):
@@ -36,7 +36,7 @@ class GruTextTower(nn.Module):
         nn.init.normal_(self.words.weight, std=0.1)
         self.reader = nn.GRU(hidden_size, hidden_size, batch_first=True)
 
-    def forward(self, captions: Forced) -> Tensor:
+    def forward(self, captions: ForcedCaptions) -> Tensor:
         """Return embeddings of unit length, [images, width, hidden]."""
         words = self.word_dropout(self.words(captions.inputs.flatten(0, 1)))
         summed = summed_gru_states(self.reader, words, captions.lengths.flatten())

@@ -6,7 +6,7 @@ from torch.nn.functional import leaky_relu, normalize
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from capswitch.core.devices import to_device
-from capswitch.data.batches import Forced, Regions
+from capswitch.data.batches import ForcedCaptions, Regions
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.matching.retriever import MatchingModel
 
@@ -30,7 +30,7 @@ class Matcher(MatchingModel):
         nn.init.normal_(self.words.weight, std=0.1)
         self.reader = nn.GRU(hidden_size, hidden_size, batch_first=True, bidirectional=True)
 
-    def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
+    def all_pairs(self, regions: Regions, captions: ForcedCaptions) -> Tensor:
         words, mask = self._embed_words(captions)
         # i is the caption's image and c the image that it is scored against. w counts an image's
         # captions (the width), r regions, s steps and h hidden units.
@@ -39,7 +39,7 @@ class Matcher(MatchingModel):
         mask = mask.transpose(0, 1)[:, :, None]
         return _region_scores(cosines, words, mask).sum(-1) / regions.mask.sum(-1)
 
-    def ground(self, regions: Regions, captions: Forced) -> Tensor:
+    def ground(self, regions: Regions, captions: ForcedCaptions) -> Tensor:
         """Return each caption's scores for its image's regions, [images, width, regions].
 
         The width is the number of captions per image. A padded region scores 0.
@@ -53,7 +53,7 @@ class Matcher(MatchingModel):
         embedded = normalize(self.region(self.dropout(regions.features)), dim=-1)
         return embedded * regions.mask[..., None]
 
-    def _embed_words(self, captions: Forced) -> tuple[Tensor, Tensor]:
+    def _embed_words(self, captions: ForcedCaptions) -> tuple[Tensor, Tensor]:
         """Return [images, width, steps, hidden] of unit length, and the mask of real steps."""
         tokens = captions.inputs
         lengths = captions.lengths.clamp(min=1)

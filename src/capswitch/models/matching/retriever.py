@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from capswitch.core.cpu_tuning.products import product
-from capswitch.data.batches import Batches, Forced, Regions, Sentences
+from capswitch.data.batches import Batches, ForcedCaptions, Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.matching.cca_towers import (
     BagOfWordsTower,
@@ -29,22 +29,22 @@ _ENCODER_FOLDER = "text_encoder"  # beside the retriever's weights
 
 def tokenize_captions(
     vocabulary: Vocabulary, captions: Sequence[Sequence[str]], device: torch.device
-) -> Forced:
+) -> ForcedCaptions:
     """Return each image's captions as a padded batch. A caption is words joined by spaces."""
     tokens = []
     for image_captions in captions:
         tokens.append([[*vocabulary.encode(text), vocabulary.end] for text in image_captions])
-    return Forced.of(Sentences.pad(tokens), vocabulary.start, device)
+    return ForcedCaptions.of(Sentences.pad(tokens), vocabulary.start, device)
 
 
 class MatchingModel(StoredModel, ABC):
     """A model that scores pairs of a caption and an image."""
 
     @abstractmethod
-    def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
+    def all_pairs(self, regions: Regions, captions: ForcedCaptions) -> Tensor:
         """Return each caption's score for each image: [width, the caption's image, image]."""
 
-    def tokenize(self, captions: Sequence[Sequence[str]], device: torch.device) -> Forced:
+    def tokenize(self, captions: Sequence[Sequence[str]], device: torch.device) -> ForcedCaptions:
         """Return each image's captions as a padded batch of this model's tokens."""
         return tokenize_captions(self.vocabulary, captions, device)
 
@@ -56,7 +56,7 @@ class Towers(NamedTuple):
     """
 
     image: nn.Module  # Regions -> [images, hidden], of unit length
-    text: nn.Module  # Forced -> [images, width, hidden], of unit length
+    text: nn.Module  # ForcedCaptions -> [images, width, hidden], of unit length
 
 
 class Retriever(MatchingModel):
@@ -109,12 +109,12 @@ class Retriever(MatchingModel):
         embedded: Tensor = self.towers.image(regions)
         return embedded
 
-    def embed_captions(self, captions: Forced) -> Tensor:
+    def embed_captions(self, captions: ForcedCaptions) -> Tensor:
         """Return embeddings of unit length, [images, width, hidden]."""
         embedded: Tensor = self.towers.text(captions)
         return embedded
 
-    def all_pairs(self, regions: Regions, captions: Forced) -> Tensor:
+    def all_pairs(self, regions: Regions, captions: ForcedCaptions) -> Tensor:
         images = self.embed_images(regions)
         return self.embed_captions(captions).transpose(0, 1) @ images.T
 
@@ -165,7 +165,7 @@ class Listener(Retriever):
         assert isinstance(self.towers.text, BagOfWordsTower)
         self.towers.text.init_words(encoder, device)
 
-    def fits(self, regions: Regions, captions: Forced) -> Tensor:
+    def fits(self, regions: Regions, captions: ForcedCaptions) -> Tensor:
         """Return the log-odds of each caption's image against all rivals, [images, width].
 
         A cosine alone would be as high for a caption that is true of many images.

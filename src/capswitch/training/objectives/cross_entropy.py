@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from capswitch.data.batches import Batch, Forced, Split
+from capswitch.data.batches import Batch, ForcedCaptions, Split
 from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import draw
 from capswitch.models.captioner import Captioner
@@ -70,7 +70,7 @@ def smoothed_loss(
 
 
 @torch.no_grad()
-def with_sampled_inputs(model: Captioner, batch: Batch, share: float) -> Forced:
+def with_sampled_inputs(model: Captioner, batch: Batch, share: float) -> ForcedCaptions:
     """Return the batch's captions, with that share of the inputs drawn from the model instead."""
     inputs = batch.captions.inputs.clone()
     state = DecoderState(model, batch.regions, None, width=inputs.shape[1])

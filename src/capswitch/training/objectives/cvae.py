@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from capswitch.core.devices import to_device
 from capswitch.core.param_types import Weight
 from capswitch.core.registry import objective
-from capswitch.data.batches import Batch, Batches, Forced, Regions, Split
+from capswitch.data.batches import Batch, Batches, ForcedCaptions, Regions, Split
 from capswitch.decoding.decoder_state import Decoded
 from capswitch.decoding.sampling import draw, greedy
 from capswitch.models.architectures.cvae import Cvae
@@ -40,7 +40,7 @@ class Posterior(nn.Module):
         self.lstm = nn.LSTM(embedding_size, body.hidden_size, batch_first=True)
         self.heads = nn.Linear(body.hidden_size, self.component_count * 2 * latent_size)
 
-    def forward(self, images: Tensor, captions: Forced, components: Tensor) -> Tensor:
+    def forward(self, images: Tensor, captions: ForcedCaptions, components: Tensor) -> Tensor:
         """Return the mean and the log-std, both relative to the prior's: [2, captions, latent].
 
         Each caption has a pooled image, [captions, hidden], and a component's index, [captions].

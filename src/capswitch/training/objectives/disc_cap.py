@@ -5,7 +5,7 @@ from torch import Tensor
 
 from capswitch.core.param_types import Weight
 from capswitch.core.registry import objective
-from capswitch.data.batches import Batch, Batches, Forced, Sentences
+from capswitch.data.batches import Batch, Batches, ForcedCaptions, Sentences
 from capswitch.models.matching.retriever import Listener
 from capswitch.training.objective import Setup
 from capswitch.training.objectives.self_critical import SelfCritical
@@ -36,7 +36,7 @@ class ListenerLoss(Reward):
         self.listener.to(self.split.device)
 
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
-        captions = Forced.of(samples, self.split.vocabulary.start, self.split.device)
+        captions = ForcedCaptions.of(samples, self.split.vocabulary.start, self.split.device)
         cosines = self.listener.all_pairs(batch.regions, captions).float()
         return hardest_negative_loss(cosines).T
 

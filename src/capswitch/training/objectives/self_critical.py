@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from capswitch.data.batches import Batch, Batches, Forced, Regions, Sentences
+from capswitch.data.batches import Batch, Batches, ForcedCaptions, Regions, Sentences
 from capswitch.decoding.decoder_state import Decoded
 from capswitch.decoding.sampling import greedy, sample
 from capswitch.models.captioner import Captioner
@@ -19,7 +19,7 @@ class Rollout(NamedTuple):
     """Captions that were sampled without gradients, and then scored in one pass with them."""
 
     sentences: Sentences
-    forced: Forced  # the same captions, laid out for teacher forcing
+    forced: ForcedCaptions  # the same captions, laid out for teacher forcing
     hidden: Tensor  # [targets, hidden]
     classifier: Classifier
     nll: Tensor  # [targets]: the negative log-likelihood of each sampled token
@@ -29,7 +29,7 @@ class Rollout(NamedTuple):
         """Run the model over the sampled `sentences` by teacher forcing, with gradients."""
         # Mixed precision caches its casts, and those made while sampling carry no gradient.
         torch.clear_autocast_cache()
-        forced = Forced.of(sentences, model.vocabulary.start, regions.features.device)
+        forced = ForcedCaptions.of(sentences, model.vocabulary.start, regions.features.device)
         hidden = model.body(regions, forced)
         nll = model.classifier.nll(hidden, forced.targets)
         return cls(sentences, forced, hidden, model.classifier, nll)
