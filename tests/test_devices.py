@@ -39,7 +39,8 @@ SHORT = Setup({"max_steps": 3})
 META = torch.device("meta")
 CELLS = grid_cells(["sft", "wft"], {"lr": [0.01], "beta_prime": [1.0]})
 every_architecture = pytest.mark.parametrize("architecture", MODELS)
-accelerated = pytest.mark.skipif(choose_device("auto") == CPU, reason="no CUDA or MPS device")
+has_accelerator = torch.cuda.is_available() or torch.backends.mps.is_available()
+accelerated = pytest.mark.skipif(not has_accelerator, reason="no CUDA or MPS device")
 
 
 class Accelerator(TorchDispatchMode):
@@ -152,6 +153,10 @@ def test_the_listener_and_a_wide_beam_stay_on_their_device(far):
 def test_auto_prefers_cuda_then_mps(monkeypatch, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_86"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0" if cuda else "")
     assert choose_device("auto").type == chosen
     if not cuda:
         with pytest.raises(CapswitchError, match="no such device"):

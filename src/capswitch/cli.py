@@ -135,6 +135,9 @@ def _add_evaluation_commands(parent: Any) -> None:
     add("--objects", metavar="FILE", help="for chair: COCO's instances of these images")
     add("--synonyms", metavar="FILE", help="for chair: names of objects; default: downloaded")
     add("--detector-model", metavar="TEXT", help="for chair without --objects: a DETR")
+    add(
+        "--device", default="auto", help="for the metrics' models: auto (default), cpu, cuda or mps"
+    )
     _add_reading_choices(add, "references, captions")
     _add_plugins(add, "your file that declares metrics")
     _add_json(add)

@@ -120,6 +120,7 @@ def score(arguments: Namespace) -> None:
         {key: value for key, value in options.items() if value is not None},
         choices,
         _warn,
+        arguments.device,
     )
     if arguments.json:
         _print_json(scored if len(scored) > 1 else next(iter(scored.values())))

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ def score(
     images: str | os.PathLike[str] | None = None,
     tokenizer: str = "words",
     choices: Mapping[str, str | int] | None = None,
+    device: str = "auto",
     **settings: str,
 ) -> dict[str, Any]:
     """Score one system, or several against the first. See docs/evaluation.md.
@@ -67,7 +69,15 @@ def score(
     systems = named or {"captions": captions}
     file_choices = Choices(choices or {}, systems)
     scored = score_all(
-        systems, references, metrics, images, tokenizer, settings, file_choices, _python_warning
+        systems,
+        references,
+        metrics,
+        images,
+        tokenizer,
+        settings,
+        file_choices,
+        _python_warning,
+        device,
     )
     return scored if named else scored["captions"]
 
@@ -81,23 +91,31 @@ def score_all(
     settings: Mapping[str, str],
     choices: Choices,
     warn: Warn,
+    device: str = "auto",
 ) -> dict[str, Scores]:
     """Return each system's scores by its name, with paired tests against the first system."""
     chosen = [metrics] if isinstance(metrics, str) else list(metrics or DEFAULT_METRICS)
     _require_known("metric", chosen, METRICS)
     _require_known("tokenizer", [tokenizer], TOKENIZERS)
     _require_known("setting", settings, SETTINGS)
+    _require_known("device", [device], ("auto", "cpu", "cuda", "mps"))
     if chair_keys := [key for key in METRICS["chair"].reads if settings.get(key)]:
         chosen.append("chair")
     for key in chair_keys:
         if key != "detector_model" and not Path(settings[key]).is_file():
             raise CapswitchError(f"{settings[key]} is no file. Correct {key}.")
+    model_keys = (key for name in chosen for key in METRICS[name].reads if key.endswith("_model"))
+    if any(settings.get(key) or key in DEFAULT_SETTINGS for key in model_keys):
+        from capswitch.core.devices import choose_device
+
+        choose_device(device)  # an unusable GPU stops us now, and not after the other metrics
 
     all_examples = read_references(references, tokenizer, choices, warn)
     examples, captions = align(systems, all_examples, choices, warn)
     if tokenizer == "words":
         _require_spaces({"the references": [example.captions for example in examples], **captions})
     evaluation = _evaluation(examples, all_examples, tokenizer, images, settings)
+    evaluation = replace(evaluation, device=device)
     tokenized = _tokenized_systems(captions, tokenizer)
     single_only = [metric for metric in chosen if metric not in SET_ACCURACY.values()]
     for name, system in tokenized.items():

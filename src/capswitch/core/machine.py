@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 import resource
 import subprocess
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 
@@ -26,6 +28,17 @@ def cpu_count() -> int:
     return count
 
 
+def visible_gpus() -> list[str] | None:
+    """Return the indices or UUIDs in CUDA_VISIBLE_DEVICES, or None if it is not set.
+
+    As for CUDA, the list ends at the first name that is neither, such as -1.
+    """
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    names = (name.strip() for name in listed.split(","))
+    return list(takewhile(re.compile(r"\d|GPU-|MIG-").match, names))
+
+
 def gpu_count(device: str) -> int:
     """Return how many accelerators jobs would share under this `device` setting."""
     if device == "cpu":
@@ -34,8 +47,8 @@ def gpu_count(device: str) -> int:
         return int(os.uname().machine == "arm64")
     lines = (output_of("nvidia-smi", "--list-gpus") or "").splitlines()
     count = sum(line.startswith("GPU") for line in lines)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        count = min(count, sum(name.strip() not in ("", "-1") for name in visible.split(",")))
+    if (visible := visible_gpus()) is not None:
+        count = min(count, len(visible))
     if device != "auto":  # the user names one, though nvidia-smi may not see it from here
         return max(count, 1)
     return count

@@ -14,6 +14,7 @@ DEFAULT_SETTINGS = {
 SETTINGS = (*DEFAULT_SETTINGS, "corenlp", "objects", "synonyms", "detector_model")
 
 ALWAYS_COMPUTED = ("surface", "cider", "retrieval")  # a study's selection rests on these
+JAVA_METRICS = ("meteor", "spice")  # slow, and with no use for a GPU
 
 # Column -> the metric for single captions whose mean over a set of captions it is.
 SET_ACCURACY = {

@@ -11,6 +11,7 @@ from capswitch.core.gpus import probe_device
 from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.pretrained_models import model_faults
 from capswitch.pipeline.sources import base_place
+from capswitch.stages import CONCLUSIONS
 
 
 def check_models(plan: Plan, job_ids: Iterable[str], *, runs_here: bool) -> None:
@@ -30,15 +31,13 @@ def check_models(plan: Plan, job_ids: Iterable[str], *, runs_here: bool) -> None
         require_memory(base_place(params), plan.context.device)
 
 
-def check_gpu(device: str) -> str:
-    """Refuse a GPU that is asked for and unusable. For `auto`, return a warning or ''."""
-    _, warning = probe_device(device)
-    if not warning:
-        return ""
-    if device != "auto":
-        raise CapswitchError(warning)
-    border = "!" * 79
-    return f"\n{border}\nWarning: {warning}\n{border}\n"
+def check_gpu(plan: Plan, job_ids: Iterable[str]) -> None:
+    """Refuse a GPU that PyTorch cannot use, if one of these jobs would compute here."""
+    stages = {plan.jobs[job_id].stage for job_id in set(job_ids) - plan.pinned}
+    if stages - {"data", "corpus", *CONCLUSIONS}:
+        _, fault = probe_device(plan.context.device)
+        if fault:
+            raise CapswitchError(fault)
 
 
 def check_chair(plan: Plan) -> None:

@@ -81,7 +81,6 @@ class Launcher:
         self._stage_rules: set[str] = set()  # the names of all rules but the user's
         self._working_stages: set[str] = set()
         self._tracker: Tracker | None = None
-        self._gpu_warning = ""  # printed before the first job, and again after the last
 
     @_without_traceback()
     def read_rules(self, targets: Iterable[str]) -> None:
@@ -99,10 +98,6 @@ class Launcher:
             print(notice, file=sys.stderr)
         # Snakemake does not yet say whether the jobs go to a cluster.
         check_models(plan, plan.reasons, runs_here=False)
-        if plan.due and not self.workflow.non_local_exec:
-            self._gpu_warning = check_gpu(self.context.device)
-            if self._gpu_warning:
-                print(self._gpu_warning, file=sys.stderr)
         check_chair(plan)
         backups.renew(plan.jobs.keys() - set(plan.due))
 
@@ -176,6 +171,7 @@ class Launcher:
         # The other scheduled jobs only follow these, and keep their outputs if their inputs stay.
         stale = forced | (scheduled & plan.reasons.keys())
         if not self.workflow.non_local_exec and not self.workflow.touch:
+            check_gpu(plan, forced | (scheduled & set(plan.due)))
             check_models(plan, stale, runs_here=True)
         revisions.start_run(_kept_revisions(plan, stale) | revisions_of_base(params))
         _record_old_attempts(plan)
@@ -201,6 +197,7 @@ class Launcher:
     def _write_specs(self, plan: Plan, forced: set[str]) -> None:
         """Write all that jobs and nodes read, so that an edit of params.yaml cannot reach them."""
         context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
+        context = replace(context, jobs_per_gpu=self.resources.jobs_per_gpu)
         for job in plan.jobs.values():
             job_context = replace(context, threads=context.threads_of(job.id))
             JobSpec(job, job_context, pinned=job.id in plan.pinned, forced=job.id in forced).write()
@@ -217,8 +214,6 @@ class Launcher:
             self._tracker.stop()
         if self._working_stages.intersection(CONCLUSIONS) and (RESULTS / "summary.csv").exists():
             print(closing_message(self.study.params.tracking.enabled))
-        if self._gpu_warning:
-            print(self._gpu_warning, end="", file=sys.stderr)
 
 
 def _record_old_attempts(plan: Plan) -> None:

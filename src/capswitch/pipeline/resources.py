@@ -1,9 +1,11 @@
 """What a rule asks of the machine or the cluster."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from capswitch.core.machine import cpu_count, gpu_count
+from capswitch.metrics import JAVA_METRICS
 from capswitch.pipeline.sources import COCO_IMAGES
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Context
@@ -18,15 +20,25 @@ class Resources:
 
     def __init__(self, workflow: Any, study: Study, context: Context) -> None:
         self.workflow = workflow
+        self.study = study
         self.context = context
         self.gpus = gpu_count(context.device)
         self.share_of_coco = study.sources.images / COCO_IMAGES
         # These need their memory and time however few the images are.
         self.has_large_models = bool(study.params.base) or "spice" in study.params.evaluate.metrics
         # --cores may promise more than the machine has.
-        for name, count in {"local_cpus": cpu_count(), "local_gpus": self.gpus}.items():
+        limits = {"local_cpus": cpu_count(), "local_gpus": self.gpus, "local_scorers": self.gpus}
+        for name, count in limits.items():
             if name not in workflow.global_resources:
                 workflow.register_resource(name, count)
+
+    @property
+    def jobs_per_gpu(self) -> int:
+        """How many jobs may share a GPU: one, unless `--resources local_gpus` promises more."""
+        if not self.gpus or not self._is_local():
+            return 1
+        promised = self.workflow.global_resources["local_gpus"].value
+        return max(1, math.ceil(int(promised) / self.gpus))
 
     def __call__(
         self,
@@ -36,12 +48,16 @@ class Resources:
         time_factor: float | Callable[[Any], float] = 1,
         processes: int = 1,
         uses_device: bool = True,
+        scores: str | None = None,
     ) -> dict[str, Any]:
         """Return a rule's `resources:`, from the memory and time that it takes for COCO.
 
         `time_factor` scales the hours again, as for epochs. With `uses_device`, a job takes the
-        study's device. Snakemake calls the functions for each job, once it knows where jobs run.
+        study's device. `scores` is the split of a rule that only scores. Snakemake calls the
+        functions for each job, once it knows where jobs run.
         """
+        # Such a job leaves its GPU before Java starts, so Snakemake must start another beside it.
+        leaves_gpu = scores is not None and self._runs_java(scores)
 
         def runtime(wildcards: Any, attempt: int) -> int:
             return self._minutes(
@@ -54,7 +70,11 @@ class Resources:
             return processes if uses_gpu and uses_device else None
 
         def local_gpus(_wildcards: Any) -> int:
-            return min(processes, self.gpus) if uses_device and self._is_local() else 0
+            keeps_gpu = uses_device and not leaves_gpu
+            return min(processes, self.gpus) if keeps_gpu and self._is_local() else 0
+
+        def local_scorers(_wildcards: Any) -> int:
+            return min(1, self.gpus) if leaves_gpu and self._is_local() else 0
 
         def local_cpus(_wildcards: Any, threads: int) -> int:
             return min(threads, cpu_count()) if self._is_local() else 0
@@ -65,8 +85,14 @@ class Resources:
             "nodes": 1,  # SLURM could otherwise spread a job's GPUs over several
             "gpu": gpu,
             "local_gpus": local_gpus,
+            "local_scorers": local_scorers,
             "local_cpus": local_cpus,
         }
+
+    def _runs_java(self, split: str) -> bool:
+        """Return whether the split is scored with METEOR or SPICE."""
+        metrics = [*self.study.metrics(split), *self.study.curve_metrics(split)]
+        return any(name in JAVA_METRICS for name in metrics)
 
     def _is_local(self) -> bool:
         """Return whether this process starts the jobs on its own machine."""

@@ -20,6 +20,7 @@ from capswitch.core.files import (
     write_document,
     write_text,
 )
+from capswitch.core.gpu_claims import CLAIM
 from capswitch.core.interrupts import Interrupted
 from capswitch.core.machine import peak_megabytes
 from capswitch.core.plugins import load_plugins
@@ -195,7 +196,7 @@ def _history(job: Job, found: dict[str, Finished]) -> dict[str, Finished]:
 def _timed_stage(task: Task) -> float:
     """Run the stage, and return the seconds that it took, with those of earlier attempts."""
     seconds_file = task.out / _SECONDS
-    started = time.monotonic()
+    started = _working_time()
     earlier = 0.0
     with suppress(OSError, ValueError):
         earlier = float(seconds_file.read_text())
@@ -206,11 +207,16 @@ def _timed_stage(task: Task) -> float:
             run_stage(task)
     except BaseException as error:
         with suppress(OSError):
-            write_text(seconds_file, str(earlier + time.monotonic() - started))
+            write_text(seconds_file, str(earlier + _working_time() - started))
             if not isinstance(error, Interrupted | KeyboardInterrupt):
                 (task.out / FAILED).touch()
         raise
-    return earlier + time.monotonic() - started
+    return earlier + _working_time() - started
+
+
+def _working_time() -> float:
+    """Return the seconds of a clock that stands still while this process waits for a GPU."""
+    return time.monotonic() - CLAIM.seconds_waited
 
 
 def _package_versions() -> dict[str, str]:

@@ -8,12 +8,11 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from capswitch.core import locks
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.core.interrupts import STOP_SIGNALS, Interrupted
-from capswitch.core.machine import gpu_count
-from capswitch.stages.shared.task import SCRATCH, Task
+from capswitch.core.machine import visible_gpus
+from capswitch.stages.shared.task import Context, Task
 
 # What the processes leave in the mailbox, a temporary folder.
 NOTES = "notes.json"
@@ -24,7 +23,7 @@ def run_in_processes(task: Task, count: int) -> None:
     """Run the stage in `count` processes, and pass on their messages, notes and fault."""
     with ExitStack() as stack:
         mailbox = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        environment = os.environ | _claim_gpus(task, count, stack)
+        environment = os.environ | _claim_gpus(task.context, count)
         command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
         command += ["--local-addr=127.0.0.1", f"--nproc-per-node={count}"]
         command += ["-m", "capswitch.provenance.ddp_worker", task.job.id]
@@ -58,26 +57,19 @@ def run_in_processes(task: Task, count: int) -> None:
         task.notes.update(read_document(mailbox / NOTES, "notes"), processes=count)
 
 
-def _claim_gpus(task: Task, count: int, stack: ExitStack) -> dict[str, str]:
-    """Lock `count` GPUs until the stack closes, and return the variable that selects them.
+def _claim_gpus(context: Context, count: int) -> dict[str, str]:
+    """Wait for `count` GPUs, if the job uses any, and return the variable that selects them."""
+    from capswitch.core.devices import choose_device, claim_gpus
 
-    They are those that no other job of this study holds, or the first ones if too few are free.
-    """
-    present = gpu_count(task.context.device)
-    if not present:
+    kind = choose_device(context.device).type
+    if kind == "cpu":
         return {}
-    if present < count:
+    if kind == "mps":
         raise CapswitchError(
-            f"processes is {count}, and each needs a GPU, but there are {present}. Lower "
-            "processes, or set device to cpu."
+            f"processes is {count}, and each needs a GPU, but a Mac has one. Lower processes, or "
+            "set device to cpu."
         )
-    free: list[int] = []
-    for index in range(present):
-        path = SCRATCH / "locks" / f"gpu{index}"
-        if len(free) < count and (lock := locks.acquire(path, wait=False)):
-            stack.enter_context(lock)
-            free.append(index)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = visible.split(",") if visible else [str(index) for index in range(present)]
-    chosen = free if len(free) == count else range(count)
-    return {"CUDA_VISIBLE_DEVICES": ",".join(names[index] for index in chosen)}
+    indices = claim_gpus(count, context.jobs_per_gpu)
+    visible = visible_gpus()
+    names = (visible[index] if visible else str(index) for index in indices)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from capswitch.core.errors import CapswitchError, explain_os_error
+from capswitch.core.gpus import unusable_gpu
 from capswitch.core.interrupts import Interrupted
 from capswitch.core.machine import ask_for_huge_pages
 from capswitch.core.plugins import plugin_fault
@@ -70,6 +71,8 @@ def user_message(error: Exception) -> str | None:
     """Return a message for the user, or None for an internal error."""
     if _is_out_of_memory(error):
         return "out of memory. Lower this stage's batch_size, and run again."
+    if "no kernel image is available" in str(error):
+        return unusable_gpu()
     if fault := plugin_fault(error):
         return fault
     if isinstance(error, CapswitchError):

@@ -1,13 +1,12 @@
 """The device, corpus, features and models of a job."""
 
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
 import torch
 
 from capswitch.config.schema import Finetune, Loop
-from capswitch.core import locks
-from capswitch.core.devices import choose_device, describe_device
+from capswitch.core.devices import choose_device, claim_gpus, describe_device
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.data.batches import Batches, Split
@@ -16,11 +15,10 @@ from capswitch.data.features.origin import same_origin
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.stored import StoredModel
-from capswitch.stages.shared.task import SCRATCH, Task
+from capswitch.stages.shared.task import Task
 from capswitch.training.seeding import stage_seed
 
 Model = TypeVar("Model", bound=StoredModel)
-_gpu_locks: list[IO[str]] = []  # held until the process ends
 
 
 class Inputs:
@@ -90,9 +88,10 @@ def take_device(task: Task) -> torch.device:
     torch.set_num_threads(task.context.threads)
     device = choose_device(task.context.device)
     if device.type == "cuda":
-        index = free_gpu(torch.cuda.device_count()) if task.rank is None else task.rank
+        index = claim_gpus(1, task.context.jobs_per_gpu)[0] if task.rank is None else task.rank
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
+        torch.set_float32_matmul_precision("highest")  # some containers turn TF32 on
         torch.use_deterministic_algorithms(True, warn_only=True)
         # The fused kernels' gradients do not repeat, and gain little on so few tokens.
         torch.backends.cuda.enable_flash_sdp(False)
@@ -100,12 +99,3 @@ def take_device(task: Task) -> torch.device:
         torch.backends.cuda.enable_cudnn_sdp(False)
     task.notes.update(device=describe_device(device), threads=task.context.threads)
     return device
-
-
-def free_gpu(count: int) -> int:
-    """Lock a GPU that no other job has, and return its index. Snakemake only counts them."""
-    for index in range(count):
-        if lock := locks.acquire(SCRATCH / "locks" / f"gpu{index}", wait=False):
-            _gpu_locks.append(lock)
-            return index
-    return 0

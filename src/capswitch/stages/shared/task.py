@@ -75,6 +75,7 @@ class Context:
     commit: str | None = None
     classifier_gigabytes: float = 4
     side_threads: int | None = None  # for the jobs that can run side by side; None: `threads`
+    jobs_per_gpu: int = 1  # a job waits while each GPU has so many, of any study
 
     def place(self, name: str) -> str:
         """Return the path behind a digest. Any other name, such as a Hub model's, stays."""
