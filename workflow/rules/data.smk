@@ -58,7 +58,7 @@ rule features:
         "logs/features.tsv"
     threads: THREADS * EXTRACTORS
     resources:
-        **sized(16, hours=12, processes=EXTRACTORS),
+        **sized(16, hours=12, processes=EXTRACTORS, uses_device=not PARAMS.features.path),
     params:
         **params_of("features"),
     shell:

@@ -48,7 +48,7 @@ rule score_val:
         "logs/score_val/{run}.tsv"
     threads: threads_of("score_val")
     resources:
-        **sized(8, hours=2),
+        **sized(8, hours=2, scores="val"),
     params:
         **params_of("score_val"),
     shell:
@@ -179,7 +179,7 @@ rule score_test:
         run=f"{RUN}|human",
     threads: lambda wildcards: threads_of(f"score_test/{wildcards.run}")
     resources:
-        **sized(16, hours=4),
+        **sized(16, hours=4, scores="test"),
     params:
         **params_of("score_test"),
     shell:

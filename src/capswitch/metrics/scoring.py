@@ -8,7 +8,7 @@ import numpy as np
 
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import METRICS, Component
-from capswitch.metrics import SET_ACCURACY
+from capswitch.metrics import JAVA_METRICS, SET_ACCURACY
 from capswitch.metrics.availability import obstacle
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System, Unavailable
@@ -27,10 +27,12 @@ def score_systems(
     metrics: Iterable[str],
     systems: Mapping[str, System],
     set_metrics: Iterable[str] | None = None,
+    after_models: Callable[[], None] = lambda: None,
 ) -> Scored:
     """Return each system's scores by every metric that can run here.
 
     The accuracy of sets is measured by `set_metrics`, or else by those of `metrics` that can.
+    `after_models` is called once all that is left runs on the CPU: Java's metrics, and the sets.
     """
     metrics = list(metrics)
     scored = Scored(columns={name: {} for name in systems}, unavailable={}, human={})
@@ -44,16 +46,23 @@ def score_systems(
         return metric not in scored.unavailable
 
     with_captions = {name: system for name, system in systems.items() if system.captions}
-    for metric in metrics:
+
+    def compute(metric: str) -> list[Columns] | None:
+        """Return the metric's columns for each system, or None if it cannot run."""
         if not with_captions or not can_run(metric):
-            continue
+            return None
         try:
-            results = list(METRICS.load(metric)(evaluation, list(with_captions.values())))
+            return list(METRICS.load(metric)(evaluation, list(with_captions.values())))
         except Unavailable as error:
             scored.unavailable[metric] = str(error)
-            continue
-        for name, columns in zip(with_captions, results, strict=True):
-            scored.columns[name] |= {key: _versioned(columns[key], metric) for key in columns}
+            return None
+
+    computed = {metric: compute(metric) for metric in metrics if metric not in JAVA_METRICS}
+    after_models()
+    for metric in metrics:
+        if results := compute(metric) if metric in JAVA_METRICS else computed[metric]:
+            for name, columns in zip(with_captions, results, strict=True):
+                scored.columns[name] |= {key: _versioned(columns[key], metric) for key in columns}
 
     sets = {name: system.sets for name, system in systems.items() if system.sets}
     if sets:

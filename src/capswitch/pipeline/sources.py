@@ -17,13 +17,14 @@ from capswitch.config.schema import Params
 from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
-from capswitch.core.machine import cpu_count
+from capswitch.core.machine import cpu_count, gpu_count
 from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES
 from capswitch.data.hub_files import refuse_adapter
 from capswitch.stages.shared.task import Context
 
 COCO_IMAGES = 123_287
 BUILT_IN_MODELS = ("pixels", "listener", "word_overlap")  # never a folder or a name on the Hub
+_MOST_THREADS_BESIDE_GPU = 4
 _MOST_THREADS = 8
 
 
@@ -109,6 +110,8 @@ def _thread_counts(params: Params) -> tuple[int, int | None]:
     """
     if params.threads != "auto":
         return params.threads, None
+    if gpus := gpu_count(params.device):  # room for a job on each, and for one that needs none
+        return max(1, min(cpu_count() // (gpus + 1), _MOST_THREADS_BESIDE_GPU)), None
     cpus_per_process = max(1, cpu_count() // params.processes)
     threads = min(cpus_per_process, _MOST_THREADS)
     if params.processes > 1 or params.base is not None:

@@ -47,7 +47,7 @@ def run(params: Params, task: Task) -> None:
 def _score_human(params: Params, task: Task) -> None:
     """Score one reference of each test image against the others."""
     from capswitch.stages.shared.inputs import Inputs
-    from capswitch.stages.shared.scoring import evaluation_of, score_captions, write_scores
+    from capswitch.stages.shared.scoring import evaluation_of, score_and_leave_gpu, write_scores
 
     held_out = evaluation_of(Inputs(task), params, "test").hold_out_human()
     if held_out is None:
@@ -58,5 +58,5 @@ def _score_human(params: Params, task: Task) -> None:
     evaluation, references = held_out
     systems = {HUMAN: references}
     descriptions = {HUMAN: Description(method=HUMAN, base=None, settings={})}
-    scored = score_captions(params, evaluation, systems)
+    scored = score_and_leave_gpu(params, evaluation, systems)
     write_scores(task, evaluation, systems, descriptions, scored)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from capswitch.config.job_params import Evaluate
+from capswitch.core.devices import leave_gpu
 from capswitch.core.digests import file_digest
 from capswitch.core.files import read_document, write_document
 from capswitch.core.progress import say
@@ -108,7 +109,7 @@ def score_decoded(task: Task, params: ScoringParams) -> None:
     for name, description in decoded["systems"].items():
         system = read_captions(folder, name, evaluation.ids, by_method.get(description["base"]))
         systems[name] = by_method[description["method"]] = system
-    scored = score_captions(params, evaluation, systems)
+    scored = score_and_leave_gpu(params, evaluation, systems)
     write_scores(task, evaluation, systems, decoded["systems"], scored)
 
 
@@ -116,6 +117,14 @@ def score_captions(
     params: ScoringParams, evaluation: Evaluation, systems: Mapping[str, System]
 ) -> Scored:
     return score_systems(evaluation, params.evaluate.metrics, systems, params.curve_metrics)
+
+
+def score_and_leave_gpu(
+    params: ScoringParams, evaluation: Evaluation, systems: Mapping[str, System]
+) -> Scored:
+    """Score, as a job's last work. Another job gets the GPU while METEOR and SPICE run."""
+    metrics = params.evaluate.metrics
+    return score_systems(evaluation, metrics, systems, params.curve_metrics, leave_gpu)
 
 
 def score_entries(
