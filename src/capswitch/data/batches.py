@@ -3,25 +3,31 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from capswitch.core.devices import to_device
+from capswitch.core.devices import host_buffer, to_device
+from capswitch.core.read_ahead import ReadAhead
 from capswitch.data.corpus import Example
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
 
+Item = TypeVar("Item")
+
 
 def _stack_padded(images: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    """Return arrays of [regions, values] as [images, most regions, values], padded with zeros."""
-    most_regions = max(map(len, images))
-    padded = np.zeros((len(images), most_regions, images[0].shape[1]), dtype=np.float32)
-    for row, regions in zip(padded, images, strict=True):
+    """Return arrays of [regions, values] as [images, most regions, values], padded with zeros.
+
+    The tensor is on the CPU, ready to be copied to the device.
+    """
+    padded = host_buffer((len(images), max(map(len, images)), images[0].shape[1]), device)
+    for row, regions in zip(padded.numpy(), images, strict=True):
         row[: len(regions)] = regions
-    return to_device(torch.from_numpy(padded), device)
+        row[len(regions) :] = 0
+    return padded
 
 
 class Regions(NamedTuple):
@@ -42,10 +48,28 @@ class Regions(NamedTuple):
         tags: Sequence[str] | None = None,
     ) -> "Regions":
         """Return a batch from each image's features, [regions, values], and boxes, [regions, 4]."""
+        return cls.pad_on_host(images, device, boxes, tags).to(device)
+
+    @classmethod
+    def pad_on_host(
+        cls,
+        images: Sequence[np.ndarray],
+        device: torch.device,
+        boxes: Sequence[np.ndarray] | None = None,
+        tags: Sequence[str] | None = None,
+    ) -> "Regions":
+        """As `pad`, but leave the batch on the CPU. Any thread may do this."""
         counts = np.array([len(regions) for regions in images])
-        mask = to_device(torch.from_numpy(np.arange(counts.max()) < counts[:, None]), device)
+        mask = torch.from_numpy(np.arange(counts.max()) < counts[:, None])
         features = _stack_padded(images, device)
         return cls(features, mask, _stack_padded(boxes, device) if boxes else None, tags)
+
+    def to(self, device: torch.device) -> "Regions":
+        """Return a batch from the CPU on the device."""
+        features, mask = to_device(self.features, device), to_device(self.mask, device)
+        boxes = None if self.boxes is None else to_device(self.boxes, device)
+        latents = None if self.latents is None else to_device(self.latents, device)
+        return Regions(features, mask, boxes, self.tags, latents)
 
     def take(self, images: Tensor) -> "Regions":
         """Return the images at these indices."""
@@ -170,21 +194,37 @@ class Split:
 
     def regions(self, images: Sequence[int]) -> Regions:
         """Read the images at these indices from the store, as a batch on the device."""
+        return self.regions_on_host(images).to(self.device)
+
+    def regions_on_host(self, images: Sequence[int]) -> Regions:
+        """As `regions`, but leave the batch on the CPU. Any thread may do this."""
         store = self.store
         ids = [self.examples[index].id for index in images]
         features = [store.read(image) for image in ids]
         boxes = [store.read_boxes(image) for image in ids]
         tags = [store.tags[image] for image in ids] if store.tags else None
-        return Regions.pad(features, self.device, boxes, tags)
+        return Regions.pad_on_host(features, self.device, boxes, tags)
 
     def in_order(self, batch_size: int) -> Iterator[Regions]:
-        """Yield all the images in batches, unshuffled."""
-        for first in range(0, len(self), batch_size):
-            yield self.regions(range(first, min(first + batch_size, len(self))))
+        """Yield all the images in batches, unshuffled, and read one batch ahead."""
+        reader = ReadAhead(self.regions_on_host)
+        images = range(len(self))
+        for first in images[::batch_size]:
+            end = first + batch_size
+            next_images = images[end : end + batch_size] or None
+            yield reader.get(images[first:end], next_images).to(self.device)
+
+
+def _part(batch: list[Item], rank: int, processes: int) -> list[Item]:
+    """Return one process's items. One that has none takes part with a filler, the first."""
+    return batch[rank::processes] or batch[:1]
 
 
 class Batches:
-    """A split's shuffled batches, by step. Each depends on the seed and its step alone."""
+    """A split's shuffled batches, by step. Each depends on the seed and its step alone.
+
+    Asking for one starts reading the next step's features.
+    """
 
     def __init__(
         self, split: Split, *, batch_size: int, captions_per_image: int, max_words: int, seed: int
@@ -196,25 +236,30 @@ class Batches:
         self.seed = seed
         self.per_epoch = math.ceil(len(split) / batch_size)
         self._orders: dict[int, list[int]] = {}
+        self._reader = ReadAhead(split.regions_on_host)
 
     def __getitem__(self, step: int) -> Batch:
         return self.share(step, 0, 1)
 
     def share(self, step: int, rank: int, processes: int) -> Batch:
         """Return one process's part of a batch. Together the parts are a single process's batch."""
+        images = self._images(step)
+        random = np.random.default_rng([self.seed, 1, step])
+        picks = [self._pick_captions(image, random) for image in images]
+        is_real = rank < len(images)
+        images, picks = _part(images, rank, processes), _part(picks, rank, processes)
+        next_images = _part(self._images(step + 1), rank, processes)
+        regions = self._reader.get(images, next_images).to(self.split.device)
+        epoch = step // self.per_epoch
+        return Batch(epoch, images, picks, regions, self.captions(images, picks), is_real)
+
+    def _images(self, step: int) -> list[int]:
+        """Return the indices of a whole batch's images."""
         epoch, index = divmod(step, self.per_epoch)
         if epoch not in self._orders:
             order = np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.split))
             self._orders = {epoch: order.tolist()}
-        images = self._orders[epoch][index * self.batch_size : (index + 1) * self.batch_size]
-        random = np.random.default_rng([self.seed, 1, step])
-        picks = [self._pick_captions(image, random) for image in images]
-        has_images = rank < len(images)
-        # A process without any still takes part in the step, with a filler that does not count.
-        part = slice(rank, None, processes) if has_images else slice(1)
-        images, picks = images[part], picks[part]
-        regions = self.split.regions(images)
-        return Batch(epoch, images, picks, regions, self.captions(images, picks), has_images)
+        return self._orders[epoch][index * self.batch_size : (index + 1) * self.batch_size]
 
     def captions(self, images: Sequence[int], picks: Sequence[Sequence[int]]) -> ForcedCaptions:
         """Return each image's references at its `picks`, cut to `max_words` and ended."""
