@@ -1,10 +1,11 @@
 # `make run` and `make test` each build .venv from the pinned versions first.
 PYTHON ?= python3
 CORES ?= 8
+DEVICE = auto
 BIN := $(CURDIR)/.venv/bin
 ACTIVE := PATH="$(BIN):$$PATH"
 
-.PHONY: run test test-full lint generate install
+.PHONY: run test test-full test-gpu lint generate install
 
 run: install
 	$(ACTIVE) snakemake --cores $(CORES)
@@ -14,6 +15,10 @@ test: install
 
 test-full: install
 	$(ACTIVE) pytest --numprocesses auto --dist worksteal --full
+
+# Every stage on the GPU, against the CPU. With DEVICE=cpu, the CPU stands in for the GPU.
+test-gpu: install
+	$(ACTIVE) python tests/gpu_check.py --device $(DEVICE)
 
 lint: install
 	$(ACTIVE) ruff check .
