@@ -111,8 +111,8 @@ def test_check_names_a_gpu_that_torch_cannot_use(study):
     tool.chmod(0o755)
     study.environment["PATH"] = f"{study.root}{os.pathsep}{study.environment['PATH']}"
     study.environment.pop("CUDA_VISIBLE_DEVICES", None)
-    report = json.loads(study.run("capswitch", "check", "--json"))
-    assert "cannot use" in report["device"] and "CUDA 12.4" in report["warnings"][-1]
+    report = json.loads(study.run("capswitch", "check", "--json", fails=True))
+    assert "cannot use" in report["device"] and "CUDA 12.4" in report["faults"][-1]
     study.set({"device": "cpu"})
     assert "Device:     cpu" in (said := study.run("capswitch", "check"))
     assert "CANNOT" not in said

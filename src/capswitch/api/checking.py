@@ -48,7 +48,7 @@ def params_for(data: str | None, preset: str | None, settings: Sequence[str]) ->
 def check(params: Params, chosen: Collection[str] | None = None) -> dict[str, Any]:
     """Return what the data holds, and its faults. Outside a study, --set gave `chosen`."""
     report: dict[str, Any] = {"images": 0, "captions": 0, "faults": [], "warnings": []}
-    report["device"], device_warning = probe_device(params.device)
+    report["device"], device_fault = probe_device(params.device)
     try:
         _check_data(params, report)
     except CapswitchError as error:
@@ -59,8 +59,8 @@ def check(params: Params, chosen: Collection[str] | None = None) -> dict[str, An
     if 2 * report.get("feature_bytes", 0) > free_bytes:
         size = readable_size(free_bytes)
         report["warnings"].append(f"This disk has {size} free, which is too little.")
-    if device_warning:
-        report["warnings"].append(device_warning)
+    if device_fault:
+        report["faults"].append(device_fault)
     _check_models(params, chosen, report)
     return report
 
