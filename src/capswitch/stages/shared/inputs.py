@@ -92,6 +92,8 @@ def take_device(task: Task) -> torch.device:
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
         torch.set_float32_matmul_precision("highest")  # some containers turn TF32 on
+        # Deterministic mode would otherwise spend a kernel on filling each new tensor with NaN.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.use_deterministic_algorithms(True, warn_only=True)
         # The fused kernels' gradients do not repeat, and gain little on so few tokens.
         torch.backends.cuda.enable_flash_sdp(False)
