@@ -32,7 +32,7 @@ import torch
 
 from capswitch.api.workspace import preset_params
 from capswitch.core import cpu_tuning
-from capswitch.core.devices import choose_device, claim_gpus, describe_device
+from capswitch.core.devices import choose_device, claim_gpus, describe_device, mixed_precision
 from capswitch.core.errors import CapswitchError
 from capswitch.core.gpu_claims import CLAIM
 from capswitch.core.machine import peak_megabytes
@@ -183,6 +183,26 @@ def run_whole_study(folder, settings, device, in_float32):
         return all(report(device, job, check) for job in jobs)
 
 
+@torch.no_grad()
+def lstm_keeps_its_precision(device):
+    """Print how an LSTM computes, which no job here has. Return whether it is as `precision` says.
+
+    cuDNN's would take TF32 for float32, which is wrong by some 1e-4, and float16 for bfloat16.
+    """
+    torch.manual_seed(0)
+    lstm, inputs = torch.nn.LSTM(256, 256), torch.randn(8, 32, 256)
+    expected, _ = lstm(inputs)
+    lstm, inputs = lstm.to(device), inputs.to(device)
+    with mixed_precision(device, "float32"):
+        distance = float((lstm(inputs)[0].cpu() - expected).norm() / expected.norm())
+    with mixed_precision(device, "auto"):
+        dtype = lstm(inputs)[0].dtype
+    print(
+        f"\nAn LSTM differs by {distance:.0e} in float32, and precision: auto runs it in {dtype}."
+    )
+    return distance < 2e-5 and dtype != torch.float16
+
+
 def run_benchmark(device, chat_model):
     """Print the ratios: at the real sizes, but for the chat model and a CPU that stands in."""
     name = f"cuda:{torch.cuda.current_device()}" if device.type == "cuda" else device.type
@@ -222,6 +242,8 @@ def check_all(device, root):
             failed.append(f"{name} with precision: auto")
     failed += sorted({stage for stage, passed in outcomes if not passed})
     failed += [f"{stage} (not run)" for stage in COMPARED.keys() - dict(outcomes).keys()]
+    if not lstm_keeps_its_precision(device):
+        failed.append("an LSTM's precision")
     print(
         "\nThe benchmark's ratios, from one short round. docs/speed.md explains them:", flush=True
     )

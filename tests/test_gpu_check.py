@@ -1,6 +1,7 @@
 """`make test-gpu` forgets no stage, and fails when it should."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -63,6 +64,9 @@ def test_a_device_that_computes_wrongly_is_caught(tmp_path, fault, limits, messa
 
 
 @pytest.mark.full
-def test_it_passes_with_the_cpu_standing_in():
+def test_it_passes_with_the_cpu_standing_in_and_without_dvc_or_mlflow(tmp_path):
+    for package in ("dvc", "mlflow"):
+        (tmp_path / f"{package}.py").write_text("raise ImportError")
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{CHECKOUT / 'src'}"}
     command = [sys.executable, gpu_check.__file__, "--device", "cpu"]
-    assert "no GPU was checked" in subprocess.check_output(command, text=True)
+    assert "no GPU was checked" in subprocess.check_output(command, env=environment, text=True)
