@@ -111,8 +111,9 @@ def test_check_names_a_gpu_that_torch_cannot_use(study):
     tool.chmod(0o755)
     study.environment["PATH"] = f"{study.root}{os.pathsep}{study.environment['PATH']}"
     study.environment.pop("CUDA_VISIBLE_DEVICES", None)
-    report = json.loads(study.run("capswitch", "check", "--json", fails=True))
-    assert "cannot use" in report["device"] and "CUDA 12.4" in report["faults"][-1]
+    said = study.run("capswitch", "check", fails=True)
+    assert "which PyTorch cannot use" in said and "CUDA 12.4" in said
+    assert "A run could not start" in said
     study.set({"device": "cpu"})
     assert "Device:     cpu" in (said := study.run("capswitch", "check"))
     assert "CANNOT" not in said
