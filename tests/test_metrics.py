@@ -153,10 +153,40 @@ def test_clip_scores_follow_the_models_own_logits_and_a_stand_in_has_its_own_nam
     with torch.no_grad():
         cosines = model(**text, **pixels).logits_per_text.diag() / model.logit_scale.exp()
     assert cosines.max() > 0.1
-    assert scores["clip_like_score"] == pytest.approx(250 * cosines.clamp(min=0).mean(), abs=2)
+    assert scores["clip_like_score"] == pytest.approx(250 * cosines.clamp(min=0).mean(), abs=1e-3)
     assert scores["judge_cosine"] == pytest.approx(100 * cosines.mean(), abs=1)
     assert 0 < scores["ref_clip_like_score"] <= 250
     assert not {"clip_score", "ref_clip_score"} & scores.keys()
+
+
+def test_clip_scores_embed_ptb_tokens(tiny):
+    def scores(spell):
+        return capswitch.score(
+            {image: spell(caption) for image, caption in CAPTIONS.items()},
+            {image: [spell(text) for text in texts] for image, texts in REFERENCES.items()},
+            metrics=["clip_score", "ref_clip_score"],
+            images=tiny / "images",
+            clip_model=str(tiny / "clip"),
+        )
+
+    plain, written = scores(str), scores(lambda text: f"{text.capitalize()}.")
+    for column in ("clip_like_score", "ref_clip_like_score"):
+        assert written[column] == plain[column] > 0
+        assert "float16" not in plain[f"{column}_signature"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype", "label"), [("auto", torch.float16, ",float16"), ("float32", None, "")]
+)
+def test_clip_runs_in_float16_on_a_gpu(tiny, monkeypatch, precision, dtype, label):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("capswitch.metrics.image_text.choose_device", torch.device)
+    settings = {"clip_model": str(tiny / "clip")}
+    evaluation = Evaluation([], settings=settings, device="cuda", precision=precision)
+    model = PretrainedImageText(evaluation, "clip_model", float16=True)
+    with model._autocast():
+        assert dtype == (torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled() else None)
+    assert model.label == settings["clip_model"] + label
 
 
 def test_each_image_and_caption_is_embedded_once_and_kept(tiny):

@@ -12,6 +12,7 @@ from capswitch.metrics import DEFAULT_SETTINGS
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.image_text import PretrainedImageText
+from capswitch.metrics.ptb import ptb_tokenize
 from capswitch.metrics.retrieval import Vectors, recall_columns
 
 _RESCALE = 2.5  # the paper's w, which stretches cosines to about 0 to 1
@@ -21,16 +22,22 @@ class _ClipScorer:
     """The model of `clip_model`, with the evaluation's images embedded."""
 
     def __init__(self, evaluation: Evaluation) -> None:
-        self.model = PretrainedImageText(evaluation, "clip_model")
+        self.model = PretrainedImageText(evaluation, "clip_model", float16=True)
+        # A script without spaces has no PTB tokens, and CLIP reads it best as it is written.
+        self.uses_ptb = evaluation.official_tokenizer == "ptb"
         self.prefix = evaluation.settings["clip_prefix"]
         keys = ("clip_model", "clip_prefix")
         is_published = all(evaluation.settings[key] == DEFAULT_SETTINGS[key] for key in keys)
         self.column_name = "clip_score" if is_published else "clip_like_score"
-        self.signature = evaluation.signature(model=self.model.label, prefix=repr(self.prefix))
+        self.signature = evaluation.signature(
+            model=self.model.label, prefix=repr(self.prefix), tok="ptb" if self.uses_ptb else "none"
+        )
         self.image_vectors = self.model.embed_images(evaluation.ids, evaluation.images or [])
 
     def embed(self, captions: Sequence[str]) -> Vectors:
-        """Return a unit vector for each caption, with the prefix before it."""
+        """Return a unit vector for each caption's PTB tokens, with the prefix before them."""
+        if self.uses_ptb:
+            captions = [ptb_tokenize(caption) for caption in captions]
         return self.model.embed_captions([self.prefix + caption for caption in captions])
 
     def scores(self, caption_vectors: Vectors) -> Vectors:
@@ -41,7 +48,7 @@ class _ClipScorer:
 
 @metric(
     "clip_score",
-    version=2,
+    version=3,
     slow=True,
     reads=("clip_model", "clip_prefix"),
     table="quality",
@@ -57,7 +64,7 @@ def clip_score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Co
 
 @metric(
     "ref_clip_score",
-    version=2,
+    version=3,
     slow=True,
     reads=("clip_model", "clip_prefix"),
     table="quality",

@@ -20,17 +20,23 @@ from capswitch.metrics.retrieval import Vectors, normalize
 
 
 class PretrainedImageText(Pretrained):
-    """An `ImageTextModel` from Hugging Face, such as CLIP or SigLIP, which `setting` names."""
+    """An `ImageTextModel` from Hugging Face, such as CLIP or SigLIP, which `setting` names.
 
-    def __init__(self, evaluation: Evaluation, setting: str) -> None:
+    With the precision `auto`, it runs in bfloat16 where the hardware has that. With `float16`, it
+    runs as OpenAI's CLIP does: in float16 on CUDA, and in float32 elsewhere.
+    """
+
+    def __init__(self, evaluation: Evaluation, setting: str, *, float16: bool = False) -> None:
         super().__init__(evaluation, setting)
         if not hasattr(self.config, "text_config") or not hasattr(self.config, "vision_config"):
             raise self.unusable("it is no image-text model, as CLIP and SigLIP are")
         self.device = choose_device(evaluation.device)
         self.precision = evaluation.precision
+        self.float16 = float16
+        self.device_type = "cuda" if self.device.type == "cuda" else "cpu"
         with self._autocast():
-            if torch.is_autocast_enabled("cuda" if self.device.type == "cuda" else "cpu"):
-                self.label += ",bfloat16"
+            if torch.is_autocast_enabled(self.device_type):
+                self.label += ",float16" if float16 else ",bfloat16"
         self.cache = EmbeddingCache.for_model(evaluation.cache, self.label)
 
     def embed_images(self, ids: Sequence[str], paths: Sequence[Path | None]) -> Vectors:
@@ -86,4 +92,7 @@ class PretrainedImageText(Pretrained):
         return vectors.float().cpu()
 
     def _autocast(self) -> Any:
+        if self.float16:
+            enabled = self.precision == "auto" and self.device_type == "cuda"
+            return torch.autocast(self.device_type, torch.float16, enabled=enabled)
         return mixed_precision(self.device, self.precision, cpu_too=True)
