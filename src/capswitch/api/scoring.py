@@ -18,7 +18,8 @@ from capswitch.data.readers.source import files_below
 from capswitch.data.tokens import TOKENIZERS, lacks_spaces
 from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, SET_ACCURACY, SETTINGS
 from capswitch.metrics.columns import Columns
-from capswitch.metrics.evaluation import Evaluation, System
+from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System
+from capswitch.metrics.given_retriever import RetrieverKeys, check_retriever, load_retriever
 from capswitch.metrics.length_penalty import columns_decided_by_length
 from capswitch.metrics.scoring import score_systems
 from capswitch.metrics.uncertainty import comparable, compare, interval
@@ -38,6 +39,7 @@ _EMPTY_COLUMNS = {
     "hypernyms": ("vaguer_than_references",),
 }
 _HUMAN_CURVE = ("set_cider", "self_cider")
+_RETRIEVER_FLAGS = RetrieverKeys("--retriever", "--retriever-vocabulary", "--images")
 Scores = dict[str, Any]
 
 
@@ -92,12 +94,15 @@ def score_all(
     for key in chair_keys:
         if key != "detector_model" and not Path(settings[key]).is_file():
             raise CapswitchError(f"{settings[key]} is no file. Correct {key}.")
+    retriever = _retriever(settings, has_images=bool(images))
+    if retriever:
+        chosen.append("retrieval")
 
     all_examples = read_references(references, tokenizer, choices, warn)
     examples, captions = align(systems, all_examples, choices, warn)
     if tokenizer == "words":
         _require_spaces({"the references": [example.captions for example in examples], **captions})
-    evaluation = _evaluation(examples, all_examples, tokenizer, images, settings)
+    evaluation = _evaluation(examples, all_examples, tokenizer, images, settings, retriever)
     tokenized = _tokenized_systems(captions, tokenizer)
     single_only = [metric for metric in chosen if metric not in SET_ACCURACY.values()]
     for name, system in tokenized.items():
@@ -147,12 +152,25 @@ def _require_spaces(captions: Mapping[str, Sequence[Sequence[str]]]) -> None:
             )
 
 
+def _retriever(settings: Mapping[str, str], has_images: bool) -> tuple[str, ImageTextModel] | None:
+    """Return the retriever that the settings name, if any, after its name in signatures."""
+    file, vocabulary = settings.get("retriever"), settings.get("retriever_vocabulary")
+    check_retriever(file, vocabulary, _RETRIEVER_FLAGS, has_images=has_images)
+    return load_retriever(file, vocabulary, "auto", _embedding_cache()) if file else None
+
+
+def _embedding_cache() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(caches, "capswitch", "embeddings")
+
+
 def _evaluation(
     examples: list[Example],
     all_examples: Sequence[Example],
     tokenizer: str,
     images: str | os.PathLike[str] | None,
     settings: Mapping[str, str],
+    retriever: tuple[str, ImageTextModel] | None,
 ) -> Evaluation:
     """Return the metrics' input: the references and images of `examples`, and the settings.
 
@@ -163,7 +181,6 @@ def _evaluation(
     for example in all_examples:
         if example.split == "train":
             training_counts.update(" ".join(example.tokenized).split())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capswitch")
     return Evaluation(
         examples,
         tokenizer,
@@ -171,7 +188,8 @@ def _evaluation(
         images=_image_files(Path(images), examples) if images else None,
         settings=settings,
         places=places,
-        cache=cache / "embeddings",
+        cache=_embedding_cache(),
+        retriever=retriever,
     )
 
 

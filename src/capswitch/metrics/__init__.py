@@ -11,7 +11,11 @@ DEFAULT_SETTINGS = {
     "clip_prefix": "A photo depicts ",
     "judge_model": "google/siglip-base-patch16-224",
 }
-SETTINGS = (*DEFAULT_SETTINGS, "corenlp", "objects", "synonyms", "detector_model")
+SETTINGS = (
+    *DEFAULT_SETTINGS,
+    *("corenlp", "objects", "synonyms", "detector_model"),
+    *("retriever", "retriever_vocabulary"),
+)
 
 ALWAYS_COMPUTED = ("surface", "cider", "retrieval")  # a study's selection rests on these
 

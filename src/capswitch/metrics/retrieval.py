@@ -73,8 +73,8 @@ def recall_columns(
     gives={"r_at_1": "R@1", "r_at_5": "R@5", "r_at_10": "R@10"},
 )
 def retrieval(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
-    """Yield R@K by the study's retriever."""
+    """Yield R@K by the study's retriever, or by the one that the user gives."""
     if evaluation.retriever is None:
-        raise Unavailable("it needs a study's retriever. Outside a study, use judge.")
+        raise Unavailable("it needs a retriever. Give one with --retriever, or use judge.")
     name, model = evaluation.retriever
     return recall_columns(evaluation, systems, model, evaluation.signature(model=name))

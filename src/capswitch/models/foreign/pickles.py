@@ -1,21 +1,24 @@
-"""Read a training run's pickles and weights without running anything that they name."""
+"""Read a training run's pickles and weights without running anything that they name.
+
+Planning reads pickles too, so PyTorch is imported only where tensors are made.
+"""
 
 import io
 import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, TYPE_CHECKING, Any
 from zipfile import ZipFile, is_zipfile
-
-import torch
-from torch import Tensor
 
 from capswitch.core.errors import CapswitchError
 from capswitch.data.limits import check_expansion
 
-# What the toolkit's pickles name. None is imported: each is answered by a stand-in below.
-_RECORDS = {"argparse.Namespace"}
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# What the toolkit's and VSE++'s pickles name. None is imported: each gets a stand-in below.
+_RECORDS = {"argparse.Namespace", "vocab.Vocabulary", "__main__.Vocabulary"}
 _MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
 _IGNORED = {
     *("builtins.object", "builtins.set", "builtins.list", "builtins.range", "builtins.xrange"),
@@ -53,10 +56,21 @@ def _refusal(path: Path, name: str) -> CapswitchError:
     )
 
 
-class _Unpickler(pickle.Unpickler):
+class PlainUnpickler(pickle.Unpickler):
     """Answers each allowed name with a harmless stand-in, and refuses all others."""
 
-    path: Path
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        super().__init__(file, encoding="latin-1")  # as Python 2 needs
+        self.path = path
+
+    def load(self) -> Any:
+        """Return the next pickle's plain data, or raise an error that names the file."""
+        try:
+            return super().load()
+        except CapswitchError:
+            raise
+        except Exception as error:  # a damaged pickle can raise anything
+            raise CapswitchError(f"{self.path} is damaged ({error!r}). Copy it again.") from None
 
     def find_class(self, module: str, name: str) -> Any:
         """Return a harmless stand-in for a name in the pickle, or raise if it has none."""
@@ -68,12 +82,15 @@ class _Unpickler(pickle.Unpickler):
         class Ignored(_StandIn):
             pass
 
+        class Dictionary(dict[Any, Any]):  # unlike dict, it takes a state dict's `_metadata`
+            pass
+
         listed_module = _OLD_MODULES.get(module, module).replace("numpy._core", "numpy.core")
         dotted = f"{listed_module}.{name}"
         if dotted in _RECORDS:
             return Record
         if dotted in _MAPPINGS:
-            return lambda items=(), *_: dict(items) if isinstance(items, list) else {}
+            return lambda items=(), *_: Dictionary(items if isinstance(items, list) else ())
         if dotted == "copyreg._reconstructor":
             return lambda kind, *_: kind()
         if dotted in _IGNORED:
@@ -84,27 +101,18 @@ class _Unpickler(pickle.Unpickler):
 def read_pickle(path: Path) -> Any:
     """Return a pickle's plain data. A Namespace is a bare object; NumPy's values are left out."""
     with path.open("rb") as file:
-        return _unpickle(file, path)
+        return PlainUnpickler(file, path).load()
 
 
-def unpickle_tensor(tensor: Tensor, path: Path) -> Any:
+def unpickle_tensor(tensor: "Tensor", path: Path) -> Any:
     """Return what `read_pickle` would for a tensor of bytes, which came from the file `path`."""
-    return _unpickle(io.BytesIO(tensor.detach().byte().numpy().tobytes()), path)
-
-
-def _unpickle(file: BinaryIO, path: Path) -> Any:
-    unpickler = _Unpickler(file, encoding="latin-1")  # as Python 2 needs
-    unpickler.path = path
-    try:
-        return unpickler.load()
-    except CapswitchError:
-        raise
-    except Exception as error:  # a damaged pickle can raise anything
-        raise CapswitchError(f"{path} is damaged ({error!r}). Copy it again.") from None
+    return PlainUnpickler(io.BytesIO(tensor.detach().byte().numpy().tobytes()), path).load()
 
 
 def read_torch(path: Path) -> Any:
     """Return what `torch.load` gives with `weights_only`, or raise an error that says why not."""
+    import torch
+
     try:
         if is_zipfile(path):
             with ZipFile(path) as archive:
@@ -121,8 +129,10 @@ def read_torch(path: Path) -> Any:
         ) from None
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path) -> dict[str, "Tensor"]:
     """Return a bare state dict or a Lightning checkpoint's, with the unwrapped model's keys."""
+    import torch
+
     stand_ins: list[Any] = [(_StandIn, name) for name in _BESIDE_WEIGHTS]
     with torch.serialization.safe_globals(stand_ins):
         stored = read_torch(path)

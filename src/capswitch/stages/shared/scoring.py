@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 from capswitch.config.job_params import Evaluate
@@ -13,9 +12,9 @@ from capswitch.metrics import SETTINGS
 from capswitch.metrics.availability import model_obstacle
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System
+from capswitch.metrics.given_retriever import load_retriever
 from capswitch.metrics.scoring import Scored, score_systems
 from capswitch.metrics.trained import TrainedMatcher, TrainedRetriever
-from capswitch.metrics.user_retriever import UserRetriever
 from capswitch.models.matching.matcher import Matcher
 from capswitch.models.matching.retriever import Retriever
 from capswitch.stages.shared.inputs import Inputs
@@ -56,7 +55,7 @@ def evaluation_of(inputs: Inputs, params: ScoringParams, split: str) -> Evaluati
     if task.has("matcher"):
         grounding = TrainedMatcher(inputs.model(Matcher, "matcher"), inputs.store, inputs.device)
         matcher = (_signature(task, "matcher"), grounding)
-    retriever = _retriever(inputs, settings.get("retriever"))
+    retriever = _retriever(inputs, settings)
     return Evaluation(
         examples,
         tokenizer=task.job.lineage.get("vocabulary.tokenizer", "words"),
@@ -72,11 +71,13 @@ def evaluation_of(inputs: Inputs, params: ScoringParams, split: str) -> Evaluati
     )
 
 
-def _retriever(inputs: Inputs, user_digest: str | None) -> tuple[str, ImageTextModel]:
+def _retriever(inputs: Inputs, settings: Mapping[str, Any]) -> tuple[str, ImageTextModel]:
     """Return the user's retriever or else the study's, after its name in signatures."""
-    if user_digest:
-        file = Path(inputs.task.context.places[user_digest])
-        return user_digest, UserRetriever(file, str(inputs.device))
+    if settings.get("retriever"):
+        places = inputs.task.context.places
+        file = places[settings["retriever"]]
+        vocabulary = places.get(settings.get("retriever_vocabulary", ""))
+        return load_retriever(file, vocabulary, str(inputs.device), EMBEDDINGS)
     trained = TrainedRetriever(inputs.model(Retriever, "retriever"), inputs.store, inputs.device)
     return _signature(inputs.task, "retriever"), trained
 
