@@ -253,7 +253,8 @@ evaluate:                 # surface counts, CIDEr and R@K are always computed
   # Also: bleu_1 to bleu_3, spice, berts_plus, clip_score, ref_clip_score, judge, chair.
   # meteor and spice need Java.
   metrics: [bleu_4, rouge_l, oor, coverage, hypernyms, meteor, tiger]
-  retriever: null         # a Python file with your own model for R@K
+  retriever: null         # for R@K: a VSE++ checkpoint, or a Python file with your own model
+  retriever_vocabulary: null # that checkpoint's coco_vocab.pkl
   judge_model: google/siglip-base-patch16-224
   clip_model: openai/clip-vit-base-patch32
   clip_prefix: "A photo depicts "

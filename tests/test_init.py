@@ -23,6 +23,7 @@ from test_vinvl import VALUES, save_released
 FILE_KEYS = [
     *("features.path", "features.boxes", "features.tags"),
     *("evaluate.retriever", "evaluate.objects", "evaluate.synonyms"),
+    "evaluate.retriever_vocabulary",
 ]
 MODEL_KEYS = [
     *("features.backbone", "retriever.text_encoder", "listener.text_encoder"),

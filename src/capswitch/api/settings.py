@@ -24,6 +24,7 @@ _PATH_KEYS = (
     "features.boxes",
     "features.tags",
     "evaluate.retriever",
+    "evaluate.retriever_vocabulary",
     "evaluate.corenlp",
     "evaluate.objects",
     "evaluate.synonyms",

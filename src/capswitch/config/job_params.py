@@ -108,5 +108,5 @@ class Evaluate(OpenSection):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The keys that those metrics read, and `retriever` if the user gives one."""
+        """The keys that those metrics read, and the files of a retriever that the user gives."""
         return self.pick(sorted(self.model_fields_set - {"metrics"}))

@@ -412,8 +412,11 @@ class Evaluate(OpenSection):
     clip_prefix: str = key(DEFAULT_SETTINGS["clip_prefix"], AS_ABOVE)
     bert_model: Name = key(DEFAULT_SETTINGS["bert_model"], "For `berts_plus`.")
     retriever: Name | None = key(
-        None, "A Python file with [your own](own-data.md#your-retriever) model for R@K."
+        None,
+        "[The model for R@K](own-data.md#your-retriever): a VSE++ checkpoint and its vocabulary, "
+        "or a Python file alone. With null, the study trains one.",
     )
+    retriever_vocabulary: Name | None = key(None, AS_ABOVE)
     corenlp: Name | None = key(None, "The folder of CoreNLP 3.6.0's jars, for SPICE.")
     objects: Name | None = key(
         None,

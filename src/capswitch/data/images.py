@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from capswitch.core.errors import CapswitchError
@@ -48,9 +48,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         yield image
 
 
-def open_image(path: Path) -> Image.Image:
-    """Return the picture upright and in 8-bit RGB."""
-    return _read(path, None)
+def open_image(path: Path, *, upright: bool = True) -> Image.Image:
+    """Return the picture in 8-bit RGB. If `upright`, it is turned as its EXIF data says."""
+    return _read(path, None, upright)
 
 
 def open_small(path: Path, side: int) -> Image.Image:
@@ -58,12 +58,14 @@ def open_small(path: Path, side: int) -> Image.Image:
     return _read(path, side)
 
 
-def _read(path: Path, draft_side: int | None) -> Image.Image:
+def _read(path: Path, draft_side: int | None, upright: bool = True) -> Image.Image:
     """Return the picture in RGB. With `draft_side`, a JPEG may shrink to that size as it loads."""
     try:
         with _opened(path) as stored:
             if draft_side is not None:
                 stored.draft(None, (draft_side, draft_side))
+            if not upright:
+                stored.getexif().pop(ExifTags.Base.Orientation, None)
             return as_rgb(stored)
     except _FAULTS as error:
         cause = str(error).strip()

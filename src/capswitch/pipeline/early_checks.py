@@ -8,6 +8,7 @@ from capswitch.config.base_model import require_memory
 from capswitch.config.locations import user_path
 from capswitch.core.errors import CapswitchError
 from capswitch.core.gpus import probe_device
+from capswitch.metrics.given_retriever import RetrieverKeys, check_retriever
 from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.pretrained_models import model_faults
 from capswitch.pipeline.sources import base_place
@@ -39,6 +40,14 @@ def check_gpu(device: str) -> str:
         raise CapswitchError(warning)
     border = "!" * 79
     return f"\n{border}\nWarning: {warning}\n{border}\n"
+
+
+def check_given_retriever(plan: Plan) -> None:
+    """Refuse a retriever's files that no job could score with."""
+    evaluate = plan.study.params.evaluate
+    keys = RetrieverKeys("evaluate.retriever", "evaluate.retriever_vocabulary", "data.images")
+    file, vocabulary = user_path(evaluate.retriever), user_path(evaluate.retriever_vocabulary)
+    check_retriever(file, vocabulary, keys, has_images=plan.context.has_images)
 
 
 def check_chair(plan: Plan) -> None:

@@ -25,7 +25,12 @@ from capswitch.core.errors import CapswitchError, explain_os_error
 from capswitch.core.files import read_document, write_document
 from capswitch.core.machine import output_of
 from capswitch.pipeline.conclusions import closing_message, withdraw_conclusions
-from capswitch.pipeline.early_checks import check_chair, check_gpu, check_models
+from capswitch.pipeline.early_checks import (
+    check_chair,
+    check_given_retriever,
+    check_gpu,
+    check_models,
+)
 from capswitch.pipeline.file_times import STALE_NOTES, FileTimes
 from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.pretrained_models import revisions_of_base
@@ -103,6 +108,7 @@ class Launcher:
             self._gpu_warning = check_gpu(self.context.device)
             if self._gpu_warning:
                 print(self._gpu_warning, file=sys.stderr)
+        check_given_retriever(plan)
         check_chair(plan)
         backups.renew(plan.jobs.keys() - set(plan.due))
 

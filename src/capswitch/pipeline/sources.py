@@ -135,6 +135,7 @@ def _user_paths(params: Params) -> dict[str, Path]:
         "features.boxes": features.boxes,
         "features.tags": features.tags,
         "evaluate.retriever": evaluate.retriever,
+        "evaluate.retriever_vocabulary": evaluate.retriever_vocabulary,
         "evaluate.objects": evaluate.objects,
         "evaluate.synonyms": evaluate.synonyms,
     }

@@ -163,6 +163,8 @@ class Study:
                 values[key] = value if key == "clip_prefix" else self.by_content(value)
         if section.retriever:
             values["retriever"] = self.by_content(section.retriever)
+        if section.retriever_vocabulary:
+            values["retriever_vocabulary"] = self.by_content(section.retriever_vocabulary)
         return Evaluate.model_validate(values)
 
     def looks_at_images(self, split: str) -> bool:
