@@ -153,8 +153,9 @@ def test_clip_scores_follow_the_models_own_logits_and_a_stand_in_has_its_own_nam
     with torch.no_grad():
         cosines = model(**text, **pixels).logits_per_text.diag() / model.logit_scale.exp()
     assert cosines.max() > 0.1
-    assert scores["clip_like_score"] == pytest.approx(250 * cosines.clamp(min=0).mean(), abs=1e-3)
-    assert scores["judge_cosine"] == pytest.approx(100 * cosines.mean(), abs=1)
+    clip_score = 250 * cosines.clamp(min=0).mean().item()
+    assert scores["clip_like_score"] == pytest.approx(clip_score, abs=1e-3)
+    assert scores["judge_cosine"] == pytest.approx(100 * cosines.mean().item(), abs=1)
     assert 0 < scores["ref_clip_like_score"] <= 250
     assert not {"clip_score", "ref_clip_score"} & scores.keys()
 
