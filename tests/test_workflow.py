@@ -87,9 +87,11 @@ def test_with_auto_threads_each_job_uses_the_cpus_that_snakemake_gave_it(study):
 
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_eight_cores_never_crowd_the_cpus_or_a_gpu(study, gpus):
-    (study.site / "capswitch" / "stages" / "ce.py").write_text(
+    stage = study.site / "capswitch" / "stages" / "ce.py"
+    stage.write_text(
+        f"{stage.read_text()}\n"
         "import time\n"
-        "def run(task):\n"
+        "def run(params, task):\n"
         "    (task.out / 'weights.safetensors').touch()\n"
         "    task.notes['span'] = [time.time(), time.sleep(0.5) or time.time()]\n"
     )
