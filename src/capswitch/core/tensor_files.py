@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -27,8 +28,10 @@ def write_tensors(
     write_bytes(path, save(on_cpu, metadata={"capswitch": header}))
 
 
-def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Return the tensors, on the CPU, and the notes stored with them."""
+def read_tensors(
+    path: Path, kind: str, dtype: torch.dtype | None = None
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors, on the CPU and in any `dtype` given, and the notes stored with them."""
     if not path.is_file():
         raise CapswitchError(f"{path} does not exist. Check the path.")
     try:
@@ -36,6 +39,7 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             header = json.loads((stored.metadata() or {}).get("capswitch", "{}"))
             check_header(header, kind, path)
             names = stored.keys()
-            return {name: stored.get_tensor(name).clone() for name in names}, header["notes"]
+            tensors = {name: stored.get_tensor(name).to(dtype=dtype, copy=True) for name in names}
+            return tensors, header["notes"]
     except (SafetensorError, ValueError) as error:
         raise damaged(path, error) from None

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
@@ -12,7 +13,9 @@ import torch
 import transformers
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from capswitch.core.chat_budget import DEFAULT_SIDE
 from capswitch.core.errors import CapswitchError
 from capswitch.data.features.store import ImageFeatures, as_stored
 from capswitch.data.hub import Hub
@@ -50,46 +53,12 @@ def load_processor(hub: Hub) -> Any:
     return hub.load(type(processor_class.__name__, (processor_class,), overrides))
 
 
-class ChatModel:
-    """A frozen transformers model with its processor. `decoder` is its language half, headless."""
+class ChatTemplate:
+    """How a chat model writes a conversation. It needs none of the model's weights."""
 
-    def __init__(self, hub: Hub, dtype: Any, image_size: int | None = None) -> None:
+    def __init__(self, hub: Hub) -> None:
         self.hub = hub
         self.processor = load_processor(hub)
-        self.model = hub.model(transformers.AutoModelForImageTextToText, dtype)
-        self.model.eval().requires_grad_(False)
-        text_config = self.model.config.get_text_config()
-        if text_config.is_encoder_decoder or not hasattr(self.model, "get_image_features"):
-            kind = f"'{self.model.config.model_type}' with '{text_config.model_type}'"
-            raise hub.unusable(f"{kind} does not read a picture as the start of its text")
-        self.decoder = self.model.get_decoder()
-        if self.decoder.get_output_embeddings() is not None:  # BLIP-2's comes with its head
-            self.decoder = self.decoder.get_decoder()
-        if image_size:
-            self._set_image_size(image_size)
-        self.text_inputs = lru_cache(maxsize=256)(self._text_inputs)
-
-    def _set_image_size(self, side: int) -> None:
-        """Change the processor's settings, so that an exported processor resizes alike."""
-        image_processor = self.processor.image_processor
-        config = self.model.config
-        if hasattr(image_processor, "max_image_size"):  # tiles, as in SmolVLM and Idefics3
-            step = config.vision_config.patch_size * config.scale_factor
-            if side % step or side > config.vision_config.image_size:
-                raise CapswitchError(
-                    f"chat.image_size is {side}. Give a multiple of {step}, up to "
-                    f"{config.vision_config.image_size}."
-                )
-            image_processor.do_image_splitting = False
-            image_processor.size = type(image_processor.size)(longest_edge=side)
-            image_processor.max_image_size = {"longest_edge": side}
-            self.processor.image_seq_len = (side // step) ** 2
-        elif hasattr(image_processor, "merge_size"):  # a range of areas, as in Qwen2-VL
-            size = image_processor.size
-            min_area = min(size["shortest_edge"], side**2)
-            image_processor.size = type(size)(shortest_edge=min_area, longest_edge=side**2)
-        else:
-            raise CapswitchError("This model has one picture size. Set chat.image_size to null.")
 
     @property
     def _has_template(self) -> bool:
@@ -106,13 +75,13 @@ class ChatModel:
             messages.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
         return str(self.processor.apply_chat_template(messages, add_generation_prompt=not answer))
 
-    def answer_format(self) -> tuple[str, list[int]]:
+    def answer_format(self, generation_config: Any) -> tuple[str, list[int]]:
         """Return the white space that the template puts before an answer, and the end tokens.
 
         An end token that the template itself writes after an answer comes first.
         """
         tokenizer = self.processor.tokenizer
-        eos = self.model.generation_config.eos_token_id
+        eos = generation_config.eos_token_id
         if eos is None:
             eos = tokenizer.eos_token_id
         end_tokens = eos if isinstance(eos, list) else [eos]
@@ -122,6 +91,49 @@ class ChatModel:
         if not prefix.isspace():
             prefix = ""
         return prefix, sorted(end_tokens, key=lambda token: token not in closing_tokens)
+
+
+class ChatModel(ChatTemplate):
+    """A frozen transformers model with its processor. `decoder` is its language half, headless."""
+
+    def __init__(self, hub: Hub, dtype: Any, image_size: int | None = None) -> None:
+        super().__init__(hub)
+        self.model = hub.model(transformers.AutoModelForImageTextToText, dtype)
+        self.model.eval().requires_grad_(False)
+        text_config = self.model.config.get_text_config()
+        if text_config.is_encoder_decoder or not hasattr(self.model, "get_image_features"):
+            kind = f"'{self.model.config.model_type}' with '{text_config.model_type}'"
+            raise hub.unusable(f"{kind} does not read a picture as the start of its text")
+        self.decoder = self.model.get_decoder()
+        if self.decoder.get_output_embeddings() is not None:  # BLIP-2's comes with its head
+            self.decoder = self.decoder.get_decoder()
+        if image_size:
+            self._set_image_size(image_size)
+        self.text_inputs = lru_cache(maxsize=4096)(self._text_inputs)
+
+    def _set_image_size(self, side: int) -> None:
+        """Change the processor's settings, so that an exported processor resizes alike."""
+        image_processor = self.processor.image_processor
+        config = self.model.config
+        if hasattr(image_processor, "max_image_size"):  # tiles, as in SmolVLM and Idefics3
+            step = config.vision_config.patch_size * config.scale_factor
+            if side % step or side > config.vision_config.image_size:
+                raise CapswitchError(
+                    f"chat.image_size is {side}. Give a multiple of {step}, up to "
+                    f"{config.vision_config.image_size}."
+                )
+            image_processor.do_image_splitting = False
+            image_processor.size = type(image_processor.size)(longest_edge=side)
+            image_processor.max_image_size = {"longest_edge": side}
+            self.processor.image_seq_len = (side // step) ** 2
+        elif _has_range_of_areas(image_processor):
+            size = image_processor.size
+            image_processor.size = type(size)(
+                shortest_edge=min(size["shortest_edge"], side**2),
+                longest_edge=min(size["longest_edge"], side**2),
+            )
+        elif side != DEFAULT_SIDE:  # which the user did not ask for
+            raise CapswitchError("This model has one picture size. Set chat.image_size to null.")
 
     def inputs(self, prompt: str, pictures: list[Image.Image]) -> dict[str, Tensor]:
         """Return the model's inputs for a batch that has this prompt for each picture."""
@@ -134,10 +146,30 @@ class ChatModel:
         batch = self.processor(text=[text] * len(images), images=images, **options)
         return {key: batch[key] for key in batch if key != "labels"}
 
-    def _text_inputs(self, prompt: str, size: Size, count: int) -> dict[str, Tensor]:
-        """Return `inputs` for `count` pictures, less the pixels. The rest depends on size alone."""
-        inputs = self.inputs(prompt, [Image.new("RGB", size, "white")] * count)
+    def _text_inputs(self, prompt: str, size: Size) -> dict[str, Tensor]:
+        """Return `inputs` for one picture, less the pixels. The rest depends on its size alone."""
+        inputs = self.inputs(prompt, [Image.new("RGB", size, "white")])
         return {key: value for key, value in inputs.items() if not key.startswith("pixel")}
+
+    def padded_text_inputs(self, prompt: str, sizes: Sequence[Size]) -> dict[str, Tensor]:
+        """Return `text_inputs` for a batch of pictures of any sizes.
+
+        Padding goes on the right, where it moves no token's position.
+        """
+        rows = [self.text_inputs(prompt, size) for size in sizes]
+        tokenizer = self.processor.tokenizer
+        pad_token = tokenizer.pad_token_id
+        if pad_token is None:
+            pad_token = tokenizer.eos_token_id
+        batch = {}
+        for key in rows[0]:
+            if all(row[key].shape == row["input_ids"].shape for row in rows):  # for each token
+                fill = pad_token if key == "input_ids" else 0
+                sequences = [row[key][0] for row in rows]
+                batch[key] = pad_sequence(sequences, batch_first=True, padding_value=fill)
+            else:
+                batch[key] = torch.cat([row[key] for row in rows])
+        return batch
 
     @torch.no_grad()
     def _run_vision(self, inputs: dict[str, Tensor]) -> Any:
@@ -172,19 +204,37 @@ class ChatModel:
         """Return an output of the vision half, whose class and nesting the model expects back."""
         return self._run_vision(self.inputs("?", [Image.new("RGB", (64, 64), "white")]))
 
-    def as_vision_output(self, tokens: Tensor) -> Any:
-        """Return [pictures, tokens, values] as the vision half gives it: undo `image_tokens`."""
+    def as_vision_output(self, tokens: Tensor, counts: list[int]) -> Any:
+        """Return image tokens as the vision half gives them: undo `image_tokens`.
+
+        `tokens` is [tokens, values], of one picture after another, and `counts` has their numbers.
+        """
         output = copy.copy(self._example_vision_output)
-        examples = _deepstack_features(output)
-        embeddings, *deepstack = tokens.to(self.model.dtype).chunk(1 + len(examples), dim=-1)
-        is_tensor = torch.is_tensor(output.pooler_output)
-        output.pooler_output = embeddings if is_tensor else list(embeddings)
+        examples = [output.pooler_output, *_deepstack_features(output)]
+        parts = tokens.to(self.model.dtype).chunk(len(examples), dim=-1)
+        output.pooler_output, *deepstack = (
+            _nested_like(example, part, counts)
+            for example, part in zip(examples, parts, strict=True)
+        )
         if deepstack:
-            output.deepstack_features = [
-                layer.flatten(0, 1) if torch.is_tensor(example) else list(layer)
-                for layer, example in zip(deepstack, examples, strict=True)
-            ]
+            output.deepstack_features = deepstack
         return output
+
+
+def _has_range_of_areas(image_processor: Any) -> bool:
+    """Return whether its `size` gives the least and the most pixels, as Qwen2-VL's does."""
+    return hasattr(image_processor, "merge_size") and bool(
+        image_processor.size.get("shortest_edge")
+    )
+
+
+def _nested_like(example: Any, tokens: Tensor, counts: list[int]) -> Any:
+    """Return [tokens, values] in the example's form: a list of pictures, flat, or in tiles."""
+    if not torch.is_tensor(example):
+        return list(tokens.split(counts))
+    if example.ndim == 2:
+        return tokens
+    return tokens.reshape(-1, math.gcd(*counts), tokens.shape[-1])
 
 
 def _deepstack_features(vision_output: Any) -> Sequence[Any]:

@@ -95,7 +95,7 @@ def _cause(error: Exception) -> str:
 
 def save_model(model: Any, folder: Path) -> None:
     """Save a transformers model, with weights that are as readable as the user's other files."""
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, max_shard_size="5GB")  # a shard passes through memory whole
     # safetensors writes through a temporary file, whose mode is 600 whatever the umask.
     for weights in folder.glob("*.safetensors"):
         shutil.copymode(folder / CONFIG, weights)

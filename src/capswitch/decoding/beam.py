@@ -100,6 +100,8 @@ def topk_by_blocks(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
     A CPU takes maxima far faster, and the top k lie in the k blocks with the largest maxima.
     """
+    if k == 1:  # of equal values, which 16-bit logits often have, take the first as greedy does
+        return values.max(1, keepdim=True)
     rows, columns = values.shape
     blocks = columns // _BLOCK_SIZE
     if not values.is_cpu or blocks < 4 * k:

@@ -59,9 +59,14 @@ class DecoderState:
     def drop(self, finished: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         """Stop decoding the `finished` images, and return `tensors` without their rows.
 
-        `finished` is a mask, [images]. A GPU drops none, as the host would have to wait for it.
+        `finished` is a mask, [images]. A GPU drops none, as the host would have to wait for it,
+        except that a body with slow steps stops once all have finished.
         """
-        if self.device.type != "cpu" or not finished.any():
+        if self.device.type == "cpu":
+            is_worth_it = bool(finished.any())
+        else:
+            is_worth_it = self.body.has_slow_steps and bool(finished.all())
+        if not is_worth_it:
             return tensors
         kept = (~finished).nonzero()[:, 0]
         self.memory = select(self.memory, kept)

@@ -45,6 +45,7 @@ class Body(nn.Module, ABC):
     hidden_size: int
     vocabulary: Vocabulary  # its captioner sets this, once the body is built
     needs_boxes = False
+    has_slow_steps = False  # if so, it pays to ask a GPU after each whether all captions have ended
 
     @classmethod
     def origin(cls, vocabulary: Vocabulary, sizes: dict[str, Any]) -> Origin:

@@ -12,6 +12,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.core.progress import say
 from capswitch.core.registry import load_entry, registry_of_architecture
+from capswitch.data.batches import Split
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.body import Body
 from capswitch.models.classifier import Classifier
@@ -76,8 +77,7 @@ class Captioner(StoredModel):
 
     def interpolated(self, weights: Mapping[str, Tensor], share: float) -> Self:
         """Return a copy whose weights lie `share` of the way from this model's to `weights`."""
-        shared = (self.vocabulary, getattr(self, "chat", None))  # large, and never trained
-        mixed = copy.deepcopy(self, memo={id(part): part for part in shared})
+        mixed = copy.deepcopy(self, memo={id(self.vocabulary): self.vocabulary})
         state = self.state_dict()
         for key, tensor in state.items():
             if tensor.is_floating_point():
@@ -88,6 +88,16 @@ class Captioner(StoredModel):
     def with_prompt(self, prompt: str) -> Self:
         """Return this model with another prompt. Only a chat model has one."""
         raise CapswitchError("Only a chat model takes a prompt. Leave it out.")
+
+    def images_at_once(
+        self, limit: int, split: Split, width: int, max_steps: int, *, trains: bool = False
+    ) -> int:
+        """Return how many of the split's images to decode together, with `width` captions each.
+
+        That is `limit`, unless the model is so large that it must be fewer. If it `trains`, it
+        holds the logits of all steps at once.
+        """
+        return limit
 
     @property
     def is_chat(self) -> bool:

@@ -19,15 +19,20 @@ class Classifier(NamedTuple):
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """Return float32 logits, even under autocast: [..., hidden] -> [..., vocabulary]."""
-        return linear(hidden, self.weight, self.bias).float()
+        return linear(self._as_input(hidden), self.weight, self.bias).float()
 
     def nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
         """Return each target's negative log-likelihood: [targets, hidden] -> [targets]."""
-        return linear_cross_entropy(hidden, self.weight, self.bias, targets)
+        return linear_cross_entropy(self._as_input(hidden), self.weight, self.bias, targets)
+
+    def _as_input(self, hidden: Tensor) -> Tensor:
+        """Return the hidden states in 16 bits if the weights are, as a chat model's may be."""
+        return hidden if self.weight.dtype == torch.float32 else hidden.to(self.weight.dtype)
 
     def plus(self, other: "Classifier", times: float) -> "Classifier":
         """Return the classifier whose logits are this one's plus `times` the other's."""
-        return Classifier(self.weight + times * other.weight, self.bias + times * other.bias)
+        weight = (times * other.weight).add_(self.weight)  # with no third copy
+        return Classifier(weight, self.bias + times * other.bias)
 
     def count_in_budget(self, gigabytes: float, copies: int = 1) -> int:
         """Return how many such classifiers, each held `copies` times, fit. At least one does."""
@@ -37,10 +42,16 @@ class Classifier(NamedTuple):
         """Return a copy that shares neither memory nor gradients with this one."""
         return Classifier(self.weight.detach().clone(), self.bias.detach().clone())
 
+    def detached(self) -> "Classifier":
+        """Return the same tensors, without gradients."""
+        return Classifier(self.weight.detach(), self.bias.detach())
+
     def save(self, path: Path) -> None:
         write_tensors(path, "classifier", self._asdict())
 
     @classmethod
-    def load(cls, path: Path, device: torch.device) -> "Classifier":
-        tensors, _ = read_tensors(path, "classifier")
+    def load(
+        cls, path: Path, device: torch.device, dtype: torch.dtype | None = None
+    ) -> "Classifier":
+        tensors, _ = read_tensors(path, "classifier", dtype)
         return cls(tensors["weight"].to(device), tensors["bias"].to(device))

@@ -1,16 +1,26 @@
 """The language half of a chat model, as a body. It is never trained."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from transformers import DynamicCache
+from transformers import Cache, DynamicCache
 
 from capswitch.data.batches import ForcedCaptions, Regions
-from capswitch.data.chat import ChatModel, Size
+from capswitch.data.chat import ChatModel
 from capswitch.models.body import Body, Memory, State
+from capswitch.models.foreign.chat_cache import SPARE_STEPS, InPlaceLayer, with_room
+
+
+class _Encoded(NamedTuple):
+    prompt: str
+    regions: Regions
+    memory: Memory
+
+
+# One for each model, however many bodies it has for other prompts.
+_last_encoded: WeakKeyDictionary[ChatModel, _Encoded] = WeakKeyDictionary()
 
 
 class ChatBody(Body):
@@ -26,86 +36,90 @@ class ChatBody(Body):
     The state is:
         attention_mask  [images, width, keys]
         step_counter    [images, steps taken], of which only the shape is read
-        *cache
+        *cache          a copy with room for more keys, which `step` fills in place
+    So a state can be continued only once. For several searches, `start` several states.
     """
+
+    has_slow_steps = True
 
     def __init__(self, chat: ChatModel, prompt: str) -> None:
         super().__init__()
         self.chat = chat
         self.prompt = prompt
         self.hidden_size = chat.model.get_output_embeddings().in_features
-        self._last_encoded: tuple[Regions, Memory] | None = None
 
     @torch.no_grad()
     def encode(self, regions: Regions) -> Memory:
         """Return the memory of the prompts. It is kept, so that all classifiers share one pass."""
-        if self._last_encoded is None or self._last_encoded[0] is not regions:
-            self._last_encoded = None  # frees its cache before the next is made
-            self._last_encoded = regions, self._prefill(regions)
-        return self._last_encoded[1]
+        kept = _last_encoded.get(self.chat)
+        if kept and kept.regions is regions and kept.prompt == self.prompt:
+            return kept.memory
+        del kept
+        _last_encoded.pop(self.chat, None)  # frees its cache before the next is made
+        memory = self._prefill(regions)
+        _last_encoded[self.chat] = _Encoded(self.prompt, regions, memory)
+        return memory
 
     def _prefill(self, regions: Regions) -> Memory:
-        """Run the prompts, those of equal pictures' sizes together, and pad them on the left."""
-        assert regions.boxes is not None
-        sizes = regions.boxes[:, 0, 2:].int().tolist()
-        token_counts = regions.mask.sum(1).tolist()
-        groups = defaultdict(list)
-        for image, (size, token_count) in enumerate(zip(sizes, token_counts, strict=True)):
-            groups[tuple(size), token_count].append(image)
-
-        by_image = {}
-        for (size, token_count), images in groups.items():
-            memory = self._prefill_group(regions.features[images, :token_count], size)
-            for row, image in enumerate(images):
-                by_image[image] = [tensor[row] for tensor in memory]
-
-        in_order = [by_image[image] for image in range(len(sizes))]
-        first_hidden, next_position, prompt_mask, *cache = zip(*in_order, strict=True)
-        return (
-            torch.stack(first_hidden),
-            torch.stack(next_position),
-            _stack_left_padded(prompt_mask, dim=-1),
-            *(_stack_left_padded(tensors, dim=-2) for tensors in cache),
-        )
-
-    def _prefill_group(self, image_tokens: Tensor, size: Size) -> Memory:
-        """Return the memory for pictures of one size, given as [images, tokens, values].
+        """Run all the prompts in one pass.
 
         The whole model runs, as only it knows its masks and positions for a picture.
         """
-        inputs = self.chat.text_inputs(self.prompt, size, len(image_tokens))
-        inputs = {key: value.to(image_tokens.device) for key, value in inputs.items()}
-        vision_outputs = {"image": self.chat.as_vision_output(image_tokens)}
+        assert regions.boxes is not None
+        sizes = [(width, height) for width, height in regions.boxes[:, 0, 2:].int().tolist()]
+        inputs = self.chat.padded_text_inputs(self.prompt, sizes)
+        inputs = {key: value.to(regions.mask.device) for key, value in inputs.items()}
+        token_counts = regions.mask.sum(1).tolist()
+        vision_output = self.chat.as_vision_output(regions.features[regions.mask], token_counts)
         cache = DynamicCache()
         hook_outputs: dict[str, Any] = {}
 
         def record(_: nn.Module, __: Any, kwargs: dict[str, Any], output: Any) -> None:
             hook_outputs["position_ids"] = kwargs.get("position_ids")
-            hook_outputs["last_hidden"] = output[0][:, -1]
+            hook_outputs["hidden"] = output[0]
 
         with self.chat.decoder.register_forward_hook(record, with_kwargs=True):
             self.chat.model(
                 **inputs,
                 pixel_values=None,
-                mm_encoder_outputs=vision_outputs,
+                mm_encoder_outputs={"image": vision_output},
                 cache=cache,
                 use_cache=True,
                 logits_to_keep=1,
             )
-        input_ids, position_ids = inputs["input_ids"], hook_outputs["position_ids"]
-        if position_ids is None:
-            last_position = input_ids.shape[1] - 1
-        else:
-            last_position = position_ids[..., -1].min()
-        next_position = input_ids.new_ones(len(image_tokens)) + last_position
-        prompt_mask = torch.ones_like(input_ids, dtype=torch.bool)
-        return hook_outputs["last_hidden"], next_position, prompt_mask, *_cache_tensors(cache)
+        prompt_mask = inputs["attention_mask"].bool()
+        last_tokens = prompt_mask.sum(1) - 1
+        images = torch.arange(len(sizes), device=prompt_mask.device)
+        last_positions = last_tokens
+        if (position_ids := hook_outputs["position_ids"]) is not None:
+            # Qwen's have several axes: [axes, images, tokens].
+            by_axis = position_ids.expand(*position_ids.shape[:-2], *prompt_mask.shape)
+            last_positions = by_axis[..., images, last_tokens].view(-1, len(images)).amin(0)
+        first_hidden = hook_outputs["hidden"][images, last_tokens]
+        tensors = (tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+        return first_hidden, last_positions + 1, prompt_mask, *tensors
+
+    def bytes_for_image(self, prompt_tokens: int, caption_tokens: int) -> int:
+        """Return about the most memory that one image of a batch takes, with all its captions."""
+        model = self.chat.model
+        config = model.config.get_text_config()
+        heads = config.num_attention_heads
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        key_size = head_size * (getattr(config, "num_key_value_heads", None) or heads)
+        cached = 2 * key_size * config.num_hidden_layers
+        # What one layer holds while it runs, and the image tokens, partly in float32.
+        inner_size = getattr(config, "intermediate_size", 4 * config.hidden_size)
+        passing = 3 * inner_size + 12 * config.hidden_size
+        reading = prompt_tokens * (cached + passing)
+        writing = (2 * prompt_tokens + caption_tokens) * cached  # the memory's and the state's
+        return int(max(reading, writing) * model.dtype.itemsize)
 
     def start(self, memory: Memory, width: int) -> State:
         _, next_position, prompt_mask, *cache = memory
         attention_mask = prompt_mask[:, None].expand(-1, width, -1)
         step_counter = next_position.new_zeros(len(prompt_mask), 0)
-        return attention_mask, step_counter, *cache
+        room = SPARE_STEPS * width
+        return attention_mask, step_counter, *(with_room(tensor, room) for tensor in cache)
 
     def reorder_state(self, state: State, parents: Tensor) -> State:
         """Give each beam its parent's attention mask. The cache stays as it is."""
@@ -125,7 +139,7 @@ class ChatBody(Body):
         new_keys = torch.eye(width, dtype=torch.bool, device=tokens.device).expand(images, -1, -1)
         attention_mask = torch.cat([attention_mask, new_keys], -1)
         positions = (next_position + steps_taken - 1)[:, None].expand(-1, width)
-        hidden, cache = self._run_decoder(tokens, positions, attention_mask, cache)
+        hidden = self._run_decoder(tokens, positions, attention_mask, cache)
         return hidden, (attention_mask, step_counter, *cache)
 
     def teacher_force(
@@ -148,7 +162,8 @@ class ChatBody(Body):
             to_prompt = prompt_mask[:, None].expand(-1, packed_length, -1)
             attention_mask = torch.cat([to_prompt, same_caption & causal], -1)
             positions = next_position[:, None] + time
-            packed_hidden, _ = self._run_decoder(tokens, positions, attention_mask, cache)
+            cache = [with_room(tensor, packed_length) for tensor in cache]
+            packed_hidden = self._run_decoder(tokens, positions, attention_mask, cache)
             hidden[torch.arange(images)[:, None], caption, time + 1] = packed_hidden
         # It has no dropout, so all passes are alike.
         return [hidden.flatten(0, 2)[captions.positions]] * passes
@@ -156,12 +171,14 @@ class ChatBody(Body):
     @torch.no_grad()
     def _run_decoder(
         self, tokens: Tensor, positions: Tensor, attention_mask: Tensor, cached: list[Tensor]
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Return the hidden states, [images, tokens, hidden], and the cache with these tokens.
+    ) -> Tensor:
+        """Return the hidden states, [images, tokens, hidden], and add these tokens to `cached`.
 
         `tokens` and `positions` are [images, tokens], and `attention_mask` [images, tokens, keys].
         """
-        cache = DynamicCache(zip(cached[::2], cached[1::2], strict=True))
+        length = attention_mask.shape[-1] - tokens.shape[1]
+        layers = zip(cached[::2], cached[1::2], strict=True)
+        cache = Cache(layers=[InPlaceLayer(keys, values, length) for keys, values in layers])
         output = self.chat.decoder(
             inputs_embeds=self.chat.model.get_input_embeddings()(tokens),
             position_ids=positions,
@@ -169,7 +186,8 @@ class ChatBody(Body):
             cache=cache,
             use_cache=True,
         )
-        return output[0].float(), _cache_tensors(cache)
+        hidden: Tensor = output[0].float()
+        return hidden
 
     def _layer_masks(self, attention_mask: Tensor) -> Tensor | dict[str, Tensor]:
         """Return the mask as the decoder takes it, with one for each type of layer if need be."""
@@ -190,20 +208,3 @@ def _additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     """Return a boolean [images, tokens, keys] as [images, 1, tokens, keys] to add to the scores."""
     zeros = torch.zeros_like(allowed, dtype=dtype)
     return zeros.masked_fill(~allowed, torch.finfo(dtype).min)[:, None]
-
-
-def _stack_left_padded(tensors: Sequence[Tensor], dim: int) -> Tensor:
-    """Stack tensors, after padding the start of dimension `dim` (-1 or -2) to the longest."""
-    longest = max(tensor.shape[dim] for tensor in tensors)
-    later_dims = () if dim == -1 else (0, 0)
-    return torch.stack(
-        [
-            nn.functional.pad(tensor, (*later_dims, longest - tensor.shape[dim], 0))
-            for tensor in tensors
-        ]
-    )
-
-
-def _cache_tensors(cache: Any) -> list[Tensor]:
-    """Return the first layer's keys and values, then the second's, and so on."""
-    return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]

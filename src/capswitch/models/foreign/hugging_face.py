@@ -64,7 +64,7 @@ def save_hugging_face(hub: Hub, classifier: Classifier, folder: Path) -> None:
 
 def set_untied_head(model: Any, head: nn.Linear, classifier: Classifier) -> None:
     """Give the model's `head` the classifier's weights, and untie it from the word embeddings."""
-    head.weight = nn.Parameter(classifier.weight.to(head.weight, copy=True))
+    head.weight = nn.Parameter(classifier.weight.detach().to(head.weight))
     if head.bias is not None:
         head.bias.copy_(classifier.bias)  # BERT's kind keeps it under a second name too
         head.bias = nn.Parameter(head.bias.clone())
