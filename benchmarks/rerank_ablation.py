@@ -38,7 +38,8 @@ _WIDER = 60
 
 
 def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]:
-    task, systems = inputs.task, chosen_variants(inputs)
+    task = inputs.task
+    systems = {variant.description["method"]: variant for variant in chosen_variants(inputs)}
     params = STAGES["export"].params(task)
     decode = params.decode
     name = read_selection(task.folder("selection"))["chosen"][RERANKED]

@@ -37,12 +37,12 @@ def _template(picture):
     return {"chat_template": template.replace("PICTURE", picture)}
 
 
-def _idefics3():
+def _idefics3(tiles=1):
     config = hf.Idefics3Config(
         text_config=_TEXT, vision_config=_VISION, image_token_id=4, pad_token_id=0
     )
-    sizes = {"size": {"longest_edge": 16}, "max_image_size": {"longest_edge": 16}}
-    pictures = hf.Idefics3ImageProcessorPil(**sizes, do_image_splitting=False)
+    sizes = {"size": {"longest_edge": 16 * tiles}, "max_image_size": {"longest_edge": 16}}
+    pictures = hf.Idefics3ImageProcessorPil(**sizes, do_image_splitting=tiles > 1)
     return config, hf.Idefics3Processor(pictures, _tokenizer(), 4, **_template("<image>"))
 
 
@@ -56,8 +56,8 @@ def _llava():
     return config, hf.LlavaProcessor(pictures, _tokenizer(), 4, "default", **own)
 
 
-def _qwen(kind, rope, **vision):
-    text = _TEXT | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1], **rope}}
+def _qwen(kind, rope, text=_TEXT, **vision):
+    text = text | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1], **rope}}
     ids = {
         "image_token_id": 4,
         "video_token_id": 7,
@@ -104,6 +104,7 @@ def _blip2(**text):
 
 FAMILIES = {
     "idefics3": _idefics3,
+    "idefics3_tiles": lambda: _idefics3(tiles=3),
     "llava": _llava,
     "qwen2_vl": lambda: _qwen("Qwen2VL", {}, embed_dim=16, hidden_size=16),
     "qwen3_vl": lambda: _qwen(
@@ -119,6 +120,19 @@ FAMILIES = {
     "gemma3": _gemma3,
     "blip2": _blip2,
 }
+WIDE = 404  # no batch has as many rows, so a tensor's shape tells whether it is a last layer
+OTHERS = {
+    "wide_qwen2_5_vl": lambda: _qwen(
+        "Qwen2_5_VL",
+        {"mrope_section": [41, 30, 30]},
+        _TEXT | {"hidden_size": WIDE, "head_dim": WIDE // 2},
+        hidden_size=16,
+        intermediate_size=24,
+        out_hidden_size=WIDE,
+        window_size=16,
+        fullatt_block_indexes=[1],
+    ),
+}
 REFUSED = {
     "final_logit_softcapping": lambda: _paligemma(model_type="gemma2", final_logit_softcapping=2.0),
     "t5": lambda: _blip2(model_type="t5", d_model=16, d_ff=24, d_kv=8, num_layers=1, num_heads=2),
@@ -126,10 +140,10 @@ REFUSED = {
 
 
 @torch.no_grad()
-def save_chat_model(name, folder):
+def save_chat_model(name, folder, dtype=torch.float32):
     """With weights large enough for the output to depend on the input."""
     torch.manual_seed(0)
-    config, *parts = (FAMILIES | REFUSED)[name]()
+    config, *parts = (FAMILIES | OTHERS | REFUSED)[name]()
     model = hf.AutoModelForImageTextToText.from_config(config)
     for weight in model.parameters():
         if weight.ndim > 1:
@@ -141,6 +155,6 @@ def save_chat_model(name, folder):
     model.get_output_embeddings().weight[4:8] *= 0.01
     if isinstance(parts[-1], str):  # a processor that would need torchvision, for videos
         parts[1].chat_template = parts.pop()
-    for part in (model, *parts):
+    for part in (model.to(dtype), *parts):
         part.save_pretrained(folder)
     return folder

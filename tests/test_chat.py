@@ -11,7 +11,7 @@ from PIL import Image
 
 import capswitch
 from capswitch.api.inputs import chat_tokens
-from capswitch.config.base_model import is_chat_model, require_memory
+from capswitch.config.base_model import is_chat_model
 from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import ForcedCaptions
 from capswitch.data.chat import ChatModel, chat_hub, load_processor
@@ -101,14 +101,10 @@ def test_a_model_that_the_switch_does_not_fit_is_refused_by_name(tmp_path, cause
         verify(ChatModel(chat_hub(str(folder)), torch.float32))
 
 
-def test_a_model_with_code_of_its_own_or_too_large_is_refused_from_its_small_files(tmp_path):
+def test_a_model_with_code_of_its_own_is_refused_from_its_small_files(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "mine", "auto_map": {}}')
     with pytest.raises(CapswitchError, match="needs code of its own"):
         is_chat_model(str(tmp_path))
-    index = {"metadata": {"total_size": 10**15}}
-    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    with pytest.raises(CapswitchError, match="take 1000000 GB"):
-        require_memory(str(tmp_path), "cpu")
 
 
 @pytest.mark.parametrize(

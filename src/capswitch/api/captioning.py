@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -34,6 +34,8 @@ from capswitch.training.seeding import seed_step
 # Takes a batch of paths, pictures or arrays, and returns a list of captions for each.
 CaptionBatch = Callable[[Sequence[Any]], list[list[str]]]
 _BATCH_SIZE = 16
+_CANDIDATES_FOR_CAPTION = 3  # the most that a search for a set carries
+_USUAL_STEPS = 20
 _MAX_SET_SIZE = 100
 _MIN_TEMPERATURE = 0.01
 _DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -133,7 +135,11 @@ class Model:
             caption_batch = self._reranker(detail, beam_size, count=1)
         else:
             caption_batch = self._decoder(method, detail, beam_size)
-        return [captions[0] for captions in self._caption_all(images, caption_batch, _BATCH_SIZE)]
+        search = self._manifest.decode
+        if method == RERANKED:
+            search = self._manifest.methods[RERANKED]["decode"]
+        batch_size = self._batch_size(_BATCH_SIZE, beam_size or search.get("beam_size", 1))
+        return [captions[0] for captions in self._caption_all(images, caption_batch, batch_size)]
 
     def caption_sets(
         self,
@@ -156,14 +162,24 @@ class Model:
             if temperature is not None:
                 raise CapswitchError("reranked does not sample. Leave the temperature out.")
             beam_size = self._manifest.methods[RERANKED]["decode"]["beam_size"]
-            caption_batch = self._reranker(detail, max(beam_size, count), count)
+            width = max(beam_size, count)
+            caption_batch = self._reranker(detail, width, count)
         else:
+            width = _CANDIDATES_FOR_CAPTION * count
             caption_batch = self._set_decoder(method, detail, count, temperature)
+        batch_size = self._batch_size(max(1, _BATCH_SIZE // count), width)
         # The caller's random numbers go on as if nothing had been drawn. None forks all GPUs'.
         devices: list[int] | None = [] if self._device.type == "cpu" else None
         with torch.random.fork_rng(devices, device_type=self._device.type):
             seed_step(self._device, int(seed), 0)
-            return self._caption_all(images, caption_batch, max(1, _BATCH_SIZE // count))
+            return self._caption_all(images, caption_batch, batch_size)
+
+    def _batch_size(self, limit: int, width: int) -> int:
+        """Return `limit`, or fewer pictures for a large chat model with `width` captions each."""
+        if not self._captioner.is_chat:
+            return limit
+        max_steps = self._manifest.decode.get("max_steps", _USUAL_STEPS)
+        return int(cast(Any, self._captioner).pictures_at_once(limit, width, max_steps))
 
     def _check(self, detail: float | None, method: str | None) -> None:
         if detail is not None and not (isinstance(detail, Real) and 0 <= float(detail) <= 1):
@@ -272,7 +288,7 @@ class Model:
         if method is None:
             return generic
         path = classifier_file(self._folder, method)
-        tuned = Classifier.load(path, self._device)
+        tuned = Classifier.load(path, self._device, generic.weight.dtype)
         if tuned.weight.shape != generic.weight.shape:
             raise CapswitchError(f"{path} is another model's. Restore the folder whole.")
         return dial(generic, tuned, 1.0 if detail is None else float(detail))

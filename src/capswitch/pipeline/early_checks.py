@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from capswitch.config.base_model import require_memory
+from capswitch.config.chat_size import require_memory
 from capswitch.config.locations import user_path
 from capswitch.core.errors import CapswitchError
 from capswitch.core.gpus import probe_device
@@ -27,7 +27,8 @@ def check_models(plan: Plan, job_ids: Iterable[str], *, runs_here: bool) -> None
         notice = f"The model of {fault.key} cannot be downloaded here now, and jobs need it."
         print(notice, file=sys.stderr)
     if runs_here and "image_tokens" in working:
-        require_memory(base_place(params), plan.context.device)
+        place, device = base_place(params), plan.context.device
+        require_memory(place, device, params.precision, params.classifier_gigabytes)
 
 
 def check_gpu(device: str) -> str:

@@ -1,10 +1,13 @@
 """What a rule asks of the machine or the cluster."""
 
+import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+from capswitch.config.chat_size import ChatSize
 from capswitch.core.machine import cpu_count, gpu_count
-from capswitch.pipeline.sources import COCO_IMAGES
+from capswitch.pipeline.sources import COCO_IMAGES, base_place
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Context
 
@@ -18,6 +21,7 @@ class Resources:
 
     def __init__(self, workflow: Any, study: Study, context: Context) -> None:
         self.workflow = workflow
+        self.study = study
         self.context = context
         self.gpus = gpu_count(context.device)
         self.share_of_coco = study.sources.images / COCO_IMAGES
@@ -48,6 +52,10 @@ class Resources:
                 hours, time_factor(wildcards) if callable(time_factor) else time_factor, attempt
             )
 
+        def mem_mb(_wildcards: Any) -> int:
+            has_model = uses_device and not self._is_local()  # only a cluster holds jobs to it
+            return 1000 * (self._gigabytes(gigabytes) + (self._chat_gigabytes if has_model else 0))
+
         def gpu(_wildcards: Any) -> int | None:
             # A cluster's login node has no GPU to find, so there `auto` asks for one.
             uses_gpu = self.gpus > 0 if self._is_local() else self.context.device != "cpu"
@@ -60,13 +68,23 @@ class Resources:
             return min(threads, cpu_count()) if self._is_local() else 0
 
         return {
-            "mem_mb": 1000 * self._gigabytes(gigabytes),
+            "mem_mb": mem_mb,
             "runtime": runtime,
             "nodes": 1,  # SLURM could otherwise spread a job's GPUs over several
             "gpu": gpu,
             "local_gpus": local_gpus,
             "local_cpus": local_cpus,
         }
+
+    @cached_property
+    def _chat_gigabytes(self) -> int:
+        """The memory of the study's chat model, which passes through the host's on its way."""
+        if not self.study.sources.is_chat:
+            return 0
+        params = self.study.params
+        in_float32 = params.precision != "auto" or self.context.device == "cpu"
+        size = ChatSize.of(base_place(params))
+        return math.ceil(size.peak_bytes(params.classifier_gigabytes, in_float32=in_float32) / 1e9)
 
     def _is_local(self) -> bool:
         """Return whether this process starts the jobs on its own machine."""

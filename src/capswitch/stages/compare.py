@@ -29,6 +29,7 @@ from capswitch.stages.shared.comparisons import SWITCH_ON_CE
 from capswitch.stages.shared.components import (
     Components,
     body,
+    chat_versions,
     decoder,
     metrics,
     named,
@@ -112,6 +113,10 @@ def _select_method(study: Study, method: str) -> Compare:
         switch_on=method if study.comparisons.has_switch(method) else None,
         rule=declared.select,
     )
+
+
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage)
 
 
 def components(params: Params, lineage: Lineage) -> Components:

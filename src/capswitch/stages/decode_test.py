@@ -6,7 +6,7 @@ from capswitch.config.schema import Section
 from capswitch.core.files import read_document, write_document
 from capswitch.core.run_id import RunId
 from capswitch.stages.shared.choosing import choose, switch_bounds
-from capswitch.stages.shared.components import Components, decoder, tuned_model
+from capswitch.stages.shared.components import Components, chat_versions, decoder, tuned_model
 from capswitch.stages.shared.outputs import (
     list_systems,
     read_captions,
@@ -43,6 +43,10 @@ def select(study: Study, run: RunId) -> Params:
     )
 
 
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage)
+
+
 def components(params: Params, lineage: Lineage) -> Components:
     return tuned_model(params.model, lineage) | decoder(params.decode.decoder)
 
@@ -51,7 +55,7 @@ def run(params: Params, task: Task) -> None:
     """Write each method's test captions, and its chosen settings in selection.json."""
     from capswitch.stages.shared.generate import CaptionMaker
     from capswitch.stages.shared.inputs import Inputs
-    from capswitch.stages.shared.variants import all_variants, chosen_reranked
+    from capswitch.stages.shared.variants import all_variants, chosen_reranked, variant_named
 
     entries = read_scores(task.folder("scores"))
     bounds = switch_bounds(entries["rl"]["scores"], params.select)
@@ -59,16 +63,13 @@ def run(params: Params, task: Task) -> None:
     inputs = Inputs(task)
     maker = CaptionMaker(inputs, params)
     ids = inputs.ids("test")
-    variants = {
-        variant.name: variant
-        for variant in all_variants(inputs, params.rival_prompt)
-        if variant.name in chosen.values()
-    }
-    descriptions = maker.write_all([variants[name] for name in chosen.values()], "test", task.out)
+    variants = all_variants(inputs, params.rival_prompt, only=chosen.values())
+    written = maker.write_all(variants, "test", task.out)
+    descriptions = {name: written[name] for name in chosen.values()}
 
     if params.rerank:
         assert isinstance(params.select, schema.Select)
-        switch = variants[chosen[main_switch(list(chosen))]]
+        switch = variant_named(inputs, chosen[main_switch(list(chosen))])
         reranked, rerank_warnings = chosen_reranked(task, switch, params.select)
         weightings = [reranked.description["settings"]]
         with maker.timed("test", reranked.name):

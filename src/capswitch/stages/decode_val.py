@@ -3,7 +3,7 @@
 from capswitch.config.job_params import Decode, SetSize
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
-from capswitch.stages.shared.components import Components, decoder, tuned_model
+from capswitch.stages.shared.components import Components, chat_versions, decoder, tuned_model
 from capswitch.stages.shared.outputs import list_systems
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Lineage, Task
@@ -27,6 +27,10 @@ def select(study: Study, run: RunId) -> Params:
         rival_prompt=study.rival_prompt,
         diversity=study.diversity,
     )
+
+
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage)
 
 
 def components(params: Params, lineage: Lineage) -> Components:

@@ -14,8 +14,10 @@ from capswitch.core.files import (
 from capswitch.core.run_id import RunId
 from capswitch.stages.shared.components import (
     Components,
+    chat_versions,
     tuned_model,
 )
+from capswitch.stages.shared.outputs import read_selection
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Lineage, Task
 
@@ -48,6 +50,10 @@ def select(study: Study, run: RunId) -> Params:
     )
 
 
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage)
+
+
 def components(params: Params, lineage: Lineage) -> Components:
     return tuned_model(params.model, lineage)
 
@@ -67,11 +73,13 @@ def run(params: Params, task: Task) -> None:
     references = (caption for example in examples for caption in example.tokenized)
     counts = {"references": Counter(" ".join(references).split())}
     max_steps = params.decode.max_steps
-    for method, (_, _, model, classifier) in chosen_variants(inputs).items():
+    for _, description, model, classifier in chosen_variants(inputs):
+        method = description["method"]
         seed_step(inputs.device, params.seed, 0)
         counts[method] = Counter()
         split = Split(examples, inputs.store_of(type(model)), model.vocabulary, inputs.device)
-        for regions in split.in_order(params.decode.batch_size):
+        batch_size = model.images_at_once(params.decode.batch_size, split, _SAMPLES, max_steps)
+        for regions in split.in_order(batch_size):
             drawn = sample(model, regions, _SAMPLES, classifier=classifier, max_steps=max_steps)
             for tokens in drawn.sentences.tokens.flatten(0, 1).tolist():
                 counts[method].update(model.vocabulary.decode(tokens).split())
@@ -81,6 +89,7 @@ def run(params: Params, task: Task) -> None:
     frequencies = Counter(inputs.corpus.words("train"))
     words = [word for word in vocabulary.words if vocabulary.ids[word] != vocabulary.unknown]
     words.sort(key=lambda word: (-frequencies[word], word))
-    listed = {name: [counter[word] for word in words] for name, counter in counts.items()}
+    names = ["references", *read_selection(task.folder("selection"))["chosen"]]
+    listed = {name: [counts[name][word] for word in words] for name in names if name in counts}
     document = {"images": len(examples), "words": words, "counts": listed}
     write_document(task.out / "word_counts.json", "word counts", document, indent=None)

@@ -21,6 +21,7 @@ from capswitch.core.run_id import RunId
 from capswitch.metrics.evaluation import System
 from capswitch.stages.shared.components import (
     Components,
+    chat_versions,
     decoder,
     metrics,
     tuned_model,
@@ -67,6 +68,10 @@ def select(study: Study, run: RunId) -> Params:
         rerank=study.rerank,
         dial=study.params.dial,
     )
+
+
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage)
 
 
 def components(params: Params, lineage: Lineage) -> Components:
@@ -121,6 +126,7 @@ def _searches(params: Params, maker: CaptionMaker, switch: Variant) -> Iterator[
     for detail in params.dial.detail:
         turned = switch._replace(classifier=dial(rl_classifier, switch.classifier, detail))
         yield [_Cell("dial", {"detail": detail}, maker.generate(turned, "val"))]
+        del turned  # a large model has room for few classifiers
     rerank = params.rerank
     if rerank is None:
         return

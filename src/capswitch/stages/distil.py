@@ -27,6 +27,7 @@ from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.stages.shared.choosing import choose, reranking_bounds
 from capswitch.stages.shared.components import (
     Components,
+    chat_versions,
     decoder,
     metrics,
     tuned_model,
@@ -43,6 +44,7 @@ from capswitch.switch.selection import DISTILLED, Bounds, choose_cell
 
 if TYPE_CHECKING:
     from capswitch.models.captioner import Captioner
+    from capswitch.models.classifier import Classifier
     from capswitch.stages.shared.generate import CaptionMaker
     from capswitch.stages.shared.inputs import Inputs
     from capswitch.stages.shared.variants import Variant
@@ -89,6 +91,10 @@ def select(study: Study, run: RunId) -> Params:
     )
 
 
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage)
+
+
 def components(params: Params, lineage: Lineage) -> Components:
     return (
         tuned_model(params.model, lineage)
@@ -112,7 +118,10 @@ def run(params: Params, task: Task) -> None:
     taught_inputs = _with_teachers_captions(params, maker, teacher)
     model = teacher.model
     rl_model = model.interpolated(model.state_dict(), 0)  # a copy, as training changes `model`
-    _train_student(params, inputs, taught_inputs, teacher)
+    _start_from(model, teacher.classifier)
+    description = teacher.description.copy()
+    del teacher  # frees its classifier
+    _train_student(params, inputs, taught_inputs, model)
     task.notes["training_seconds"] = round(time.monotonic() - started, 1)
 
     # Choose how far to move the RL model's weights towards the student's.
@@ -128,10 +137,9 @@ def run(params: Params, task: Task) -> None:
     model = mix(share).eval()
     model.save(task.out, inputs.store_of(Captioner).origin)
 
-    description = teacher.description.copy()
     description["method"] = DISTILLED
     description["decoder"] = params.decode.decoder
-    description["settings"] = teacher.description["settings"] | {"share": share}
+    description["settings"] = description["settings"] | {"share": share}
     student = Variant(DISTILLED, description, model, model.classifier)
     rl_captions = read_captions(task.folder("captions"), "rl", evaluation.ids)
     systems = {DISTILLED: replace(maker.generate(student, "val"), base=rl_captions)}
@@ -171,17 +179,17 @@ def _with_teachers_captions(params: Params, maker: CaptionMaker, teacher: Varian
     return taught_inputs
 
 
-def _train_student(params: Params, inputs: Inputs, taught_inputs: Inputs, teacher: Variant) -> None:
-    """Train the teacher's model in place, starting from the classifier that proposed for it."""
-    import torch
+def _start_from(model: Captioner, classifier: Classifier) -> None:
+    """Give the model the weights of the classifier that proposed the teacher's captions."""
+    for parameter, start in zip(model.classifier.detached(), classifier.detached(), strict=True):
+        parameter.copy_(start)
 
+
+def _train_student(params: Params, inputs: Inputs, taught_inputs: Inputs, model: Captioner) -> None:
+    """Train the model in place on the teacher's captions."""
     from capswitch.stages.shared.train import train
     from capswitch.training.validation import greedy_scores
 
-    model = teacher.model
-    with torch.no_grad():
-        for parameter, start in zip(model.classifier, teacher.classifier, strict=True):
-            parameter.copy_(start)
     val_split = inputs.split("val", model)
     train(
         taught_inputs,
@@ -215,11 +223,11 @@ def _scores_for_choosing(
     """Return those of the model's validation scores by which a cell is chosen."""
     from capswitch.decoding.captions import caption_split
     from capswitch.metrics.scoring import score_systems
-    from capswitch.stages.shared.generate import search_of
+    from capswitch.stages.shared.generate import search_batch_size, search_of
 
     split = inputs.split("val", model)
     search = search_of(decode, model.classifier)
-    captions = caption_split(model.eval(), split, search, decode.batch_size)
+    captions = caption_split(model.eval(), split, search, search_batch_size(decode, model, split))
     metric_names = ["cider", "retrieval"]
     if bounds.chair_i is not None:
         metric_names.append("chair")

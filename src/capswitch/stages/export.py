@@ -27,6 +27,7 @@ from capswitch.stages.shared.cautions import (
 )
 from capswitch.stages.shared.components import (
     Components,
+    chat_versions,
     decoder,
     tuned_model,
 )
@@ -42,8 +43,8 @@ from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
 
 if TYPE_CHECKING:
     from capswitch.models.captioner import Captioner
+    from capswitch.models.classifier import Classifier
     from capswitch.stages.shared.inputs import Inputs
-    from capswitch.stages.shared.variants import Variant
 
 VERSION = 3
 
@@ -68,6 +69,10 @@ def select(study: Study, run: RunId, variant: str) -> Params:
         decode=study.decode,
         rerank=None if variant else study.rerank,
     )
+
+
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage)
 
 
 def components(params: Params, lineage: Lineage) -> Components:
@@ -96,15 +101,20 @@ def _copy_training_pictures(task: Task) -> None:
 
 def _export_run(params: Params, inputs: Inputs) -> None:
     """Export the RL model with its chosen switches, and what reranked and distilled need."""
+    from capswitch.models.captioner import Captioner
     from capswitch.models.matching.retriever import Listener
     from capswitch.stages.shared.variants import chosen_variants
     from capswitch.switch.bundle import LISTENER, classifier_file
 
     task = inputs.task
-    chosen = chosen_variants(inputs)
-    switches = {
-        method: variant for method, variant in chosen.items() if variant.description["base"] == "rl"
-    }
+    model = inputs.model(Captioner, "rl")
+    saved = {}
+    for variant in chosen_variants(inputs):
+        if variant.description["base"] == "rl":
+            saved[variant.description["method"]] = variant.description["settings"]
+            variant.classifier.save(classifier_file(task.out, variant.description["method"]))
+    methods = read_selection(task.folder("selection"))["chosen"]
+    switches = {method: saved[method] for method in methods if method in saved}
     other_methods = {}
     if params.rerank:
         cell = read_selection(task.folder("selection"))["chosen"][RERANKED]
@@ -116,19 +126,19 @@ def _export_run(params: Params, inputs: Inputs) -> None:
         folder = task.folder("distilled")
         other_methods[DISTILLED] = read_scores(folder)[DISTILLED]["system"]["settings"]
         shutil.copyfile(folder / "weights.safetensors", classifier_file(task.out, DISTILLED))
-    _write_bundle(params, inputs, chosen["rl"].model, switches, other_methods)
+    _write_bundle(params, inputs, model, switches, other_methods)
     if params.model == "pretrained" and not task.has("tokens"):
         from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face
 
         hub = hub_of(task.context.place(inputs.store.origin["backbone"]), inputs.store)
-        classifier = switches[main_switch(list(switches))].classifier
-        save_hugging_face(hub, classifier, task.out / "transformers")
+        save_hugging_face(hub, _main_classifier(inputs, switches), task.out / "transformers")
 
 
 def _export_comparison(params: Params, inputs: Inputs, method: str) -> None:
     """Export an objective's chosen model, with the switch if the study put one on it."""
     from capswitch.models.captioner import Captioner
     from capswitch.stages.shared.variants import grid_variants
+    from capswitch.switch.bundle import classifier_file
 
     folder = inputs.task.folder("compared")
     chosen = read_selection(folder)["chosen"]
@@ -137,7 +147,9 @@ def _export_comparison(params: Params, inputs: Inputs, method: str) -> None:
     if (folder / GRID).is_dir():
         for variant in grid_variants(folder / GRID, model, method):
             if variant.name in chosen.values():
-                switches[variant.description["method"].removeprefix(f"{method}+")] = variant
+                switch = variant.description["method"].removeprefix(f"{method}+")
+                switches[switch] = variant.description["settings"]
+                variant.classifier.save(classifier_file(inputs.task.out, switch))
     _write_bundle(params, inputs, model, switches, {})
 
 
@@ -146,16 +158,26 @@ def _chosen_model_folder(params: Params, task: Task, method: str) -> Path:
     return retrained_folder(task, RunId(params.model, params.seed), cell)
 
 
+def _main_classifier(inputs: Inputs, switches: Mapping[str, Any]) -> Classifier:
+    """Return the default method's classifier, from the file that has been written for it."""
+    from capswitch.models.classifier import Classifier
+    from capswitch.switch.bundle import classifier_file
+
+    path = classifier_file(inputs.task.out, main_switch(list(switches)))
+    return Classifier.load(path, inputs.device)
+
+
 def _write_bundle(
     params: Params,
     inputs: Inputs,
     model: Captioner,
-    switches: Mapping[str, Variant],
+    switches: dict[str, Any],
     other_methods: dict[str, Any],
 ) -> None:
-    """Write the model, its classifiers, the manifest, the card, and any backbone of the user's.
+    """Write the model, the manifest, the card, and any backbone of the user's.
 
-    `other_methods` has the settings of the methods that are no classifier, such as reranked.
+    `switches` has the settings of the methods whose classifiers have been written, and
+    `other_methods` those of the methods that are no classifier, such as reranked.
     """
     from capswitch.models.captioner import Captioner
     from capswitch.report.model_card import model_card
@@ -164,20 +186,18 @@ def _write_bundle(
     task, lineage = inputs.task, inputs.task.job.lineage
     origin = inputs.store_of(Captioner).origin
     if model.is_chat:
-        main = switches[main_switch(list(switches))].classifier
-        cast(Any, model).save_with(main, task.out, origin)
+        cast(Any, model).save_with(_main_classifier(inputs, switches), task.out, origin)
     else:
         model.save(task.out, origin)
-    settings = {method: variant.description["settings"] for method, variant in switches.items()}
     manifest = Manifest(
-        methods=settings | other_methods,
+        methods=switches | other_methods,
         default=main_switch(list(switches)) if switches else None,
         decode=params.decode.options,
         decoder=params.decode.decoder,
         tokenizer=lineage.get("vocabulary.tokenizer", "words"),
         precision=lineage["precision"],
     )
-    manifest.save(task.out, {method: variant.classifier for method, variant in switches.items()})
+    manifest.save(task.out, {})
     cautions = list(_cautions(params, inputs))
     card = model_card(manifest, _facts(inputs, model, origin), lineage, params.method, cautions)
     write_text(task.out / "README.md", card)

@@ -65,7 +65,12 @@ def run(params: Params, task: Task) -> None:
     from capswitch.stages.shared.inputs import Inputs
 
     inputs = Inputs(task)
-    tune_grid(params, inputs, inputs.model(Captioner, "rl"), f"rl/{task.job.name}", task.out)
+    kind: type[Captioner] = Captioner
+    if task.has("states"):  # which stand in for the body
+        from capswitch.models.foreign.chat import ChatHead
+
+        kind = ChatHead
+    tune_grid(params, inputs, inputs.model(kind, "rl"), f"rl/{task.job.name}", task.out)
 
 
 def tune_grid(

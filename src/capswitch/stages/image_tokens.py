@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from capswitch.config.job_params import part_of
+from capswitch.config.chat_size import default_image_size
 from capswitch.config.schema import Section
 from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.study import Study
@@ -23,9 +23,10 @@ class Params(Section):
 
 
 def select(study: Study) -> Params:
+    image_size = study.params.chat.image_size or default_image_size(str(study.params.base))
     return Params(
         base=study.by_content(study.params.base),
-        chat=part_of(study.params.chat, ImageSize),
+        chat=ImageSize(image_size=image_size),
         precision=study.params.precision,
     )
 

@@ -3,7 +3,7 @@
 from capswitch.config.job_params import Reinforcement, WordLimit
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
-from capswitch.stages.shared.components import Components, body
+from capswitch.stages.shared.components import Components, body, chat_versions
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Lineage, Task
 
@@ -40,6 +40,10 @@ def select(study: Study, run: RunId) -> Params:
         prompt=study.params.prompt if is_chat else None,
         base=study.by_content(study.params.base),
     )
+
+
+def other_versions(lineage: Lineage) -> dict[str, int]:
+    return chat_versions(lineage) if "rl.lr" in lineage else {}  # a copy of `base` decodes nothing
 
 
 def components(params: Params, lineage: Lineage) -> Components:

@@ -50,11 +50,11 @@ def run(params: Params, task: Task) -> None:
     """Write features.h5, with each image's hidden states in place of its regions."""
     from capswitch.data.features.extraction import store_resumably
     from capswitch.data.features.store import ImageFeatures, as_stored
-    from capswitch.models.foreign.chat import ChatCaptioner
+    from capswitch.models.captioner import Captioner
     from capswitch.stages.shared.inputs import Inputs
 
     inputs = Inputs(task)
-    model = inputs.model(ChatCaptioner, "rl")
+    model = inputs.model(Captioner, "rl")
     batches = inputs.single_captions("train", model, _IMAGES_AT_ONCE, params.vocabulary.max_words)
     split = batches.split
     index_of = {image: index for index, image in enumerate(inputs.ids("train"))}
@@ -64,13 +64,15 @@ def run(params: Params, task: Task) -> None:
         indices = [index_of[image] for image in ids]
         all_captions = [range(len(split.examples[index].tokenized)) for index in indices]
         captions = batches.captions(indices, all_captions)
-        hidden = model.body(split.regions(indices), captions).to(model.chat.model.dtype)
+        hidden = model.body(split.regions(indices), captions).to(model.output.weight.dtype)
         for image, rows in zip(ids, hidden.split(captions.lengths.sum(1).tolist()), strict=True):
             # The store expects a box for each row, and states have none.
             yield ImageFeatures(image, as_stored(rows), np.zeros((len(rows), 4), np.float32))
 
     store, save_every = task.out / "features.h5", task.context.save_every_seconds
-    store_resumably(list(index_of), compute, store, {}, _IMAGES_AT_ONCE, save_every, task.job.id)
+    width = max(len(example.tokenized) for example in split.examples)
+    at_once = model.images_at_once(_IMAGES_AT_ONCE, split, width, batches.max_words)
+    store_resumably(list(index_of), compute, store, {}, at_once, save_every, task.job.id)
 
 
 def stored_states(store: FeatureStore, batches: Batches) -> Callable[[Batch], Tensor]:

@@ -52,6 +52,7 @@ def classifier_file(folder: Path, method: str) -> Path:
 
 def dial(generic: Classifier, discriminative: Classifier, detail: float) -> Classifier:
     """Return the linear mix of two classifiers: `generic` at detail 0, `discriminative` at 1."""
+    generic = generic.detached()  # or the result would keep both alive, for a gradient
     weight = generic.weight.lerp(discriminative.weight, detail)
     bias = generic.bias.lerp(discriminative.bias, detail)
     return Classifier(weight, bias)

@@ -40,7 +40,7 @@ class Grid:
         self.noisy = noisy
         self.precision = precision
         self.stored_states = states
-        self.frozen = model.classifier.copy()
+        self.frozen = Classifier(*(tensor.detach().float() for tensor in model.classifier))
         self.classifiers = {name: self.frozen.copy() for name in cells}
         self.trained_cells = {
             name: cell for name, cell in cells.items() if isinstance(cell, Trained)
@@ -69,7 +69,8 @@ class Grid:
             name: Classifier(weight.detach(), bias.detach())
             for name, (weight, bias) in self.classifiers.items()
         }
-        diverged = [name for name in tuned if not tuned[name].weight.isfinite().all()]
+        # Of the sum, since a test of each value would take two more copies.
+        diverged = [name for name in tuned if not tuned[name].weight.sum().isfinite()]
         if diverged:
             raise CapswitchError(f"{label}: {some(diverged)} diverged. Lower finetune.lr.")
         return tuned

@@ -29,6 +29,12 @@ def tuned_model(model: str, lineage: Lineage) -> Components:
     return body(model) | named(CLASSIFIER_LOSSES, *lineage.get("finetune.methods", ()))
 
 
+def chat_versions(lineage: Lineage) -> dict[str, int]:
+    """Return the `other_versions` of a stage that decodes, if it may run a 16-bit chat model."""
+    in_16_bits = lineage.get("prompt") is not None and lineage["precision"] == "auto"
+    return {"16-bit chat models": 2} if in_16_bits else {}
+
+
 def decoder(name: str) -> Components:
     return named(DECODERS, name)
 

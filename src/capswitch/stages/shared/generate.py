@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +12,7 @@ from capswitch.config import job_params
 from capswitch.core.cpu_tuning.packing import fixed_weights
 from capswitch.core.progress import progress_bar, say
 from capswitch.core.registry import DECODERS, OBJECTIVES, SAMPLERS
+from capswitch.data.batches import Split
 from capswitch.decoding.captions import Decode, caption_sets_for_split, caption_split, decoded_texts
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
@@ -42,6 +42,12 @@ def search_of(decode: job_params.Decode, classifier: Classifier) -> Decode:
     return partial(DECODERS.load(decode.decoder), classifier=classifier, **decode.options)
 
 
+def search_batch_size(decode: job_params.Decode, model: Captioner, split: Split) -> int:
+    """Return how many images the study's decoder takes at once with this model."""
+    width = decode.options.get("beam_size", 1)
+    return model.images_at_once(decode.batch_size, split, width, decode.max_steps)
+
+
 def images_at_once(batch_size: int, beam_size: int) -> int:
     """Return a batch size that is smaller for a wider beam, so that it takes no more memory."""
     return max(1, batch_size * _USUAL_BEAM // beam_size)
@@ -66,16 +72,18 @@ class CaptionMaker:
         sampler = SAMPLERS.get(variant.description.get("decoder", ""))
         draw = self._sampling_of(variant)
         search = draw if sampler else search_of(params.decode, variant.classifier)
-        split, batch_size = self.inputs.split(split_name, model), params.decode.batch_size
+        split, decode = self.inputs.split(split_name, model), params.decode
         captions, sets = [], []
         if sampler is None or sampler.single:
             seed_step(device, params.seed, 0)
+            batch_size = search_batch_size(decode, model, split)
             with self.timed(split_name, variant.name):
                 captions = known_captions or caption_split(model, split, search, batch_size)
         if params.diversity:
             seed_step(device, params.seed, 1)
-            draw_set = partial(draw, count=params.diversity.captions)
-            sets = caption_sets_for_split(model, split, draw_set, batch_size)
+            count = params.diversity.captions
+            batch_size = model.images_at_once(decode.batch_size, split, count, decode.max_steps)
+            sets = caption_sets_for_split(model, split, partial(draw, count=count), batch_size)
         return System(captions, captions, sets=sets)
 
     def _sampling_of(self, variant: Variant) -> partial[Any]:
@@ -104,35 +112,49 @@ class CaptionMaker:
         self, variants: Iterable[Variant], split: str, folder: Path
     ) -> dict[str, Description]:
         """Write each variant's captions to the folder, and return the descriptions by name."""
-        task = self.inputs.task
-        descriptions = {}
-        waiting = iter(variants)
-        for first in waiting:
-            group = [first]
-            searched: Sequence[list[str] | None] = [None]
-            # A chat model reads each image and prompt once, for all classifiers that fit in memory.
-            if first.model.is_chat and self.params.decode.decoder in ("beam", "greedy"):
-                group_size = first.classifier.count_in_budget(task.context.classifier_gigabytes)
-                group += islice(waiting, group_size - 1)
-                searched = self._search_together(group, split)
-            for variant, captions in zip(group, searched, strict=True):
-                say(f"{task.job.id}: {variant.name}")
-                system = self.generate(variant, split, captions)
-                write_captions(folder, variant.name, self.inputs.ids(split), system)
-                descriptions[variant.name] = self.describe(variant)
-        return descriptions
+        descriptions: dict[str, Description] = {}
+        group: list[Variant] = []
+        for variant in variants:
+            if group and variant.model.body is not group[0].model.body:
+                descriptions |= self._write_group(group, split, folder)
+                group = []
+            group.append(variant)
+            if len(group) == self._group_size(variant):
+                descriptions |= self._write_group(group, split, folder)
+                group = []
+            del variant  # frees a finished classifier before the next is loaded
+        return descriptions | self._write_group(group, split, folder)
+
+    def _group_size(self, variant: Variant) -> int:
+        """Return how many classifiers are to share a chat model's pass over images and prompts."""
+        is_searched = "decoder" not in variant.description  # else it names a sampler
+        is_plain = self.params.decode.decoder in ("beam", "greedy")
+        if not (variant.model.is_chat and is_searched and is_plain):
+            return 1
+        count = variant.classifier.count_in_budget(self.inputs.task.context.classifier_gigabytes)
+        return max(1, count - 1)  # wFT makes two at once, and one of those may have to wait
+
+    def _write_group(
+        self, group: Sequence[Variant], split: str, folder: Path
+    ) -> dict[str, Description]:
+        searched: Sequence[list[str] | None] = [None] * len(group)
+        if len(group) > 1:
+            searched = self._search_together(group, split)
+        for variant, captions in zip(group, searched, strict=True):
+            say(f"{self.inputs.task.job.id}: {variant.name}")
+            system = self.generate(variant, split, captions)
+            write_captions(folder, variant.name, self.inputs.ids(split), system)
+        return {variant.name: self.describe(variant) for variant in group}
 
     def _search_together(self, variants: Sequence[Variant], split_name: str) -> list[list[str]]:
-        """Return each variant's single captions, encoding each batch once for each body."""
+        """Return the single captions of variants with one body, which encodes each batch once."""
         decode = self.params.decode
         split = self.inputs.split(split_name, variants[0].model)
         all_captions: list[list[str]] = [[] for _ in variants]
         with progress_bar(self.inputs.task.job.id, len(split), unit="image") as bar:
-            for regions in split.in_order(decode.batch_size):
-                for body in dict.fromkeys(variant.model.body for variant in variants):
-                    names = [variant.name for variant in variants if variant.model.body is body]
-                    with self.timed(split_name, *names):
-                        body.encode(regions)
+            for regions in split.in_order(search_batch_size(decode, variants[0].model, split)):
+                with self.timed(split_name, *(variant.name for variant in variants)):
+                    variants[0].model.body.encode(regions)
                 for captions, variant in zip(all_captions, variants, strict=True):
                     with self.timed(split_name, variant.name):
                         decoded = search_of(decode, variant.classifier)(variant.model, regions)
@@ -153,8 +175,10 @@ class CaptionMaker:
         listener = self.inputs.model(Listener, "listener")
         if set_size is None:
             set_size = self.params.diversity.captions if self.params.diversity else 1
-        batch_size = images_at_once(self.params.decode.batch_size, rerank.beam_size)
-        batches = self.inputs.split(split, model).in_order(batch_size)
+        images, decode = self.inputs.split(split, model), self.params.decode
+        limit = images_at_once(decode.batch_size, rerank.beam_size)
+        batch_size = model.images_at_once(limit, images, rerank.beam_size, decode.max_steps)
+        batches = images.in_order(batch_size)
         listener_batches = self.inputs.split(split, listener).in_order(batch_size)
         options = rerank.options
         sets_by_weighting: list[list[list[str]]] = [[] for _ in weightings]

@@ -1,7 +1,7 @@
 """The device, corpus, features and models of a job."""
 
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar, cast
 
 import torch
 
@@ -15,9 +15,13 @@ from capswitch.data.corpus import Corpus
 from capswitch.data.features.origin import same_origin
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.captioner import Captioner
 from capswitch.models.stored import StoredModel
 from capswitch.stages.shared.task import SCRATCH, Task
 from capswitch.training.seeding import stage_seed
+
+if TYPE_CHECKING:
+    from capswitch.models.foreign.chat import ChatCaptioner
 
 Model = TypeVar("Model", bound=StoredModel)
 _gpu_locks: list[IO[str]] = []  # held until the process ends
@@ -33,6 +37,7 @@ class Inputs:
         self.store = FeatureStore(task.file("features"))
         # A chat model has features of its own, and those that measure it keep the backbone's.
         self.tokens = FeatureStore(task.file("tokens")) if task.has("tokens") else None
+        self._first_chat_model: tuple[Path, ChatCaptioner] | None = None
 
     def store_of(self, kind: type[StoredModel]) -> FeatureStore:
         """Return the features that this kind of model reads."""
@@ -52,7 +57,20 @@ class Inputs:
                 f"{folder} was trained on features from {trained_on}, but {store.path} has "
                 f"{store.origin}. Restore those features, or train the model again."
             )
+        if kind is Captioner and self.tokens:
+            return cast(Model, self._chat_model(folder))
         return kind.load(folder, self.device)
+
+    def _chat_model(self, folder: Path) -> "ChatCaptioner":
+        """Load a chat model. Those of a study differ in their heads alone, so they share a body."""
+        from capswitch.models.foreign.chat import ChatCaptioner
+
+        if self._first_chat_model is None:
+            model = ChatCaptioner.load(folder, self.device)
+            model.round_head()
+            self._first_chat_model = folder, model
+        first_folder, model = self._first_chat_model
+        return model if folder == first_folder else model.with_head_from(folder)
 
     def ids(self, split: str) -> list[str]:
         return [example.id for example in self.corpus.split(split)]
@@ -94,10 +112,6 @@ def take_device(task: Task) -> torch.device:
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
         torch.use_deterministic_algorithms(True, warn_only=True)
-        # The fused kernels' gradients do not repeat, and gain little on so few tokens.
-        torch.backends.cuda.enable_flash_sdp(False)
-        torch.backends.cuda.enable_mem_efficient_sdp(False)
-        torch.backends.cuda.enable_cudnn_sdp(False)
     task.notes.update(device=describe_device(device), threads=task.context.threads)
     return device
 

@@ -1,9 +1,11 @@
 """Hand a section of the parameters to the training loop."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from capswitch.config import schema
 from capswitch.config.job_params import CrossEntropy, Reinforcement, Settings, WordLimit
@@ -11,6 +13,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import ARCHITECTURES
 from capswitch.models.captioner import Captioner
 from capswitch.stages.shared.inputs import Inputs, Model
+from capswitch.training.head_trainer import HeadTrainer
 from capswitch.training.loop import LoopSettings, Trainer
 from capswitch.training.objective import CeOptions, Objective, RlOptions
 from capswitch.training.objectives.cross_entropy import set_frequency_bias
@@ -69,7 +72,9 @@ def train(
         precision=precision,
         keep_last=keep_last,
     )
-    Trainer(
+    is_chat = isinstance(model, Captioner) and model.is_chat
+    trainer_class: Any = HeadTrainer if is_chat else Trainer
+    trainer = trainer_class(
         model.to(inputs.device),
         objective,
         inputs.batches(model, loop, seed, stream, max_words),
@@ -80,9 +85,17 @@ def train(
         label=task.job.id,
         save_every_seconds=task.context.save_every_seconds,
         group=ProcessGroup() if task.rank is None else Distributed(inputs.device),
-    ).run()
+    )
+    # No gradient passes through a chat model's attention.
+    with nullcontext() if is_chat else repeatable_attention(inputs.device):
+        trainer.run()
     if not task.rank:
         model.save(task.out, inputs.store_of(type(model)).origin)
+
+
+def repeatable_attention(device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context without CUDA's fused attention, whose gradients do not repeat."""
+    return sdpa_kernel(SDPBackend.MATH) if device.type == "cuda" else nullcontext()
 
 
 def train_captioner(

@@ -72,7 +72,7 @@ class Trial:
 
     def test(self, variants: Iterable[Variant]) -> None:
         """Caption the test images with those variants that have been chosen."""
-        kept = [variant for variant in variants if variant.name in self.chosen.values()]
+        kept = (variant for variant in variants if variant.name in self.chosen.values())
         self.tested |= self.maker.write_all(kept, "test", self.task.out / "test")
 
     def write(self) -> None:

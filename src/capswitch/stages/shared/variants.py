@@ -1,6 +1,7 @@
 """A run's variants: each a body with one classifier, whose captions are scored as a system."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,9 +33,21 @@ def untuned(method: str, base: str | None, model: Captioner) -> Variant:
     )
 
 
-def all_variants(inputs: Inputs, rival_prompt: str | None = None) -> Iterator[Variant]:
-    """Yield CE, RL, a chat model under the rival prompt, and every cell of the grid."""
+def all_variants(
+    inputs: Inputs, rival_prompt: str | None = None, only: Container[str] | None = None
+) -> Iterator[Variant]:
+    """Yield CE, RL, a chat model under the rival prompt, and every cell of the grid.
+
+    `only` has the names of those to keep. A classifier is loaded when its turn comes: a large
+    model has room for few, so do not collect them.
+    """
     rl = inputs.model(Captioner, "rl")
+    grid = grid_variants(inputs.task.folder("classifiers"), rl, "rl", only)
+    variants = chain(_untuned_variants(inputs, rl, rival_prompt), grid)
+    return filter(lambda variant: only is None or variant.name in only, variants)
+
+
+def _untuned_variants(inputs: Inputs, rl: Captioner, rival_prompt: str | None) -> Iterator[Variant]:
     if inputs.task.has("ce"):
         before_rl = inputs.model(Captioner, "ce")
         yield untuned("ce", None, before_rl)
@@ -47,37 +60,48 @@ def all_variants(inputs: Inputs, rival_prompt: str | None = None) -> Iterator[Va
         yield Variant(
             PROMPTED, description, before_rl.with_prompt(rival_prompt), before_rl.classifier
         )
-    yield from grid_variants(inputs.task.folder("classifiers"), rl, "rl")
 
 
-def grid_variants(folder: Path, model: Captioner, base: str) -> Iterator[Variant]:
-    """Yield those of a fine-tuned grid. On any base but RL, they are named after it too."""
-    frozen = model.classifier.copy()
+def grid_variants(
+    folder: Path, model: Captioner, base: str, only: Container[str] | None = None
+) -> Iterator[Variant]:
+    """Yield those of a fine-tuned grid. On any base but RL, they are named after it too.
+
+    Classifiers get the precision of the model's own. A cell with no name in `only` is not read.
+    """
+    frozen = model.classifier.detached()
+    device, dtype = frozen.weight.device, frozen.weight.dtype
     prefix = "" if base == "rl" else f"{base}+"
     for name, cell in read_document(folder / "grid.json", "grid")["cells"].items():
-        tuning = CLASSIFIER_LOSSES.load(cell["tuning"])(**cell["settings"])
-        tuned = Classifier.load(folder / f"{name}.safetensors", frozen.weight.device)
+        loss = CLASSIFIER_LOSSES[cell["tuning"]]
         ending = name.removeprefix(cell["tuning"])
-        for method, classifier in tuning.methods(tuned, frozen).items():
+        names = (prefix + method + ending for method in loss.labels)
+        if only is not None and not any(name in only for name in names):
+            continue
+        tuning = loss.load()(**cell["settings"])
+        path = folder / f"{name}.safetensors"
+        classifiers = tuning.methods(Classifier.load(path, device, dtype), frozen)
+        for method in list(classifiers):  # each leaves the dictionary, so that it can be freed
             description = Description(method=prefix + method, base=base, settings=cell["settings"])
-            yield Variant(prefix + method + ending, description, model, classifier)
+            yield Variant(prefix + method + ending, description, model, classifiers.pop(method))
+
+
+def variant_named(inputs: Inputs, name: str) -> Variant:
+    """Return one of `all_variants`."""
+    return next(all_variants(inputs, only={name}))
 
 
 def chosen_switch(inputs: Inputs, select: SwitchBounds | schema.Select) -> Variant:
     """Return the variant that the dial turns, chosen by the validation scores."""
     entries = read_scores(inputs.task.folder("scores"))
     chosen = choose_cells(entries, switch_bounds(entries["rl"]["scores"], select))
-    name = chosen[main_switch(list(chosen))]
-    return next(variant for variant in all_variants(inputs) if variant.name == name)
+    return variant_named(inputs, chosen[main_switch(list(chosen))])
 
 
-def chosen_variants(inputs: Inputs) -> dict[str, Variant]:
-    """Return the variant that `decode_test` chose for each method of `all_variants`."""
+def chosen_variants(inputs: Inputs) -> Iterator[Variant]:
+    """Yield those of `all_variants` that `decode_test` chose, one for each method."""
     chosen = read_selection(inputs.task.folder("selection"))["chosen"]
-    by_name = {
-        variant.name: variant for variant in all_variants(inputs) if variant.name in chosen.values()
-    }
-    return {method: by_name[name] for method, name in chosen.items() if name in by_name}
+    return all_variants(inputs, only=chosen.values())
 
 
 def chosen_reranked(
