@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from chat_decode import chat_decode
 from ruamel.yaml import YAML
 from torch.testing import assert_close
 
@@ -254,6 +255,7 @@ class Bench:
             "grid_att2in": lambda: self.grid("att2in"),
             "grid_transformer": lambda: self.grid("transformer"),
             "grid_vlm": lambda: grid_vlm(chat_model, picture_size, CELLS, self.device),
+            "chat_decode": lambda: chat_decode(chat_model, picture_size, self.device),
             "cider_reward": self.cider_reward,
             "scst_step": self.scst_step,
             "beam_transformer": self.beam_transformer,
@@ -274,7 +276,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=8, help="the least time for each key")
     parser.add_argument("--profile", action="store_true", help="where each step's time goes")
     parser.add_argument("--small", action="store_true", help="tiny models, to check agreement")
-    parser.add_argument("--chat-model", default=_CHAT_MODEL, help="for grid_vlm")
+    parser.add_argument("--chat-model", default=_CHAT_MODEL, help="for grid_vlm and chat_decode")
     arguments, ratios = parser.parse_args(), {}
     device, lines = choose_device(arguments.device), sys.stderr if arguments.json else sys.stdout
     print(f"{describe_device(device)}, {torch.get_num_threads()} threads", file=lines)
