@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from PIL import Image
+from transformers import AutoModelForImageTextToText
 
 from capswitch.api.inputs import chat_tokens
 from capswitch.data.chat import ChatModel, chat_hub
@@ -26,6 +27,7 @@ def chat_decode(place: str, image_size: int | None, device: torch.device) -> tup
     """Both sides run in float32 and start from image tokens, as the vision half is the same."""
     chat = ChatModel(chat_hub(place), torch.float32, image_size)
     chat.model.to(device)
+    plain = chat.hub.model(AutoModelForImageTextToText, torch.float32).to(device).eval()
     model, pictures = ChatCaptioner(chat, _PROMPT, 0, "float32"), _pictures()
     regions = chat_tokens(chat, pictures)
     inputs = chat.inputs(_PROMPT, pictures)
@@ -35,7 +37,7 @@ def chat_decode(place: str, image_size: int | None, device: torch.device) -> tup
 
     def generate() -> torch.Tensor:
         vision_output = chat.as_vision_output(regions.features[regions.mask], counts)
-        tokens = chat.model.generate(
+        tokens = plain.generate(
             **inputs,
             mm_encoder_outputs={"image": vision_output},
             max_new_tokens=_STEPS,

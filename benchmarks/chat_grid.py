@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 from torch.testing import assert_close
+from transformers import AutoModelForImageTextToText
 
 from capswitch.api.inputs import chat_tokens
 from capswitch.data.batches import Batch, ForcedCaptions, Sentences
@@ -31,15 +32,15 @@ _CAPTIONS = (
 class SeparateRun:
     """Each caption is an example with its picture, and the whole model reads it in each run."""
 
-    def __init__(self, chat: ChatModel, frozen: nn.Module, cell: Any) -> None:
-        self.chat, self.frozen, self.beta_prime = chat, frozen, getattr(cell, "beta_prime", None)
+    def __init__(self, model: Any, frozen: nn.Module, cell: Any) -> None:
+        self.model, self.frozen, self.beta_prime = model, frozen, getattr(cell, "beta_prime", None)
         self.head = copy.deepcopy(frozen).requires_grad_(True)
         self.optimiser = torch.optim.Adam(self.head.parameters(), cell.lr)
 
     def step(self, inputs: Mapping[str, Any], labels: torch.Tensor) -> None:
-        self.chat.model.set_output_embeddings(self.head)
+        self.model.set_output_embeddings(self.head)
         is_weighted = self.beta_prime is not None
-        output = self.chat.model(**inputs, use_cache=False, output_hidden_states=is_weighted)
+        output = self.model(**inputs, use_cache=False, output_hidden_states=is_weighted)
         logits = output.logits
         if is_weighted:
             logits = logits.add(self.frozen(output.hidden_states[-1]), alpha=self.beta_prime)
@@ -74,8 +75,10 @@ def grid_vlm(
     words, grid = model.vocabulary, Grid(model, cells, precision="float32")
     encoded = [[*words.encode(each), words.end] for each in _CAPTIONS]
     captions = ForcedCaptions.of(Sentences.pad([encoded]), words.start, device)
-    frozen = chat.model.get_output_embeddings()
-    runs = {name: SeparateRun(chat, frozen, cell) for name, cell in cells.items()}
+    plain = chat.hub.model(AutoModelForImageTextToText, torch.float32)
+    plain.to(device).eval().requires_grad_(False)
+    frozen = plain.get_output_embeddings()
+    runs = {name: SeparateRun(plain, frozen, cell) for name, cell in cells.items()}
     inputs, labels = _examples(chat, picture, words.end)
 
     def ours() -> None:

@@ -56,7 +56,7 @@ def _llava():
     return config, hf.LlavaProcessor(pictures, _tokenizer(), 4, "default", **own)
 
 
-def _qwen(kind, rope, text=_TEXT, **vision):
+def _qwen(kind, rope, text=_TEXT, max_area=2000, **vision):
     text = text | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1], **rope}}
     ids = {
         "image_token_id": 4,
@@ -67,7 +67,7 @@ def _qwen(kind, rope, text=_TEXT, **vision):
     vision |= {"depth": 2, "num_heads": 2, "patch_size": 4}
     config = getattr(hf, f"{kind}Config")(text_config=text, vision_config=vision, **ids)
     pictures = hf.Qwen2VLImageProcessorPil(
-        patch_size=4, size={"shortest_edge": 64, "longest_edge": 2000}
+        patch_size=4, size={"shortest_edge": 64, "longest_edge": max_area}
     )
     tokenizer = _tokenizer(image_token="<image>", video_token="<video>")
     return config, pictures, tokenizer, _template("<boi><image><eoi>")["chat_template"]
@@ -104,7 +104,7 @@ def _blip2(**text):
 
 FAMILIES = {
     "idefics3": _idefics3,
-    "idefics3_tiles": lambda: _idefics3(tiles=3),
+    "idefics3_tiles": lambda: _idefics3(tiles=2),
     "llava": _llava,
     "qwen2_vl": lambda: _qwen("Qwen2VL", {}, embed_dim=16, hidden_size=16),
     "qwen3_vl": lambda: _qwen(
@@ -126,6 +126,7 @@ OTHERS = {
         "Qwen2_5_VL",
         {"mrope_section": [41, 30, 30]},
         _TEXT | {"hidden_size": WIDE, "head_dim": WIDE // 2},
+        max_area=12_845_056,  # as the real one
         hidden_size=16,
         intermediate_size=24,
         out_hidden_size=WIDE,

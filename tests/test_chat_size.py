@@ -1,7 +1,6 @@
 """What a large chat model needs of a GPU, with tiny ones and the CPU standing in."""
 
 import json
-import shutil
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -235,10 +234,18 @@ def test_mixed_sizes_take_one_pass_and_no_token_copies_the_cache(model_and_split
     model.chat.decoder.register_forward_hook(lambda *_: passes.append(1))
     state = DecoderState(model, split.regions(range(12)), None, width=2)
     assert len(passes) == 1
-    places = [tensor.data_ptr() for tensor in state.body_state[2:]]
-    for _ in range(10):
-        state.advance()
-    assert [tensor.data_ptr() for tensor in state.body_state[2:]] == places
+    state.advance()
+    _, _, prompt_length, head_size = state.memory[-1].shape
+
+    def is_like_cache(tensor):
+        return (
+            tensor.ndim > 3 and tensor.shape[-2] >= prompt_length and tensor.shape[-1] == head_size
+        )
+
+    with LiveBytes(is_like_cache) as counter:
+        for _ in range(10):
+            state.advance()
+    assert counter.peak == 0
 
 
 @torch.no_grad()
@@ -289,19 +296,12 @@ def test_fused_attention_is_off_only_while_a_gpu_trains():
         assert torch.backends.cuda.mem_efficient_sdp_enabled()
 
 
-def test_a_model_that_takes_any_area_gets_a_megapixel_and_its_export_too(counted, tmp_path):
+def test_a_model_that_takes_any_area_gets_a_megapixel_and_its_export_too(counted):
     origin = FeatureStore(counted[0] / "results/image_tokens/features.h5").origin
     assert origin["image_size"] == 1024
-    folder = shutil.copytree(counted[0] / "model", tmp_path / "model")
-    settings = json.loads((folder / "preprocessor_config.json").read_text())
-    settings["size"]["longest_edge"] = 12_845_056  # as Qwen2.5-VL comes
-    write_json(folder / "preprocessor_config.json", settings)
-    chat = ChatModel(chat_hub(str(folder)), torch.float32, origin["image_size"])
-    ChatCaptioner(chat, "Say it", WIDE, "float32").save(tmp_path, origin)
-    exported = ChatCaptioner.load(tmp_path, CPU).chat
+    exported = ChatCaptioner.load(counted[0] / "results/export/pretrained-seed0", CPU).chat
     _, rows, columns = exported.text_inputs("?", (2000, 1500))["image_grid_thw"][0]
     assert 1_000_000 < 4 * rows * 4 * columns <= 1024**2
-    assert chat_size.default_image_size(str(save_chat_model("idefics3", tmp_path / "a"))) is None
 
 
 @pytest.fixture

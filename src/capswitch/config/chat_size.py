@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capswitch.config.base_model import read_config, read_model_file
-from capswitch.config.locations import user_path
-from capswitch.core.chat_budget import BATCH_BYTES, DEFAULT_SIDE, SPARE_HEADS
+from capswitch.core.chat_budget import BATCH_BYTES, SPARE_HEADS
 from capswitch.core.errors import CapswitchError
 from capswitch.core.machine import gpu_count, output_of
 from capswitch.data.hub_files import cached_file
@@ -54,13 +53,6 @@ class _Memory(NamedTuple):
     total_bytes: int
     has_bfloat16: bool
     name: str
-
-
-def default_image_size(base: str) -> int | None:
-    """Return what a `chat.image_size` of null means: a limit, if the model takes any area."""
-    folder = str(user_path(base))
-    vision = read_config(folder if Path(folder).is_dir() else base).get("vision_config") or {}
-    return DEFAULT_SIDE if "spatial_merge_size" in vision else None
 
 
 def require_memory(place: str, device: str, precision: str, classifier_gigabytes: float) -> None:

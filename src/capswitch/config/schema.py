@@ -498,7 +498,7 @@ class Chat(Section):
     image_size: Count | None = key(
         None,
         "[A smaller picture](chat-models.md#picture-size), in pixels. Null is the model's own "
-        "size, up to a megapixel if it takes any.",
+        "size, or a megapixel if it would take more.",
     )
     rival_prompt: Name | None = key(
         None, "Adds the row `prompted`: the model as it came, with this prompt."

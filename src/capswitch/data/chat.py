@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from capswitch.core.chat_budget import DEFAULT_SIDE
+from capswitch.core.cpu_tuning.frozen import use_loop_layers
 from capswitch.core.errors import CapswitchError
 from capswitch.data.features.store import ImageFeatures, as_stored
 from capswitch.data.hub import Hub
@@ -107,11 +107,20 @@ class ChatModel(ChatTemplate):
         self.decoder = self.model.get_decoder()
         if self.decoder.get_output_embeddings() is not None:  # BLIP-2's comes with its head
             self.decoder = self.decoder.get_decoder()
+        use_loop_layers(self.decoder)
         if image_size:
-            self._set_image_size(image_size)
+            self.set_image_size(image_size)
         self.text_inputs = lru_cache(maxsize=4096)(self._text_inputs)
 
-    def _set_image_size(self, side: int) -> None:
+    @property
+    def max_area(self) -> int | None:
+        """The most pixels that it keeps of a picture, if it takes a range of areas as Qwen2-VL."""
+        image_processor = self.processor.image_processor
+        if hasattr(image_processor, "merge_size") and image_processor.size.get("shortest_edge"):
+            return int(image_processor.size["longest_edge"])
+        return None
+
+    def set_image_size(self, side: int) -> None:
         """Change the processor's settings, so that an exported processor resizes alike."""
         image_processor = self.processor.image_processor
         config = self.model.config
@@ -126,13 +135,11 @@ class ChatModel(ChatTemplate):
             image_processor.size = type(image_processor.size)(longest_edge=side)
             image_processor.max_image_size = {"longest_edge": side}
             self.processor.image_seq_len = (side // step) ** 2
-        elif _has_range_of_areas(image_processor):
+        elif self.max_area:
             size = image_processor.size
-            image_processor.size = type(size)(
-                shortest_edge=min(size["shortest_edge"], side**2),
-                longest_edge=min(size["longest_edge"], side**2),
-            )
-        elif side != DEFAULT_SIDE:  # which the user did not ask for
+            min_area = min(size["shortest_edge"], side**2)
+            image_processor.size = type(size)(shortest_edge=min_area, longest_edge=side**2)
+        else:
             raise CapswitchError("This model has one picture size. Set chat.image_size to null.")
 
     def inputs(self, prompt: str, pictures: list[Image.Image]) -> dict[str, Tensor]:
@@ -219,13 +226,6 @@ class ChatModel(ChatTemplate):
         if deepstack:
             output.deepstack_features = deepstack
         return output
-
-
-def _has_range_of_areas(image_processor: Any) -> bool:
-    """Return whether its `size` gives the least and the most pixels, as Qwen2-VL's does."""
-    return hasattr(image_processor, "merge_size") and bool(
-        image_processor.size.get("shortest_edge")
-    )
 
 
 def _nested_like(example: Any, tokens: Tensor, counts: list[int]) -> Any:

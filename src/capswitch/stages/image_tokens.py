@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from capswitch.config.chat_size import default_image_size
+from capswitch.config.job_params import part_of
 from capswitch.config.schema import Section
+from capswitch.core.chat_budget import DEFAULT_SIDE
 from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Task
@@ -23,10 +24,9 @@ class Params(Section):
 
 
 def select(study: Study) -> Params:
-    image_size = study.params.chat.image_size or default_image_size(str(study.params.base))
     return Params(
         base=study.by_content(study.params.base),
-        chat=ImageSize(image_size=image_size),
+        chat=part_of(study.params.chat, ImageSize),
         precision=study.params.precision,
     )
 
@@ -45,6 +45,9 @@ def run(params: Params, task: Task) -> None:
     revision = job_revision(task, base, "base")
     hub = chat_hub(task.context.place(base), revision)
     chat = ChatModel(hub, working_dtype(device, params.precision), size)
+    if size is None and (chat.max_area or 0) > DEFAULT_SIDE**2:
+        size = DEFAULT_SIDE  # later stages read it from the store's origin
+        chat.set_image_size(size)
     chat.model.to(device)
     verify(chat)
 

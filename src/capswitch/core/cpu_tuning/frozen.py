@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capswitch.core import cpu_tuning
+from capswitch.core.cpu_tuning.layers import Linear
 from capswitch.core.cpu_tuning.packing import PackedWeights
 from capswitch.core.cpu_tuning.products import onednn_linear, product
 
@@ -13,6 +14,7 @@ from capswitch.core.cpu_tuning.products import onednn_linear, product
 _PLAIN_MLPS = ("SiglipMLP", "Dinov2MLP", "CLIPMLP")
 # Its GELU classes, each with its `approximate`.
 _GELUS = {"GELUActivation": "none", "GELUTanh": "tanh"}
+_MAX_DECODER_WEIGHTS = 5 * 10**8  # packing holds a second copy of them
 
 
 def freeze(model: Any) -> None:
@@ -31,6 +33,15 @@ def freeze(model: Any) -> None:
             layer.activation_fn = nn.Identity()
         elif isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
             layer.register_forward_pre_hook(_store_positions_first)
+
+
+def use_loop_layers(decoder: nn.Module) -> None:
+    """Give a small language model the linear layers that suit a loop over words, in place."""
+    if sum(weight.numel() for weight in decoder.parameters()) > _MAX_DECODER_WEIGHTS:
+        return
+    for layer in decoder.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear
 
 
 def finish_last_position_only(layer: Any) -> None:

@@ -10,7 +10,12 @@ from transformers import Cache, DynamicCache
 from capswitch.data.batches import ForcedCaptions, Regions
 from capswitch.data.chat import ChatModel
 from capswitch.models.body import Body, Memory, State
-from capswitch.models.foreign.chat_cache import SPARE_STEPS, InPlaceLayer, with_room
+from capswitch.models.foreign.chat_cache import (
+    SPARE_STEPS,
+    InPlaceLayer,
+    grouped_attention,
+    with_room,
+)
 
 
 class _Encoded(NamedTuple):
@@ -179,13 +184,14 @@ class ChatBody(Body):
         length = attention_mask.shape[-1] - tokens.shape[1]
         layers = zip(cached[::2], cached[1::2], strict=True)
         cache = Cache(layers=[InPlaceLayer(keys, values, length) for keys, values in layers])
-        output = self.chat.decoder(
-            inputs_embeds=self.chat.model.get_input_embeddings()(tokens),
-            position_ids=positions,
-            attention_mask=self._layer_masks(attention_mask),
-            cache=cache,
-            use_cache=True,
-        )
+        with grouped_attention(self.chat.decoder.config):
+            output = self.chat.decoder(
+                inputs_embeds=self.chat.model.get_input_embeddings()(tokens),
+                position_ids=positions,
+                attention_mask=self._layer_masks(attention_mask),
+                cache=cache,
+                use_cache=True,
+            )
         hidden: Tensor = output[0].float()
         return hidden
 

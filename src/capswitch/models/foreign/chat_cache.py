@@ -1,11 +1,15 @@
-"""A key-value cache that is filled in place. transformers' own copies itself for each token."""
+"""A key-value cache that is filled and read in place. transformers copies its own for both."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
+from transformers import AttentionInterface
 from transformers.cache_utils import DynamicLayer
 
 SPARE_STEPS = 16  # a cache grows by room for so many steps
+_GROUPED = "capswitch_grouped"
 
 
 def with_room(cached: Tensor, room: int) -> Tensor:
@@ -38,3 +42,41 @@ class InPlaceLayer(DynamicLayer):  # type: ignore[misc]
             buffer[:, :, start : self.length] = states
         self.keys, self.values = (buffer[:, :, : self.length] for buffer in self.buffers)
         return self.keys, self.values
+
+
+def _attend_in_groups(
+    _layer: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor,
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Attend as transformers' 'sdpa' does, without repeating the keys that several heads share.
+
+    Such a group of heads is treated as one head with more tokens.
+    """
+    images, heads, tokens, head_size = query.shape
+    groups = key.shape[1]
+    grouped_query = query.reshape(images, groups, -1, head_size)
+    grouped_mask = attention_mask.repeat(1, 1, heads // groups, 1)
+    output = nn.functional.scaled_dot_product_attention(
+        grouped_query, key, value, grouped_mask, scale=scaling
+    )
+    return output.reshape(images, heads, tokens, -1).transpose(1, 2).contiguous(), None
+
+
+AttentionInterface.register(_GROUPED, _attend_in_groups)
+
+
+@contextmanager
+def grouped_attention(config: Any) -> Iterator[None]:
+    """Have the decoder with this config use `_attend_in_groups` in place of 'sdpa'."""
+    former = config._attn_implementation
+    if former == "sdpa":
+        config._attn_implementation = _GROUPED
+    try:
+        yield
+    finally:
+        config._attn_implementation = former
