@@ -53,8 +53,8 @@ class Resources:
             )
 
         def mem_mb(_wildcards: Any) -> int:
-            has_model = uses_device and not self._is_local()  # only a cluster holds jobs to it
-            return 1000 * (self._gigabytes(gigabytes) + (self._chat_gigabytes if has_model else 0))
+            for_chat_model = self._chat_gigabytes if uses_device else 0
+            return 1000 * (self._gigabytes(gigabytes) + for_chat_model)
 
         def gpu(_wildcards: Any) -> int | None:
             # A cluster's login node has no GPU to find, so there `auto` asks for one.
