@@ -37,7 +37,7 @@ def select(study: Study) -> Params:
 
 
 def run(params: Params, task: Task) -> None:
-    from capswitch.data.downloads import DOWNLOADS, fetch
+    from capswitch.data.downloads import archives_of, fetch
     from capswitch.data.scenes import write_scenes
 
     data, files = params.data, task.out / "files"
@@ -49,4 +49,4 @@ def run(params: Params, task: Task) -> None:
     elif isinstance(data, GeneratedData):
         write_scenes(files, data.scenes.model_dump(), data.scenes.seed)
     else:
-        fetch(DOWNLOADS[data.name], files)
+        task.notes["downloads"] = fetch(archives_of(data.name), files)
