@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from capswitch.core.files import write_bytes, write_text
 from capswitch.report import figures
+from capswitch.report.beside import beside_tables
 from capswitch.report.comparison_table import comparison_table
 from capswitch.report.diversity_figures import diversity_diagrams, image_scatter
 from capswitch.report.diversity_tables import claims_table, example_sets, rho_table
@@ -23,7 +24,7 @@ from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import cost_table, grid_table, provenance_tables, score_tables
 
 _THUMBNAIL_PIXELS = 320
-_DROPPED_IF_EMPTY = ("objects", "sets", "claims", "rho")  # names of tables
+_DROPPED_IF_EMPTY = ("objects", "sets", "claims", "rho", "beside", "beside_words")  # tables
 # Publishers refuse Type 3 fonts, and a fixed salt makes the same figure the same bytes.
 _SAVEFIG_RC = {"pdf.fonttype": 42, "svg.hashsalt": "capswitch"}
 
@@ -71,6 +72,7 @@ def _write_tables(data: ReportData, examples: Table, folder: Path) -> dict[str, 
         grid_table(data),
         cost_table(data.jobs),
         published_table(),
+        *beside_tables(data.beside),
         examples,
         *provenance_tables(data),
         comparison_table(data),

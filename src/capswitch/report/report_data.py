@@ -48,6 +48,7 @@ class ReportData:
     points: Sequence[Point]  # validation scores of sets
     claims: pd.DataFrame
     correlations: pd.DataFrame
+    beside: pd.DataFrame  # our figures beside the published ones; empty unless the data is COCO
     compared: Set[str]  # the methods that `comparisons` adds
     costs: Mapping[tuple[str, str], float]  # seconds of training, by model and method
     decoding: Mapping[tuple[str, str], float]  # likewise, of captioning the test images

@@ -60,17 +60,21 @@ class Params(Section):
     runs: list[str]
     pinned: list[str] | None = None  # the runs that rest on a pin; its rule asks the plan for them
     remarks: list[str] | None = None
+    is_coco: bool | None = None  # by its name; Karpathy's split is recognised under any other too
 
 
 def select(study: Study) -> Params:
-    return Params(runs=study.runs, remarks=study.remarks)
+    is_coco = study.params.data.name == "coco"
+    return Params(runs=study.runs, remarks=study.remarks, is_coco=is_coco or None)
 
 
 def run(params: Params, task: Task) -> None:
     """Write the CSV files of scores, curves and statistics, the cautions and the closing table."""
+    from capswitch.report.beside import Beside, beside_text
     from capswitch.report.claims import claims, correlations
     from capswitch.report.estimates import estimates
     from capswitch.report.summary import main_table, summary_frame
+    from capswitch.stages.shared.setups import read_setups
     from capswitch.stages.shared.test_results import validation_points
 
     summary = summary_frame([row for run in params.runs for row in _rows(params, task, run)])
@@ -81,12 +85,16 @@ def run(params: Params, task: Task) -> None:
 
     corpus = Corpus.load(task.folder("corpus") / "corpus.json")
     tested = list(_tested_rows_with_cautions(task, params.runs, corpus))
-    cautions = list(dict.fromkeys(_cautions(params, task, corpus, tested)))
+    over_seeds = estimates(tested)
+    beside = Beside(over_seeds, read_setups(task, params.runs, corpus, bool(params.is_coco)))
+    cautions = list(map(Caution, beside.cautions()))
+    cautions += dict.fromkeys(_cautions(params, task, corpus, tested))
     write_cautions(task.out, cautions)
-    printed = [main_table(summary, tested), *_printed_cautions(cautions), ""]
-    write_text(task.out / TABLE, "\n".join(printed))
+    printed = [main_table(summary, tested), *beside_text(beside.frame)]
+    write_text(task.out / TABLE, "\n".join([*printed, *_printed_cautions(cautions), ""]))
     frames = {
-        "estimates": estimates(tested),
+        "estimates": over_seeds,
+        "beside": beside.frame,
         "claims": claims(list(validation_points(task, params.runs)), tested),
         "correlations": correlations(tested),
     }
