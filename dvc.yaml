@@ -11,11 +11,12 @@ stages:
       - results/plan
   features:
     desc: The data set, its corpus and its features.
-    cmd: snakemake --until features image_tokens
+    cmd: snakemake --until features model_features image_tokens
     deps:
       - results/plan/data.json
       - results/plan/corpus.json
       - results/plan/features.json
+      - results/plan/model_features.json
       - results/plan/image_tokens.json
     outs:
       - results/data:
@@ -23,6 +24,8 @@ stages:
       - results/corpus:
           persist: true
       - results/features:
+          persist: true
+      - results/model_features:
           persist: true
       - results/image_tokens:
           persist: true
@@ -39,6 +42,7 @@ stages:
       - results/plan/retrain.json
       - results/corpus
       - results/features
+      - results/model_features
       - results/image_tokens
     outs:
       - results/retriever:
@@ -74,6 +78,7 @@ stages:
       - results/plan/report.json
       - results/corpus
       - results/features
+      - results/model_features
       - results/image_tokens
       - results/retriever
       - results/matcher

@@ -2,7 +2,7 @@
 version: 2                # of the defaults for keys that this file leaves out
 seed: 0                   # one value, or a list
 models: [att2in, updown, transformer] # also vinvl, adaatt, aoa, object_relation
-base: null                # a finished model, ours or Hugging Face's, in place of models, ce and rl
+base: null                # a finished model, or a list of them, in place of models, ce and rl
 prompt: Describe this image in one short sentence. # for a chat model in base
 plugins: []               # your Python files, with metrics, losses or models of your own
 pin: []                   # finished work to keep when its version changes: att2in, att2in/ce, features
@@ -25,6 +25,7 @@ data:
   path: null              # your own folder, or its file of captions; only ever read
   images: null            # the folder of images, if they are not beside or below path
   skip_faulty: false      # leave out images that are missing, broken or without a caption
+  training_pictures: true # false, with features.path: only those of val and test are needed
   split:                  # for data that has none
     val: 0.1
     test: 0.1
@@ -264,7 +265,7 @@ evaluate:                 # surface counts, CIDEr and R@K are always computed
 
 report:
   enabled: true
-  sampled_images: 1000    # training images for the word-frequency figure; null: all
+  sampled_images: 1000    # training images for the word-frequency figure; null: all; 0: no figure
   table:                  # for your paper: results/report/tables/custom.tex, .md and .csv
     columns: []           # such as [cider, bleu_4, r_at_1]; empty: those of the main table
     rows: []              # such as [rl, wft_bp, human], or [att2in/rl]; empty: all

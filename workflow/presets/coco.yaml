@@ -135,6 +135,11 @@ rl:
 finetune:
   lr: [1.0e-3, 1.0e-4, 1.0e-5, 1.0e-6]
   procedure: noisy
+  per_model:
+    vinvl: {lr: [1.0e-5, 1.0e-6], beta_prime: [0.01, 0.1, 1.0]}
+decode:
+  per_model:
+    vinvl: {max_steps: 19, length_penalty: average} # as Oscar decodes
 rerank:
   beam_size: 60
   detail: [0.25, 0.5, 0.75]
@@ -151,7 +156,13 @@ comparisons:
   joint_ce: {rl_weight: [0.2, 0.5, 0.8], lr: 1.0e-4}
   only_ce: {lr: 1.0e-4}
   cider_btw: {epochs: 50}
-  nli: {epochs: 50}
+  nli: {epochs: 50, batch_size: 16}
+  per_model:
+    transformer:
+      joint_ce: {lr: 1.0e-5}
+      only_ce: {lr: 1.0e-5}
+      cider_btw: {epochs: 25}
+      nli: {epochs: 25}
 evaluate:
   metrics:
     [bleu_1, bleu_2, bleu_3, bleu_4, rouge_l, oor, coverage, hypernyms, meteor, spice, berts_plus,

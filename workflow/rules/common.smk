@@ -71,13 +71,25 @@ def model_of(wildcards):
     return RunId.parse(wildcards.run).model
 
 
+def model_features(wildcards):
+    """Return the run's own features, if `features.per_model` gives it any."""
+    model = model_of(wildcards)
+    return when(model in PARAMS.features.per_model, f"results/model_features/{model}/features.h5")
+
+
+@cache
+def study_of(run):
+    """Return the study with the `per_model` keys of the run's model in place."""
+    return study.for_model(RunId.parse(run).model)
+
+
 def for_runs(pattern, *others):
     """Return the pattern's file for each of the study's runs, and for any other names."""
     return expand(pattern, run=[*study.runs, *others])
 
 
 def retrained_weights(run, method):
-    cells = study.comparisons.trained_cells(method)
+    cells = study_of(run).comparisons.trained_cells(method)
     return [f"results/retrain/{run}-{cell}/weights.safetensors" for cell in cells]
 
 

@@ -11,6 +11,11 @@ AID_FILES = {
 }
 
 
+def cells_of(run):
+    """Return what the run's `retrain` jobs train. Their settings can differ by model."""
+    return study_of(run).comparisons.retrainings
+
+
 def aid_needs_listener(wildcards):
     if wildcards.aid == "reward_model":
         return LISTENER_REWARDS
@@ -23,15 +28,20 @@ def aid_needs_images(wildcards):
 
 def starting_weights(wildcards):
     """Return the CE weights that a cell goes on from: its method's, the study's, or none."""
-    if COMPARISONS.starts_anew(wildcards.cell):
+    comparisons = study_of(wildcards.run).comparisons
+    if comparisons.starts_anew(wildcards.cell):
         return []
-    if ce_stage := COMPARISONS.ce_stage_of(COMPARISONS.retrainings[wildcards.cell]):
+    if ce_stage := comparisons.ce_stage_of(comparisons.retrainings[wildcards.cell]):
         return f"results/retrain/{wildcards.run}-{ce_stage}/weights.safetensors"
     return f"results/ce/{wildcards.run}/weights.safetensors"
 
 
+def aid_files(wildcards):
+    return [AID_FILES[aid] for aid in study_of(wildcards.run).comparisons.aids(wildcards.cell)]
+
+
 def retraining_epochs(wildcards):
-    return COMPARISONS.epochs(RunId.parse(wildcards.run), wildcards.cell)
+    return study_of(wildcards.run).comparisons.epochs(RunId.parse(wildcards.run), wildcards.cell)
 
 
 def decodes_with_ce(wildcards):
@@ -74,7 +84,7 @@ rule retrain:
         corpus=CORPUS,
         vocabulary=VOCABULARY,
         features=FEATURES,
-        aids=lambda wildcards: [AID_FILES[aid] for aid in COMPARISONS.aids(wildcards.cell)],
+        aids=aid_files,
         start=starting_weights,
         stale=if_stale("retrain"),
     output:
@@ -85,7 +95,7 @@ rule retrain:
     benchmark:
         "logs/retrain/{run}-{cell}.tsv"
     wildcard_constraints:
-        cell=one_of(COMPARISONS.retrainings),
+        cell=one_of(sorted({cell for run in study.runs for cell in cells_of(run)})),
     threads: THREADS
     resources:
         **sized(16, hours=96, time_factor=lambda wildcards: retraining_epochs(wildcards) / 20),
@@ -102,6 +112,7 @@ rule compare:
         vocabulary=VOCABULARY,
         features=FEATURES,
         tokens=TOKENS,
+        model_features=model_features,
         retriever=RETRIEVER,
         images=when(study.looks_at_images("val"), IMAGES),
         ce=when(decodes_with_ce, "results/ce/{run}/weights.safetensors"),

@@ -65,6 +65,29 @@ rule features:
         "{WORKER} features {log:q}"
 
 
+rule model_features:
+    """Copy the features of a base that does not read the study's."""
+    input:
+        images=IMAGES,
+        names="results/corpus/names.json",
+        stale=if_stale("model_features"),
+    output:
+        features=update("results/model_features/{model}/features.h5"),
+        record=update("results/model_features/{model}/record.json"),
+    log:
+        "logs/model_features/{model}.log",
+    benchmark:
+        "logs/model_features/{model}.tsv"
+    wildcard_constraints:
+        model=one_of(PARAMS.features.per_model),
+    resources:
+        **sized(16, hours=12, uses_device=False),
+    params:
+        **params_of("model_features"),
+    shell:
+        "{WORKER} model_features/{wildcards.model} {log:q}"
+
+
 rule image_tokens:
     """Run a chat model's vision half over every image. Its wildcard is as in training.smk."""
     input:

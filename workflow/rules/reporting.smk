@@ -7,11 +7,12 @@ COMPARED_RUNS = [run for run in study.runs if COMPARISONS.methods_of(run)]
 OBJECTIVES = [method for method in PARAMS.comparisons.methods if COMPARISONS.trained_cells(method)]
 EXPORTS = [*study.runs, *(f"{run}-{method}" for run, method in COMPARED if method in OBJECTIVES)]
 SINGLE_JOBS = "|".join(name for name, stage in STAGES.items() if not stage.wildcards)
+COUNTS_WORDS = PARAMS.report.sampled_images != 0
 # What `snakemake --report` shows. The report's folder has more.
 TABLES = ["main", "custom", "paired", "comparisons", "grid", *when(PARAMS.wants_sets, ["sets"])]
 FIGURES = [
     "trade_off-{model}",
-    "word_frequencies-{model}",
+    *when(COUNTS_WORDS, ["word_frequencies-{model}"]),
     *when(TRAINS, ["training-{model}"]),
     *when(PARAMS.wants_sets, ["diversity-{model}-set_cider-self_cider"]),
 ]
@@ -35,6 +36,7 @@ rule export:
         vocabulary=VOCABULARY,
         features=FEATURES,
         tokens=TOKENS,
+        model_features=model_features,
         ce=when(is_rl, when(TRAINS, "results/ce/{run}/weights.safetensors")),
         rl=when(is_rl, "results/rl/{run}/weights.safetensors"),
         classifiers=when(is_rl, "results/finetune/{run}/grid.json"),
@@ -76,6 +78,7 @@ rule diagnosis:
         vocabulary=VOCABULARY,
         features=FEATURES,
         tokens=TOKENS,
+        model_features=model_features,
         ce=when(TRAINS, "results/ce/{run}/weights.safetensors"),
         rl="results/rl/{run}/weights.safetensors",
         classifiers="results/finetune/{run}/grid.json",
@@ -107,7 +110,7 @@ rule summary:
         retrained=[
             f"results/retrain/{run}-{cell}/weights.safetensors"
             for run in COMPARED_RUNS
-            for cell in COMPARISONS.retrainings
+            for cell in cells_of(run)
             if study.is_from_scratch
         ],
         val_scores=for_runs("results/score_val/{run}/scores.json"),
@@ -151,7 +154,7 @@ rule report:
         captions=for_runs("results/decode_test/{run}/systems.json"),
         test_scores=for_runs("results/score_test/{run}/scores.json", "human"),
         exports=expand("results/export/{name}/switch.json", name=EXPORTS),
-        word_counts=for_runs("results/diagnosis/{run}/word_counts.json"),
+        word_counts=when(COUNTS_WORDS, for_runs("results/diagnosis/{run}/word_counts.json")),
         stale=if_stale("report"),
     output:
         page=shown("report.html", "Report"),

@@ -116,6 +116,7 @@ rule rl:
         vocabulary=VOCABULARY,
         features=FEATURES,
         tokens=TOKENS,
+        model_features=model_features,
         start=when(TRAINS, "results/ce/{run}/weights.safetensors"),
         stale=if_stale("rl"),
     output:
@@ -166,6 +167,7 @@ rule finetune:
         vocabulary=VOCABULARY,
         features=FEATURES,
         tokens=TOKENS,
+        model_features=model_features,
         rl="results/rl/{run}/weights.safetensors",
         states=when(IS_CHAT, "results/states/{run}/features.h5"),
         stale=if_stale("finetune"),

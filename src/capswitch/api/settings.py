@@ -5,6 +5,7 @@ that names a file or folder is made absolute.
 """
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,12 @@ _PATH_KEYS = (
     "features.boxes",
     "features.tags",
     "evaluate.retriever",
+    "evaluate.retriever_vocabulary",
     "evaluate.corenlp",
     "evaluate.objects",
     "evaluate.synonyms",
 )
+_MODEL_FEATURES_KEY = re.compile(r"features\.per_model\.[^.]+\.(path|boxes|tags)")
 # Keys with these endings take the name of a Hugging Face model, or its folder.
 _MODEL_KEY_ENDINGS = (".backbone", ".text_encoder", "_model")
 
@@ -43,10 +46,15 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
             files = [files]
         values["plugins"] = [_absolute(str(file)) for file in files]
         load_plugins(values["plugins"])  # their keys can name files too
-    for key, value in values.items():
-        if isinstance(value, str) and value and _names_a_path(key, value):
-            values[key] = _absolute(value)
-    return values
+    return {key: _with_absolute_paths(key, value) for key, value in values.items()}
+
+
+def _with_absolute_paths(key: str, value: Any) -> Any:
+    if key == "base" and isinstance(value, list):
+        return [_with_absolute_paths(key, item) for item in value]
+    if isinstance(value, str) and value and _names_a_path(key, value):
+        return _absolute(value)
+    return value
 
 
 def _parse_setting(setting: str) -> dict[str, Any]:
@@ -58,7 +66,8 @@ def _parse_setting(setting: str) -> dict[str, Any]:
         return {key: None}
     if key == "data.separator":
         return {key: text.replace("\\t", "\t")}
-    if _names_a_path(key, text):  # not as YAML, where the folder 2024 would be a number
+    is_list = key == "base" and text.startswith("[") and not os.path.exists(text)
+    if _names_a_path(key, text) and not is_list:  # not as YAML, where 2024 would be a number
         return {key: text}
     return flatten({key: parse_yaml(text, f"--set {key}")})
 
@@ -67,7 +76,7 @@ def _names_a_path(key: str, text: str) -> bool:
     """Return whether this value of the key is a file or folder, and not a name or other text."""
     if key == "base" and is_hub_name(text):
         return False
-    if key in _PATH_KEYS:
+    if key in _PATH_KEYS or _MODEL_FEATURES_KEY.fullmatch(key):
         return True
     path = os.path.expanduser(text)
     if key.endswith(_MODEL_KEY_ENDINGS) or key in _architectures_model_keys():

@@ -39,9 +39,9 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     """
     params_text = preset_params(preset, settings)
     params = validate(parse_yaml(params_text, PARAMS), "--set")
-    for key, name in (("base", params.base), ("features.backbone", params.features.backbone)):
-        if name:
-            refuse_adapter(name, key)
+    for base in params.bases:
+        refuse_adapter(base, "base")
+    refuse_adapter(params.features.backbone, "features.backbone")
     source = find_source(params.data.path, params.data.images) if params.data.path else None
     if preset == "photos" and source is None:
         raise CapswitchError("The preset photos needs your data. Add --set data.path=FOLDER.")
@@ -56,6 +56,8 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     write_text(folder / PARAMS, params_text)
     for path, text in generated_files().items():
         write_text(folder / path, text)
+    if preset == "paper":
+        (folder / "inputs").mkdir()  # where its parameters look for the released files
     return remarks + _put_under_version_control(folder, preset)
 
 

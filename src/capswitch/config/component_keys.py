@@ -34,6 +34,7 @@ class _Schedule(Section):
 
     lr: OneOrMore[Positive] | None = None
     epochs: OneOrMore[Count] | None = None
+    batch_size: OneOrMore[Count] | None = None
 
 
 def params_class(values: Mapping[str, Any]) -> type[Params]:

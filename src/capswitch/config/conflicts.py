@@ -5,7 +5,13 @@ from collections.abc import Iterator, Sequence
 from capswitch.config.component_keys import conflicting_defaults
 from capswitch.config.schema import Params
 from capswitch.core.errors import suggest
-from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES, METRICS, OBJECTIVES
+from capswitch.core.registry import (
+    ARCHITECTURES,
+    FOREIGN_ARCHITECTURES,
+    METRICS,
+    OBJECTIVES,
+    comparisons,
+)
 from capswitch.metrics import ALWAYS_COMPUTED
 from capswitch.report.names import SET_SCORES, method_labels, score_labels
 
@@ -13,6 +19,7 @@ from capswitch.report.names import SET_SCORES, method_labels, score_labels
 def conflicts(params: Params) -> Iterator[str]:
     """Yield a message for each contradiction, with its remedy."""
     yield from _comparison_conflicts(params)
+    yield from _per_model_conflicts(params)
     yield from _table_column_conflicts(params)
     yield from _table_name_conflicts(params)
     for model, sizes in params.architectures.model_dump().items():
@@ -34,6 +41,11 @@ def conflicts(params: Params) -> Iterator[str]:
     for key in ("boxes", "tags"):
         if getattr(params.features, key) and not params.features.path:
             yield f"features.{key}: they go with imported features. Set features.path too."
+    if not params.data.training_pictures and not params.features.path:
+        yield (
+            "data.training_pictures: a backbone makes features from every picture. Set it to true, "
+            "or give features.path."
+        )
     if params.data.split.val + params.data.split.test >= 1:
         yield "data.split: val and test leave nothing for training. Lower them."
     yield from conflicting_defaults(params)
@@ -56,6 +68,22 @@ def _comparison_conflicts(params: Params) -> Iterator[str]:
             yield f"comparisons.models: '{model}' is not in models. Add it there too."
     if "clip_reward" in settings.methods and settings.reward_model == params.evaluate.judge_model:
         yield "comparisons.reward_model: the judge is never a reward. Name another, or 'listener'."
+
+
+def _per_model_conflicts(params: Params) -> Iterator[str]:
+    """Yield a message for each key under a `per_model` that all models must share."""
+    if params.features.per_model and not params.base:
+        yield "features.per_model: it is for models in base. Those that train share features.path."
+    for model, keys in params.finetune.per_model.items():
+        if "methods" in keys:
+            yield f"finetune.per_model.{model}.methods: all models share it. Set finetune.methods."
+    for model, keys in params.comparisons.per_model.items():
+        for key in keys:
+            if key in type(params.comparisons).model_fields and key not in comparisons():
+                yield (
+                    f"comparisons.per_model.{model}.{key}: all models share it. Set "
+                    f"comparisons.{key}."
+                )
 
 
 def _table_column_conflicts(params: Params) -> Iterator[str]:

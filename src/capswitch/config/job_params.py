@@ -32,6 +32,11 @@ def absent_if_none() -> Any:
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
+def absent_if_true() -> Any:
+    """Return the default of a key that a job's record leaves out unless it is false."""
+    return Field(default=True, exclude_if=lambda value: value)
+
+
 class Data(Section):
     """How the captions are read and split, wherever they are."""
 
@@ -46,6 +51,15 @@ class Data(Section):
     separator: str | None
     sheet: str | None
     needs_images: bool
+    training_pictures: bool = absent_if_true()
+
+
+class ImportedFeatures(Section):
+    """The digests of the user's files."""
+
+    path: str
+    boxes: str | None
+    tags: str | None = absent_if_none()
 
 
 class WordLimit(Section):

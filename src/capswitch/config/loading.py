@@ -15,7 +15,7 @@ from capswitch.config.component_keys import params_class
 from capswitch.config.conflicts import conflicts
 from capswitch.config.history import former_defaults, with_former_defaults
 from capswitch.config.locations import is_hugging_face, plugin_files
-from capswitch.config.schema import Params, Reinforcement
+from capswitch.config.schema import ByModel, FeatureFiles, Params, Reinforcement
 from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.plugins import load_plugins
 from capswitch.data.lengths import step_limit
@@ -132,7 +132,7 @@ def _with_step_limits(params: Params) -> Params:
     max_words = params.vocabulary.max_words
     if max_words == "auto":
         return params
-    steps = {"max_steps": step_limit(max_words, subwords=is_hugging_face(params.base))}
+    steps = {"max_steps": step_limit(max_words, subwords=is_hugging_face(params.single_base))}
     updated = {}
     for name in ("ce", "rl", "decode"):
         section = getattr(params, name)
@@ -152,8 +152,10 @@ def values_when_absent() -> dict[str, Any]:
 
 
 def _per_model_faults(params: Params) -> Iterator[str]:
-    """Yield the faults of `ce` and `rl`, once each model's `per_model` keys are applied."""
-    for name, section in (("ce", params.ce), ("rl", params.rl)):
+    """Yield the faults that sections have, once each model's `per_model` keys are applied."""
+    for name, section in params:
+        if not isinstance(section, ByModel):
+            continue
         for model in dict.fromkeys([*section.per_model, *params.models]):
             try:
                 settings = section.for_model(model)
@@ -188,6 +190,8 @@ def _describe(
         key = ".".join(part for part in (*shown_as, *path) if part.isidentifier())
         if fault["type"] == "value_error":
             yield f"{key}: {fault['ctx']['error']}"
+        elif fault["type"] == "missing":
+            yield f"{key} is missing. Add it."
         elif fault["type"] == "model_type":
             yield f"{key}: it is {fault['input']!r}, but should be a section of indented keys."
         else:
@@ -196,6 +200,8 @@ def _describe(
 
 def _suggest_key(name: str, parents: Sequence[str], defaults: Mapping[str, Any]) -> str:
     """Return a hint for an unknown key: a similar one in its section, or its name in another."""
+    if "per_model" in parents:  # only that of `features` is checked with the whole file
+        return suggest(name, FeatureFiles.model_fields)
     siblings = defaults
     for parent in parents:
         section = siblings[parent]

@@ -8,6 +8,7 @@ from pathlib import Path
 from capswitch.core.digests import Digests, digest_of
 from capswitch.data.readers.source import Source
 from capswitch.data.training_pictures import TRAINING_PICTURES
+from capswitch.models.foreign.run_files import is_oscar
 
 
 def study_folder() -> Path:
@@ -39,13 +40,14 @@ def is_hugging_face(base: str | None) -> bool:
     """Return whether `base` is a Hugging Face model, by its name on the Hub or its folder."""
     if not base:
         return False
-    return is_hub_name(base) or Path(str(user_path(base)), "config.json").is_file()
+    folder = Path(str(user_path(base)))
+    return is_hub_name(base) or ((folder / "config.json").is_file() and not is_oscar(folder))
 
 
-def base_pictures(base: str | None) -> str | None:
-    """Return the path of the list of pictures that `base` was trained on, if it has one."""
-    path = f"{base}/{TRAINING_PICTURES}"
-    return path if base and Path(str(user_path(path))).is_file() else None
+def base_pictures(bases: Iterable[str]) -> list[str]:
+    """Return the paths of the lists of pictures that these models were trained on, if any."""
+    paths = (f"{base}/{TRAINING_PICTURES}" for base in bases)
+    return [path for path in paths if Path(str(user_path(path))).is_file()]
 
 
 def find_source(path: str, image_root: str | None) -> Source:

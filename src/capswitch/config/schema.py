@@ -79,6 +79,26 @@ class OpenSection(Section):
     model_config = ConfigDict(extra="allow")
 
 
+class ByModel(Section):
+    """A section whose keys can differ by model."""
+
+    per_model: dict[Architecture, dict[str, Any]] = key(
+        {},
+        "Keys that differ for one model, such as `transformer: {lr: 0.001}`. They win over the "
+        "stage's own.",
+    )
+
+    def for_model(self, model: str) -> Self:
+        """Return this section with the model's `per_model` keys applied."""
+        values = self.model_dump()
+        for name, value in self.per_model.get(model, {}).items():
+            if isinstance(value, dict) and isinstance(values.get(name), list):  # a method's grids
+                values[name] = [grid | value for grid in values[name] if isinstance(grid, dict)]
+            else:
+                values[name] = value
+        return self.model_validate(values)
+
+
 class Scenes(Section):
     train: TwoOrMore = key(3000, "How many pictures to generate, and the seed.")
     val: TwoOrMore = key(500, AS_ABOVE)
@@ -138,6 +158,11 @@ class Data(Section):
         "Pictures to leave out if they are broken, by name or number. The `coco` preset lists "
         "167126.",
     )
+    training_pictures: bool = key(
+        True,
+        "With false, only the pictures of validation and test are downloaded and read. It needs "
+        "`features.path`, and data that states its split.",
+    )
     split: Splitting = Splitting()
     subset: Subset = Subset()
     columns: Columns = Columns()
@@ -167,6 +192,12 @@ class Vocabulary(Section):
     )
 
 
+class FeatureFiles(Section):
+    path: Name
+    boxes: Name | None = None
+    tags: Name | None = None
+
+
 class Features(Section):
     backbone: Name = key(
         "pixels",
@@ -188,6 +219,11 @@ class Features(Section):
     )
     boxes: Name | None = key(None, AS_ABOVE)
     tags: Name | None = key(None, AS_ABOVE)
+    per_model: dict[Architecture, FeatureFiles] = key(
+        {},
+        "Those three keys for a model in `base` that reads "
+        "[other features](own-checkpoint.md#several-models), such as `vinvl: {path: feature.tsv}`.",
+    )
 
 
 class Loop(Section):
@@ -235,7 +271,7 @@ class Retriever(Loop):
     )
 
 
-class Training(Loop):
+class Training(ByModel, Loop):
     """What `ce` and `rl` share."""
 
     max_steps: CountOrAuto = key(
@@ -243,15 +279,6 @@ class Training(Loop):
         "The longest caption in validation and in RL's samples. `auto` follows "
         "`vocabulary.max_words`, and is 20 for 16.",
     )
-    per_model: dict[Architecture, dict[str, Any]] = key(
-        {},
-        "Keys that differ for one model, such as `transformer: {lr: 0.001}`. They win over the "
-        "stage's own.",
-    )
-
-    def for_model(self, model: str) -> Self:
-        """Return this section with the model's `per_model` keys applied."""
-        return self.model_validate(self.model_dump() | self.per_model.get(model, {}))
 
 
 class CrossEntropy(Training):
@@ -318,6 +345,14 @@ class Decode(OpenSection):
     def options(self) -> dict[str, Any]:
         """Return the keyword arguments of the chosen decoder."""
         return self.pick(["max_steps", *DECODERS[self.decoder].keys])
+
+
+class FinetuneByModel(ByModel, Finetune):
+    """The section as params.yaml has it. A job gets one model's `Finetune`."""
+
+
+class DecodeByModel(ByModel, Decode):
+    """The section as params.yaml has it. A job gets one model's `Decode`."""
 
 
 class Dial(Section):
@@ -414,6 +449,9 @@ class Evaluate(OpenSection):
     retriever: Name | None = key(
         None, "A Python file with [your own](own-data.md#your-retriever) model for R@K."
     )
+    retriever_vocabulary: Name | None = key(
+        None, "The vocabulary of a VSE++ checkpoint in `evaluate.retriever`."
+    )
     corenlp: Name | None = key(None, "The folder of CoreNLP 3.6.0's jars, for SPICE.")
     objects: Name | None = key(
         None,
@@ -436,8 +474,8 @@ class Table(Section):
 
 class Report(Section):
     enabled: bool = key(True, "Whether to write the HTML report.")
-    sampled_images: Count | None = key(
-        1000, "Training images for the word-frequency figure. Null is all."
+    sampled_images: Natural | None = key(
+        1000, "Training images for the word-frequency figure. Null is all, and 0 leaves it out."
     )
     table: Table = Table()
     examples: AnyNumberOf[Name | Natural] = key(
@@ -457,7 +495,7 @@ class Grammar(Loop):
     lr: Positive = 1e-5
 
 
-class Comparisons(OpenSection):
+class Comparisons(ByModel, OpenSection):
     methods: AnyNumberOf[Comparison] = key(
         [], "[The methods, and the keys of each](comparisons.md#methods)."
     )
@@ -520,9 +558,9 @@ class Params(Section):
     models: OneOrMore[Architecture] = key(
         ["att2in"], "Any of [the architectures](#architectures), or a plug-in's."
     )
-    base: Name | None = key(
+    base: Name | Annotated[list[Name], Field(min_length=1)] | None = key(
         None,
-        "A finished model's folder or a Hugging Face captioner, "
+        "A finished model's folder, a list of such, or a Hugging Face captioner, "
         "[in place of](own-checkpoint.md#run-only-the-switch) `models`, `ce` and `rl`.",
     )
     prompt: str = key("Describe this image in one short sentence.", "What the chat model is asked.")
@@ -560,8 +598,8 @@ class Params(Section):
     architectures: OpenSection = OpenSection()
     ce: CrossEntropy = CrossEntropy()
     rl: Reinforcement = key(Reinforcement(), "Self-critical training, from the weights of `ce`.")
-    finetune: Finetune = Finetune()
-    decode: Decode = Decode()
+    finetune: FinetuneByModel = FinetuneByModel()
+    decode: DecodeByModel = DecodeByModel()
     dial: Dial = Dial()
     rerank: Rerank = Rerank()
     listener: Listener = key(Listener(), "The model that chooses among the candidates.")
@@ -576,6 +614,16 @@ class Params(Section):
     evaluate: Evaluate = Evaluate()
     report: Report = Report()
     tracking: Tracking = Tracking()
+
+    @property
+    def bases(self) -> list[str]:
+        """Return the names in `base`, whether it has none, one or a list."""
+        return [self.base] if isinstance(self.base, str) else self.base or []
+
+    @property
+    def single_base(self) -> str | None:
+        """Return the name in `base` if it has only one. A Hugging Face model is always alone."""
+        return self.bases[0] if len(self.bases) == 1 else None
 
     @property
     def wants_sets(self) -> bool:

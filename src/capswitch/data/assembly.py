@@ -37,22 +37,32 @@ def assemble(
     tokenizer: str = "words",
     shares: Shares = Shares(),  # noqa: B008
     needs_images: bool = True,
+    training_pictures: bool = True,
     known_faulty: Iterable[str] = (),
     sizes: Mapping[str, int | None] | None = None,
     subset_seed: int = 0,
     digest: Callable[[Path], str] = file_digest,
     base: TrainingPictures | None = None,
 ) -> Assembled:
-    """Read, check and split a data set. Faults and warnings go into `reading`."""
+    """Read, check and split a data set. Faults and warnings go into `reading`.
+
+    Without `training_pictures`, the pictures that the data puts into training are never looked
+    for, and all others must be there.
+    """
     root = source.image_root
     names = Names(source.image_files())
     reading.is_image = lambda cell: bool(names.find(cell))
     entries = source.entries(reading)
-    located = locate(entries, names, root, reading, needs_images)
+
+    def is_pictured(entry: Entry) -> bool:
+        return training_pictures or entry.split != "train"
+
+    needs_images = needs_images or not training_pictures
+    located = locate(list(filter(is_pictured, entries)), names, root, reading, needs_images)
     entries = with_words(merged(entries, reading), tokenizer, reading)
 
     if needs_images and reading.skip_faulty:
-        entries = [entry for entry in entries if entry.file in located]
+        entries = [entry for entry in entries if entry.file in located or not is_pictured(entry)]
     unreadable = unreadable_files(located.values(), root)
     left_out = report_unreadable(unreadable, root, reading, needs_images, known_faulty)
     entries = [entry for entry in entries if located.get(entry.file) not in left_out]
@@ -73,7 +83,7 @@ def assemble(
         corpus.check(source.annotations[0])
     except CapswitchError as error:
         reading.faults += str(error).splitlines()
-    if unused := sorted(names.exact - set(located.values())):
+    if training_pictures and (unused := sorted(names.exact - set(located.values()))):
         reading.warnings.append(f"Among the image files, but not used: {some(unused, 3)}.")
     reading.warnings += leaks(corpus, groups)
     files = {image.id: readable[image.file] for image in corpus.examples if image.file in readable}

@@ -146,7 +146,7 @@ class Plan:
 
     def _pinned_jobs(self) -> set[str]:
         """Return the finished jobs that `pin` names, with the corpus and features behind them."""
-        patterns = {"features": "features|image_tokens"}
+        patterns = {"features": "features|image_tokens|model_features/.+"}
         for model in self.study.sources.models:
             patterns[model] = f"(ce|rl|retrain)/{RunId.pattern(model)}.*"
             patterns[f"{model}/ce"] = f"ce/{RunId.pattern(model)}"

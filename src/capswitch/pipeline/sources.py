@@ -1,6 +1,6 @@
 """Look at all that params.yaml names outside itself: the data, models, and this machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +14,14 @@ from capswitch.config.locations import (
     user_path,
 )
 from capswitch.config.schema import Params
+from capswitch.config.used_pictures import used_pictures
 from capswitch.core.digests import Digests
-from capswitch.core.errors import CapswitchError
+from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import read_document
 from capswitch.core.machine import cpu_count
 from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES
 from capswitch.data.hub_files import refuse_adapter
+from capswitch.models.foreign.run_files import architecture_of_run
 from capswitch.stages.shared.task import Context
 
 COCO_IMAGES = 123_287
@@ -36,6 +38,7 @@ class Sources:
     data_digest: str | None  # of the user's data; None for generated or downloaded data
     digests: dict[str, str]  # of each file or folder, by the text in params.yaml that names it
     is_chat: bool = False  # whether `base` is a chat model
+    bases: dict[str, str] = field(default_factory=dict)  # each name in `base`, by architecture
 
 
 class _DataFacts(NamedTuple):
@@ -50,13 +53,14 @@ def survey(params: Params) -> tuple[Sources, Context]:
     digests = Digests()
     data = _survey_data(params, digests)
     has_other_inputs = params.features.path or params.vocabulary.tokenizer != "words"
-    if is_hugging_face(params.base) and has_other_inputs:
+    if is_hugging_face(params.single_base) and has_other_inputs:
         raise CapswitchError(
-            f"base: '{params.base}' makes its own features and tokens. Set features.path to null, "
-            "and vocabulary.tokenizer to words. Its captions need spaces between their words."
+            f"base: '{params.single_base}' makes its own features and tokens. Set features.path to "
+            "null, and vocabulary.tokenizer to words. Its captions need spaces between their words."
         )
-    models = _architectures(params)
-    paths = _user_paths(params)
+    bases = _bases_by_architecture(params)
+    models = list(bases) or params.models
+    paths = _user_paths(params, models)
     is_chat = models == ["pretrained"] and is_chat_model(base_place(params))
     images = data.images
     subset_sizes = params.data.subset.pick(["train", "val", "test"]).values()
@@ -81,7 +85,7 @@ def survey(params: Params) -> tuple[Sources, Context]:
         classifier_gigabytes=params.classifier_gigabytes,
         side_threads=side_threads,
     )
-    return Sources(models, images, data.digest, path_digests, is_chat), context
+    return Sources(models, images, data.digest, path_digests, is_chat, bases), context
 
 
 def _survey_data(params: Params, digests: Digests) -> _DataFacts:
@@ -92,10 +96,10 @@ def _survey_data(params: Params, digests: Digests) -> _DataFacts:
         scenes = data.scenes.train + data.scenes.val + data.scenes.test
         return _DataFacts({"scenes": scenes, "flickr8k": 8000}.get(data.name, COCO_IMAGES))
     source = find_source(path, user_path(data.images))
-    files = source.image_files()
+    files, images = used_pictures(source, data, digests)
     embedded = source.pictures_inside()  # as in a Parquet file
     return _DataFacts(
-        images=embedded or len(files) or COCO_IMAGES,
+        images=embedded or images or COCO_IMAGES,
         digest=content_digest(source, digests, files),
         image_root=None if embedded else str(source.image_root),
         has_images=not params.features.path or bool(files or embedded),
@@ -118,7 +122,7 @@ def _thread_counts(params: Params) -> tuple[int, int | None]:
 
 def base_place(params: Params) -> str:
     """Return the folder of `base` if it is one, or else its name on the Hub."""
-    return model_place(str(params.base))
+    return model_place(str(params.single_base))
 
 
 def model_place(name: str) -> str:
@@ -127,7 +131,7 @@ def model_place(name: str) -> str:
     return folder if Path(folder).is_dir() else name
 
 
-def _user_paths(params: Params) -> dict[str, Path]:
+def _user_paths(params: Params, models: list[str]) -> dict[str, Path]:
     """Return each file or folder that a parameter names, by that text. Refuse a missing one."""
     features, evaluate = params.features, params.evaluate
     required = {
@@ -135,9 +139,16 @@ def _user_paths(params: Params) -> dict[str, Path]:
         "features.boxes": features.boxes,
         "features.tags": features.tags,
         "evaluate.retriever": evaluate.retriever,
+        "evaluate.retriever_vocabulary": evaluate.retriever and evaluate.retriever_vocabulary,
         "evaluate.objects": evaluate.objects,
         "evaluate.synonyms": evaluate.synonyms,
     }
+    for model, files in features.per_model.items():
+        if model not in models:
+            raise CapswitchError(
+                f"features.per_model: base has no {model}, only {some(models)}. Add its folder."
+            )
+        required |= {f"features.per_model.{model}.{key}": text for key, text in files}
     if features.backbone.startswith(("/", ".", "~")):
         required["features.backbone"] = features.backbone
     for key, text in required.items():
@@ -145,8 +156,8 @@ def _user_paths(params: Params) -> dict[str, Path]:
             raise CapswitchError(f"{user_path(text)} does not exist. Correct {key}.")
     # Each of these may be a path, or a name on the Hub.
     optional = {
-        params.base,
-        base_pictures(params.base),
+        *params.bases,
+        *base_pictures(params.bases),
         features.backbone,
         params.retriever.text_encoder,
         params.listener.text_encoder,
@@ -166,22 +177,39 @@ def _user_paths(params: Params) -> dict[str, Path]:
     return {text: path for text, path in paths.items() if path.exists()}
 
 
-def _architectures(params: Params) -> list[str]:
-    """Return the names of the study's models: those in `models`, or that of `base`."""
-    if params.base is None:
-        return params.models
-    refuse_adapter(str(user_path(params.base)), "base")
-    if is_hugging_face(params.base):
-        return list(FOREIGN_ARCHITECTURES)
-    description = Path(str(user_path(params.base)), "model.json")
+def _bases_by_architecture(params: Params) -> dict[str, str]:
+    """Return each name in `base` by its architecture, which is its name in the study."""
+    bases: dict[str, str] = {}
+    for base in params.bases:
+        refuse_adapter(str(user_path(base)), "base")
+        if is_hugging_face(params.single_base):
+            return dict.fromkeys(FOREIGN_ARCHITECTURES, base)
+        architecture = _architecture_in(base)
+        if architecture in bases:
+            raise CapswitchError(
+                f"base: {bases[architecture]} and {base} are both {architecture}, and a study "
+                "names its models by their architectures. Give one of them a study of its own."
+            )
+        bases[architecture] = base
+    return bases
+
+
+def _architecture_in(base: str) -> str:
+    """Return the architecture of the model in a folder of ours, of the toolkit or of Oscar."""
+    folder = Path(str(user_path(base)))
+    description = folder / "model.json"
     if not description.is_file():
+        if found := architecture_of_run(folder):
+            return found
+        problem = "is no model's folder" if folder.exists() else "does not exist"
         raise CapswitchError(
-            f"{description.parent} is no model's folder. Set base to one that `capswitch import` "
-            "or a study's export has made, or to a Hugging Face captioner."
+            f"{folder} {problem}. Give base a run with model-best.pth and its infos, VinVL's "
+            "checkpoint, or what `capswitch import` or a study's export has made. A Hugging Face "
+            "model must be the only one in base."
         )
     architecture = read_document(description, "captioner")["settings"]["architecture"]
     if architecture in FOREIGN_ARCHITECTURES:
         raise CapswitchError(f"Set base to {description.parent / 'transformers'}, not its parent.")
     if architecture not in ARCHITECTURES:
         raise CapswitchError(f"{description}: '{architecture}' is not known. List its plug-in.")
-    return [architecture]
+    return str(architecture)

@@ -20,7 +20,15 @@ rule default:
     input:
         rules.all.input,
 '''
-_IGNORED = "/results/\n/logs/\n/*mlflow.db*\n/mlruns/\n/dvc_plots/\n/.capswitch/\n/.snakemake/\n"
+_IGNORED = """/inputs
+/results/
+/logs/
+/*mlflow.db*
+/mlruns/
+/dvc_plots/
+/.capswitch/
+/.snakemake/
+"""
 
 
 def generated_files() -> dict[Path, str]:

@@ -32,7 +32,7 @@ def select(study: Study, run: RunId) -> Params:
         vocabulary=study.word_limit,
         architectures=study.sizes(run.model) if study.is_from_scratch else None,
         ce=study.ce(run.model) if study.is_from_scratch else None,
-        base=study.by_content(study.params.base),
+        base=study.by_content(study.params.single_base),
         prompt=study.params.prompt if study.sources.is_chat else None,
     )
 

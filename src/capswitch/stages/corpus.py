@@ -9,6 +9,7 @@ from capswitch.config import schema
 from capswitch.config.job_params import Data, part_of
 from capswitch.config.locations import base_pictures, content_digest, find_source
 from capswitch.config.schema import Section
+from capswitch.config.used_pictures import reading_of, used_pictures
 from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import write_document
@@ -41,14 +42,15 @@ class VocabularyRules(Section):
 class Params(Section):
     data: Data
     vocabulary: VocabularyRules
-    base_pictures: str | None = None  # the digest of the list of pictures that `base` trained on
+    base_pictures: str | None = None  # digests of the lists that `base` trained on, with spaces
 
 
 def select(study: Study) -> Params:
+    lists = {study.sources.digests[path] for path in base_pictures(study.params.bases)}
     return Params(
         data=part_of(study.params.data, Data, needs_images=not study.params.features.path),
         vocabulary=part_of(study.params.vocabulary, VocabularyRules),
-        base_pictures=study.by_content(base_pictures(study.params.base)),
+        base_pictures=" ".join(sorted(lists)) or None,
     )
 
 
@@ -69,10 +71,9 @@ class Inspection(NamedTuple):
 
 def run(params: Params, task: Task) -> None:
     digests = Digests()
-    source = _source(task, digests)
-    base = None
-    if params.base_pictures:
-        base = TrainingPictures.load(Path(task.context.place(params.base_pictures)))
+    source = _source(task, params.data, digests)
+    lists = (params.base_pictures or "").split()
+    base = TrainingPictures.of_all(Path(task.context.place(digest)) for digest in lists)
     reading, corpus, files, vocabulary, pictures = inspect(
         source, params.data, params.vocabulary, digests.of, base
     )
@@ -95,14 +96,15 @@ def run(params: Params, task: Task) -> None:
     digests.save()
 
 
-def _source(task: Task, digests: Digests) -> Source:
+def _source(task: Task, data: Data, digests: Digests) -> Source:
     """Return where the data is. Raise if the user's own has changed since the job was planned."""
     data_files = task.folder("data") / "files"
     data_path = task.context.data_path
     if not data_path:
         return Source.find(data_files)
     source = find_source(data_path, task.context.image_root)
-    if content_digest(source, digests, source.image_files()) != task.job.lineage["data.content"]:
+    files = used_pictures(source, data, digests).files
+    if content_digest(source, digests, files) != task.job.lineage["data.content"]:
         raise CapswitchError(f"{data_path} changed during the run. Run again.")
     if source.pictures_inside():  # the stage `data` has unpacked them
         return replace(source, image_root=data_files)
@@ -135,14 +137,14 @@ def inspect(
 ) -> Inspection:
     """Read and split the data, and gather its faults. `capswitch check` calls this too."""
     shares = Shares(data.split.val, data.split.test, data.split.seed)
-    choices = data.pick(["encoding", "separator", "sheet", "skip_faulty"])
-    reading = Reading(data.columns.model_dump(), **choices)
+    reading = reading_of(data)
     corpus, files, pictures = assemble(
         source,
         reading,
         tokenizer=rules.tokenizer,
         shares=shares,
         needs_images=data.needs_images,
+        training_pictures=data.training_pictures,
         known_faulty=list(map(str, data.known_faulty)),
         sizes=data.subset.model_dump(exclude={"seed"}, exclude_none=True),
         subset_seed=data.subset.seed,

@@ -5,14 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capswitch.config.job_params import (
-    absent_if_none,
-    part_of,
-)
+from capswitch.config.job_params import ImportedFeatures, part_of
 from capswitch.config.schema import Section
-from capswitch.core.files import (
-    read_document,
-)
+from capswitch.core.files import read_document
 from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Task
@@ -40,14 +35,6 @@ class EncoderFeatures(Section):
     batch_size: int
 
 
-class ImportedFeatures(Section):
-    """The digests of the user's files."""
-
-    path: str
-    boxes: str | None
-    tags: str | None = absent_if_none()
-
-
 class Params(Section):
     precision: str | None = None
     features: GridFeatures | EncoderFeatures | ImportedFeatures
@@ -56,12 +43,10 @@ class Params(Section):
 def select(study: Study) -> Params:
     features = study.params.features
     if study.base_makes_features:
-        base = study.by_content(study.params.base)
+        base = study.by_content(study.params.single_base)
         return Params(features=part_of(features, EncoderFeatures, backbone=base))
     if features.path:
-        files = features.pick(["path", "boxes", "tags"])
-        digests = {key: study.by_content(file) for key, file in files.items()}
-        return Params(features=ImportedFeatures.model_validate(digests))
+        return Params(features=study.imported(features))
     return Params(
         precision=study.params.precision,
         features=part_of(features, GridFeatures, backbone=study.by_content(features.backbone)),
@@ -73,7 +58,7 @@ def run(params: Params, task: Task) -> None:
 
     features, store = params.features, task.out / "features.h5"
     if isinstance(features, ImportedFeatures):
-        _import(features, task, store)
+        copy_features(features, task, store)
         return
     extract_features(
         _backbone(features, params.precision or "float32", task),
@@ -87,7 +72,7 @@ def run(params: Params, task: Task) -> None:
     task.pictures()  # raises if one has changed meanwhile
 
 
-def _import(features: ImportedFeatures, task: Task, store: Path) -> None:
+def copy_features(features: ImportedFeatures, task: Task, store: Path) -> None:
     """Copy the user's features into the store."""
     from capswitch.data.features.importing import import_features
 
@@ -96,7 +81,9 @@ def _import(features: ImportedFeatures, task: Task, store: Path) -> None:
     boxes = Path(place(features.boxes)) if features.boxes else None
     tags = Path(place(features.tags)) if features.tags else None
     origin = {"backbone": None, "imported": features.path}
-    import_features(names, Path(place(features.path)), boxes, task.pictures(), store, origin, tags)
+    # Boxes are measured alike in all splits, so without training pictures by no picture's size.
+    pictures = task.pictures() if task.job.lineage.get("data.training_pictures", True) else {}
+    import_features(names, Path(place(features.path)), boxes, pictures, store, origin, tags)
 
 
 def _backbone(features: GridFeatures | EncoderFeatures, precision: str, task: Task) -> Backbone:

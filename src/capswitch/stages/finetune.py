@@ -47,12 +47,13 @@ def select(study: Study, run: RunId) -> Params:
     section = study.params.finetune
     all_keys = {key for loss in CLASSIFIER_LOSSES.values() for key in loss.keys}
     used_keys = {key for name in section.methods for key in CLASSIFIER_LOSSES[name].keys}
+    unused_keys = (all_keys - used_keys) | {"per_model"}
     return Params(
         model=run.model,
         seed=run.seed,
         precision=study.params.precision,
         vocabulary=study.word_limit,
-        finetune=schema.Finetune.model_validate(section.model_dump(exclude=all_keys - used_keys)),
+        finetune=schema.Finetune.model_validate(section.model_dump(exclude=unused_keys)),
     )
 
 

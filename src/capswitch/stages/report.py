@@ -1,7 +1,7 @@
 """Stage `report`: gather what the page shows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -52,11 +52,16 @@ class Params(Section):
 def select(study: Study) -> Params:
     section = study.params.comparisons
     printed_keys = {"methods", "switch_on", *section.methods}
+    printed = section.model_dump(include=printed_keys, exclude_none=True)
+    for model in study.sources.models:
+        keys = section.per_model.get(model, {})
+        if own := {method: keys[method] for method in section.methods if method in keys}:
+            printed.setdefault("per_model", {})[model] = own
     return Params(
         runs=study.runs,
         data_name=data_name(study.params.data.name, study.params.data.path),
         report=part_of(study.params.report, Presentation),
-        comparisons=section.model_dump(include=printed_keys, exclude_none=True),
+        comparisons=printed,
     )
 
 
@@ -68,7 +73,7 @@ def run(params: Params, task: Task) -> None:
     from capswitch.report.report_data import JobRecord, ReportData, TableOptions
     from capswitch.stages.shared.test_results import tested_rows, validation_points
 
-    summary, lineage = task.folder("summary"), task.job.lineage
+    summary = task.folder("summary")
     corpus = Corpus.load(task.file("corpus"))
     test = corpus.split("test")
     ids = [example.id for example in test]
@@ -113,13 +118,24 @@ def run(params: Params, task: Task) -> None:
             JobRecord(job.stage, job_id, job.fingerprint, notes)
             for job_id, (job, notes) in task.history.items()
         ],
-        params={
-            key: value
-            for key, value in lineage.items()
-            if key.partition(".")[0] not in _KEYS_OF_ONE_JOB
-        },
+        params=_study_parameters(task, params.runs),
     )
     write_report(data, task.out)
+
+
+def _study_parameters(task: Task, runs: Sequence[str]) -> dict[str, Any]:
+    """Return the parameters by dotted key. One that differs by model has a value for each."""
+    lineages = {
+        RunId.parse(run).model: task.history[f"score_test/{run}"].job.lineage for run in runs
+    }
+    parameters = {}
+    for key, value in task.job.lineage.items():
+        if key.partition(".")[0] in _KEYS_OF_ONE_JOB:
+            continue
+        by_model = {model: lineage[key] for model, lineage in lineages.items() if key in lineage}
+        differs = len(set(map(repr, by_model.values()))) > 1
+        parameters[key] = by_model if differs else value
+    return parameters
 
 
 def _mean_over_seeds(

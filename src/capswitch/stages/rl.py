@@ -38,7 +38,7 @@ def select(study: Study, run: RunId) -> Params:
         seed=run.seed,
         precision=study.params.precision if is_chat else None,
         prompt=study.params.prompt if is_chat else None,
-        base=study.by_content(study.params.base),
+        base=study.by_content(study.params.single_base),
     )
 
 

@@ -16,8 +16,8 @@ from capswitch.data.subwords import Subwords
 from capswitch.models.body import Origin
 from capswitch.models.captioner import Captioner
 from capswitch.models.foreign.pickles import read_torch, read_weights
+from capswitch.models.foreign.run_files import OSCAR_WEIGHTS
 
-_WEIGHTS = "pytorch_model.bin"
 # 20 slots with the start, and finished captions ranked by their mean log-probability.
 DECODE = {"max_steps": 19, "length_penalty": "average"}
 _UNUSED = r"bert\.pooler\.|.*position_ids$|cls\.predictions\.decoder\.bias"
@@ -62,12 +62,12 @@ def from_bert(sizes: Mapping[str, Any]) -> Origin:
 def from_oscar(folder: Path) -> Captioner:
     """Return the captioner in the folder of an Oscar or VinVL checkpoint."""
     hub = Hub(str(folder), "The checkpoint", "an Oscar captioner, with config.json and vocab.txt")
-    weights = read_weights(folder / _WEIGHTS)
+    weights = read_weights(folder / OSCAR_WEIGHTS)
     arguments = _training_arguments(folder / "training_args.bin")
     if "bert.img_embedding.weight" not in weights or "cls.predictions.bias" not in weights:
         raise CapswitchError(
-            f"{folder / _WEIGHTS} is no Oscar or VinVL captioner. For a Hugging Face model, set a "
-            "study's base to its folder."
+            f"{folder / OSCAR_WEIGHTS} is no Oscar or VinVL captioner. For a Hugging Face model, "
+            "set a study's base to its folder."
         )
     if not (folder / "vocab.txt").is_file():
         raise hub.unusable("it has no vocab.txt")

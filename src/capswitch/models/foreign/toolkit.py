@@ -7,21 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capswitch.core.errors import CapswitchError, suggest
+from capswitch.core.errors import CapswitchError
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.captioner import Captioner
+from capswitch.models.foreign.run_files import toolkit_architecture
 
-_ARCHITECTURES = {
-    "att2in2": "att2in",
-    "updown": "updown",
-    "topdown": "updown",
-    "butd": "updown",
-    "transformer": "transformer",
-    # Honda et al.'s fine-tuned runs.
-    "poe_a2i2": "att2in",
-    "poe_butd": "updown",
-    "poe": "transformer",
-}
 # Options that change a model's input or layers in ways that we lack, with their usual values.
 _SUPPORTED_OPTIONS = {
     "use_box": 0,
@@ -68,10 +58,7 @@ def from_toolkit(
     weights: Mapping[str, Tensor], options: Mapping[str, Any], words: Mapping[str, str]
 ) -> Captioner:
     """Build a captioner from a run's state dict, its `opt` fields and its `ix_to_word`."""
-    name = options["caption_model"]
-    if name not in _ARCHITECTURES:
-        raise CapswitchError(f"caption_model is '{name}'. {suggest(name, _ARCHITECTURES)}")
-    architecture = _ARCHITECTURES[name]
+    architecture = toolkit_architecture(options)
     _check_options(options)
     vocabulary = _vocabulary(words)
     sizes = _transformer_sizes(options) if architecture == "transformer" else _lstm_sizes(options)

@@ -14,7 +14,7 @@ from capswitch.core.registry import OBJECTIVES, SAMPLERS, trained_as
 from capswitch.core.run_id import RunId
 
 SWITCH_ON_CE = "ce+switch"  # it has a `compare` job, as a method does
-_LOOP_KEYS = ("lr", "epochs")
+_LOOP_KEYS = ("lr", "epochs", "batch_size")
 
 
 @dataclass(frozen=True)

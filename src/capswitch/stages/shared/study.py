@@ -1,7 +1,7 @@
 """A study's parameters, from which each stage's `select` takes its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -10,6 +10,7 @@ from capswitch.config.job_params import (
     CrossEntropy,
     Decode,
     Evaluate,
+    ImportedFeatures,
     Reinforcement,
     Rerank,
     SetSize,
@@ -42,6 +43,8 @@ class Survey(Protocol):
     def digests(self) -> Mapping[str, str]: ...
     @property
     def is_chat(self) -> bool: ...
+    @property
+    def bases(self) -> Mapping[str, str]: ...
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,19 @@ class Study:
         seeds = self.params.seed
         return [str(RunId(model, seed)) for model in self.sources.models for seed in seeds]
 
+    def for_model(self, model: str) -> "Study":
+        """Return the study as one model's jobs see it: with its base and its `per_model` keys.
+
+        Those of `ce` and `rl` are applied later, as a method may train another architecture.
+        """
+        own = {
+            "base": self.sources.bases.get(model),
+            "finetune": self.params.finetune.for_model(model),
+            "decode": self.params.decode.for_model(model),
+            "comparisons": self.params.comparisons.for_model(model),
+        }
+        return replace(self, params=self.params.model_copy(update=own))
+
     @property
     def remarks(self) -> list[str]:
         return list(remarks(self.params))
@@ -70,6 +86,11 @@ class Study:
         if name is None:
             return None
         return self.sources.digests.get(name, name)
+
+    def imported(self, files: schema.Features | schema.FeatureFiles) -> ImportedFeatures:
+        """Return the digests of these files of features, boxes and tags."""
+        names = files.pick(ImportedFeatures.model_fields)
+        return ImportedFeatures.model_validate({key: self.by_content(names[key]) for key in names})
 
     # Training
 
@@ -163,6 +184,8 @@ class Study:
                 values[key] = value if key == "clip_prefix" else self.by_content(value)
         if section.retriever:
             values["retriever"] = self.by_content(section.retriever)
+            if section.retriever_vocabulary:
+                values["retriever_vocabulary"] = self.by_content(section.retriever_vocabulary)
         return Evaluate.model_validate(values)
 
     def looks_at_images(self, split: str) -> bool:

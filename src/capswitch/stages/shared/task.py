@@ -119,7 +119,7 @@ class Task:
     out: Path  # where to write; it holds what an interrupted attempt left
     notes: dict[str, Any] = field(default_factory=dict)  # for the record, such as the device
     rank: int | None = None  # set in each of several processes
-    history: Mapping[str, Finished] = field(default_factory=dict)  # all that the report rests on
+    history: Mapping[str, Finished] = field(default_factory=dict)  # all that a conclusion rests on
 
     def has(self, role: str) -> bool:
         return role in self.job.inputs
@@ -130,6 +130,11 @@ class Task:
 
     def folder(self, role: str) -> Path:
         return self.file(role).parent
+
+    @property
+    def captioner_features(self) -> str:
+        """The role of the features that the captioner reads: its own, or else the study's."""
+        return next(filter(self.has, ("tokens", "model_features")), "features")
 
     def folders(self, role: str) -> dict[str, Path]:
         """Return the folders of a list of inputs, by their jobs' names."""

@@ -1,0 +1,250 @@
+"""The preset `paper`, with its several bases and its corpus without training pictures."""
+
+import base64
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from paper_inputs import RELEASED, expected_captions, write_paper_inputs
+
+from capswitch.api.workspace import init_study, preset_params
+from capswitch.config.loading import load_params
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import write_text
+from capswitch.data import downloads
+from capswitch.data.copies import Fingerprints
+from capswitch.data.training_pictures import TrainingPictures
+from capswitch.data.vocabulary import Vocabulary
+from capswitch.pipeline import launcher
+from capswitch.pipeline.launcher import read_plan
+from capswitch.pipeline.sources import Sources, survey
+from capswitch.provenance.execution import run_stage
+from capswitch.stages import data as data_stage
+from capswitch.stages.shared.study import Study as StudyParameters
+from capswitch.stages.shared.task import Task
+
+from helpers import CHECKOUT
+from studies import Study
+from test_vinvl import VALUES, save_released
+
+METHODS = ["rl", "sft", "wft", "wft_bp"]
+
+
+@pytest.fixture
+def checkpoints(real_data):
+    return real_data / "toolkit-checkpoints"
+
+
+def with_paper(study, checkpoints):
+    """Make the study before its inputs exist, as a user does."""
+    init_study(study.folder, "paper", ["threads=1", "tracking.enabled=false"])
+    study.set(write_paper_inputs(study.folder / "inputs", checkpoints))
+    return study
+
+
+@pytest.fixture
+def planned(checkpoints, tmp_path, monkeypatch):
+    study = with_paper(Study(tmp_path), checkpoints)
+    monkeypatch.chdir(study.folder)
+    return study
+
+
+def rows_of(study, split):
+    return [(row["model"], row["method"]) for row in study.summary() if row["split"] == split]
+
+
+def test_paper_runs_to_its_twelve_rows(checkpoints, tmp_path, warm_starts):
+    study = with_paper(Study.installed(tmp_path), checkpoints)
+    with study.watching() as worked:
+        study.run("snakemake", "--cores", "1")
+    assert rows_of(study, "test") == [(model, method) for model in RELEASED for method in METHODS]
+    assert len(rows_of(study, "val")) == 3 * (1 + 4 + 8 + 8)
+    assert worked == {
+        *("data", "corpus", "features", "rl", "finetune", "decode_val", "score_val"),
+        *("decode_test", "score_test", "export", "summary", "report"),
+    }
+    for model in RELEASED:
+        said = {}
+        for split in ("val", "test"):
+            file = study.results / f"decode_{split}" / f"{model}-seed0" / "rl.json"
+            said |= {int(row["image_id"]): row["caption"] for row in json.loads(file.read_text())}
+        assert said == expected_captions(checkpoints, model)
+        for method in METHODS:
+            cells = [row for row in study.summary() if row["split"] == "val"]
+            cells = [row for row in cells if (row["model"], row["method"]) == (model, method)]
+            (chosen,) = (row for row in cells if row["selected"] == "True")
+            assert float(chosen["r_at_1"]) == max(float(row["r_at_1"]) for row in cells)
+    corpus, own = (study.results / job / "vocabulary.json" for job in ("corpus", "rl/updown-seed0"))
+    assert "zeppelin" in set(Vocabulary.load(corpus).words) - set(Vocabulary.load(own).words)
+    assert "inputs" not in study.run("git", "status", "--short")
+
+
+def add_vinvl(study):
+    """Write a released VinVL with its files, and set the keys as the manual gives them."""
+    inputs = study.folder / "inputs"
+    save_released(inputs / "vinvl_large")
+    ids = [file.stem for file in (inputs / "cocobu_att").iterdir()]
+    rows = []
+    for image in ids:
+        values = np.random.default_rng(int(image)).random((3, VALUES), "f4")
+        row = {"num_boxes": 3, "features": base64.b64encode(values.tobytes()).decode()}
+        rows.append(f"{image}\t{json.dumps(row)}\n")
+    write_text(inputs / "vinvl" / "feature.tsv", "".join(rows))
+    write_text(inputs / "vinvl" / "label.tsv", "".join(f"{image}\tdog grass\n" for image in ids))
+    page = (CHECKOUT / "docs" / "own-checkpoint.md").read_text()
+    example = study.root / "example.yaml"
+    example.write_text(re.search(r"```yaml\n(base: \[.*?)```", page, re.DOTALL)[1])
+    shown = load_params(example)
+    study.set({"base": shown.base, "features.per_model": shown.features.model_dump()["per_model"]})
+
+
+def test_a_further_model_leaves_the_others_jobs_as_they_are(planned):
+    planned.set({"base": "inputs/att2in_scst"})
+    alone = read_plan().jobs
+    add_vinvl(planned)
+    jobs = read_plan().jobs
+    for job_id in alone.keys() - {"summary", "report"}:
+        assert jobs[job_id] == alone[job_id]
+    tuning = jobs["finetune/vinvl-seed0"]
+    assert tuning.params["finetune"]["lr"] == [1e-5, 1e-6]
+    assert tuning.params["finetune"]["beta_prime"] == [0.01, 0.1, 1.0]
+    assert "model_features/vinvl" in tuning.needs
+    assert jobs["decode_test/vinvl-seed0"].params["decode"]["length_penalty"] == "average"
+
+
+@pytest.mark.full
+def test_vinvl_joins_a_finished_study_with_its_own_features(checkpoints, tmp_path, warm_starts):
+    study = with_paper(Study.installed(tmp_path), checkpoints)
+    # Our retriever reads the study's features, also as it scores VinVL.
+    study.set({"base": ["inputs/att2in_scst"], "evaluate.retriever": None, "dial.detail": [0.5]})
+    study.set({"tracking.enabled": True, "report.sampled_images": 4})
+    study.run("snakemake", "--cores", "1")
+    finished = {path: path.read_text() for path in study.results.glob("**/record.json")}
+    add_vinvl(study)
+    study.set({"base": ["inputs/att2in_scst", "inputs/vinvl_large"]})
+    study.run("snakemake", "--cores", "1")
+    remade = {path.parent.name for path, text in finished.items() if path.read_text() != text}
+    assert remade == {"summary", "report"}
+    assert rows_of(study, "test")[4:] == [("vinvl", method) for method in METHODS]
+    assert rows_of(study, "val").count(("vinvl", "wft")) == 6
+    parameters = (study.results / "report" / "tables" / "parameters.md").read_text()
+    assert re.search(r"decode.max\\?_steps .*att2in.*20.*vinvl.*19", parameters)
+
+
+def test_planning_reads_the_released_folders_without_torch(planned):
+    script = (
+        "import sys; from capswitch.pipeline.launcher import load_params, survey\n"
+        "print(*survey(load_params())[0].models, 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == [*RELEASED, "False"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"base": ["inputs/att2in_scst", "inputs/again"]}, "inputs/again are both att2in"),
+        ({"base": ["inputs/att2in_scst", "microsoft/git-base"]}, "must be the only one in base"),
+        ({"base": ["inputs/att2in_scst", "inputs/coco"]}, "coco is no model's folder"),
+        ({"base": []}, "base: it is []"),
+        ({"features.per_model.vinvl.path": "inputs"}, "base has no vinvl"),
+        ({"features.per_model.updown.path": "x"}, "Correct features.per_model.updown.path"),
+        ({"features.per_model.updown.pth": "x"}, "Did you mean 'path'?"),
+        ({"features.per_model.updown.tags": "x"}, "features.per_model.updown.path is missing"),
+        ({"features.per_model.updown.path": "x", "base": None}, "it is for models in base"),
+        ({"features.path": None}, "data.training_pictures: a backbone"),
+        ({"finetune.per_model.updown.methods": ["sft"]}, "all models share it"),
+        ({"finetune.per_model.updown.lrr": 1}, "finetune.per_model.updown.lrr is not a"),
+        ({"decode.per_model.updown.beam_size": 0}, "decode.per_model.updown.beam_size: it is 0"),
+        ({"comparisons.per_model.updown.nli_model": "x"}, "all models share it"),
+        ({"comparisons.per_model.updown.nli.epoch": 1}, "Did you mean 'epochs'?"),
+    ],
+)
+def test_a_fault_is_named_before_any_work(planned, changes, message):
+    shutil.copytree("inputs/att2in_scst", "inputs/again")
+    with pytest.raises(CapswitchError, match=re.escape(message)):
+        survey(load_params(overrides=changes, as_text=False))
+
+
+def test_init_takes_a_list_of_bases_and_a_models_features(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = ["base=[one, ./two]", "features.per_model.vinvl.path=feature.tsv"]
+    init_study(tmp_path / "study", "paper", settings)
+    params = load_params(tmp_path / "study" / "params.yaml")
+    assert params.base == [str(tmp_path / "one"), str(tmp_path / "two")]
+    assert params.features.per_model["vinvl"].path == str(tmp_path / "feature.tsv")
+
+
+def make_corpus(folder):
+    plan = read_plan()
+    folder.mkdir()
+    run_stage(Task(plan.jobs["corpus"], plan.context, folder))
+    return plan.jobs["corpus"].fingerprint, json.loads((folder / "images.json").read_text())
+
+
+def test_training_pictures_are_neither_hashed_nor_opened(planned, tmp_path):
+    without = make_corpus(tmp_path / "without")
+    assert len(without[1]["images"]) == 24
+    write_text(Path("inputs/coco/train2014/COCO_train2014_000000002000.jpg"), "no picture")
+    write_text(Path("inputs/coco/val2014/COCO_val2014_000000002001.jpg"), "nor is this restval one")
+    assert make_corpus(tmp_path / "with") == without
+    assert ".jpg (" not in (tmp_path / "with" / "findings.json").read_text()
+
+    Path("inputs/coco/val2014/COCO_val2014_000000001001.jpg").unlink()
+    with pytest.raises(CapswitchError, match=r"lacks .*COCO_val2014_000000001001"):
+        make_corpus(tmp_path / "lacking")
+
+
+@pytest.mark.parametrize(("preset", "has_training"), [("paper", False), ("coco", True)])
+def test_only_a_study_that_reads_train2014_fetches_it(tmp_path, monkeypatch, preset, has_training):
+    fetched = []
+    monkeypatch.setattr(downloads, "fetch", lambda archives, _: fetched.extend(archives))
+    monkeypatch.chdir(tmp_path)
+    write_text(Path("params.yaml"), preset_params(preset))
+    sources = Sources(models=[], images=0, data_digest=None, digests={})
+    params = data_stage.select(StudyParameters(load_params(), sources))
+    data_stage.run(params, Task(None, None, tmp_path))
+    names = {archive.url.rpartition("/")[2] for archive in fetched}
+    assert names - {"train2014.zip"} == {"caption_datasets.zip", "val2014.zip"}
+    assert ("train2014.zip" in names) == has_training
+
+
+def test_a_picture_that_any_base_trained_on_counts_as_trained(tmp_path):
+    def pictures(*digests):
+        sketches = np.zeros((len(digests), 64), "f4")
+        return Fingerprints(np.array(digests, "u8"), sketches, np.zeros(len(digests), "f4"))
+
+    TrainingPictures(pictures(1, 2), np.array([3, 4], "u8")).save(tmp_path / "first")
+    TrainingPictures(pictures(2, 3), np.array([1, 4], "u8")).save(tmp_path / "second")
+    both = TrainingPictures.of_all([tmp_path / "first", tmp_path / "second"])
+    assert both.find(pictures(1, 2, 3, 4)) == {0, 1, 2}
+
+
+def test_coco_trains_each_models_comparisons_as_the_paper_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(launcher, "check_models", lambda *_, **__: None)
+    methods = "comparisons.methods=[joint_ce, only_ce, cider_btw, nli]"
+    settings = [methods, "comparisons.models=[updown, transformer]", "evaluate.metrics=[]"]
+    write_text(Path("params.yaml"), preset_params("coco", settings))
+    schedules = set()
+    for job in read_plan().jobs.values():
+        if job.stage == "retrain" and "rl" in job.params:
+            retrain = job.params["retrain"]
+            loop = job.params["rl"] | retrain["loop"]
+            schedule = (loop["lr"], loop["epochs"], loop["batch_size"])
+            schedules.add((job.params["model"], retrain["method"], *schedule))
+    assert schedules == {
+        ("updown", "joint_ce", 1e-4, 20, 10),
+        ("updown", "only_ce", 1e-4, 20, 10),
+        ("updown", "cider_btw", 5e-5, 50, 10),
+        ("updown", "nli", 5e-5, 50, 16),
+        ("transformer", "joint_ce", 1e-5, 25, 10),
+        ("transformer", "only_ce", 1e-5, 25, 10),
+        ("transformer", "cider_btw", 5e-6, 25, 10),
+        ("transformer", "nli", 5e-6, 25, 16),
+    }
