@@ -28,7 +28,7 @@ STAGES = [
     *("data", "corpus", "features", "retriever", "ce", "rl", "finetune"),
     *("decode_val", "score_val", "decode_test", "export", "score_test", "summary"),
 ]
-CHAT_STAGES = {"image_tokens", "states"}
+BASE_STAGES = {"image_tokens", "states", "model_features"}  # only a study with a base has these
 SMALLER_THAN_SMOKE = [
     "vocabulary.min_count=2",
     "features.batch_size=4",

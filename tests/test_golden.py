@@ -53,7 +53,7 @@ from helpers import (
     write_pictures,
 )
 from pretrained_models import save_random
-from studies import CHAT_STAGES, unpack_format_1
+from studies import BASE_STAGES, unpack_format_1
 
 RERANKING_STAGES = ["dial", "decode_test", "distil"]
 # Every key that the values rest on, so that a new default does not move them.
@@ -277,7 +277,7 @@ def test_a_chat_model_gives_its_stored_values(golden, tmp_path):
     golden("states", VERSIONS["states"], [*tokens, *moments(hidden)])
 
 
-@pytest.mark.parametrize("stage", [name for name in VERSIONS if name not in CHAT_STAGES])
+@pytest.mark.parametrize("stage", [name for name in VERSIONS if name not in BASE_STAGES])
 def test_a_stage_gives_its_stored_values(golden, stored_study, tmp_path, monkeypatch, stage):
     folder, plan = stored_study
     monkeypatch.chdir(folder)

@@ -30,7 +30,7 @@ from capswitch.models.foreign.chat import ChatCaptioner
 from capswitch.models.foreign.hugging_face import from_hugging_face, save_hugging_face
 from capswitch.pipeline.launcher import read_plan
 from capswitch.pipeline.pretrained_models import model_faults, revisions_of_base
-from capswitch.stages.shared.base_model import load_exported_base
+from capswitch.stages.shared.base_model import load_base
 from capswitch.stages.shared.revisions import job_revision, run_revision, start_run
 from capswitch.stages.shared.task import Context, Job, Task
 from capswitch.training.objectives.cross_entropy import CrossEntropy
@@ -152,7 +152,7 @@ def test_a_base_fits_features_unless_both_revisions_are_known_and_differ(split, 
         tiny_model(split).save(tmp_path / "base", {"backbone": NAME, **trained_on})
         rows = ImageFeatures("0", np.ones((1, FEATURE_SIZE), "f4"), np.ones((1, 4), "f4"))
         write_store(tmp_path / "new.h5", [rows], {"backbone": NAME, "revision": extracted_with})
-        return load_exported_base(tmp_path / "base", FeatureStore(tmp_path / "new.h5"))
+        return load_base(tmp_path / "base", FeatureStore(tmp_path / "new.h5"))
 
     for known in (({}, "a"), ({"revision": None}, "a"), ({"revision": "a"}, None)):
         assert fitted(*known).settings["feature_size"] == FEATURE_SIZE

@@ -6,6 +6,7 @@ job, renew the file: pytest tests/test_plans.py --renew-plans
 
 import hashlib
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,12 @@ VARIANTS = {
     ],
 }
 STUDIES = {preset: [preset] for preset in PRESETS} | VARIANTS
+RELEASED = {"att2in_scst": "att2in2", "updown_scst": "updown", "trans_scst": "transformer"}
+PAPER_FILES = [
+    "cocobu_att/1.npz",
+    "runs/coco_vse++_resnet_restval_finetune/model_best.pth.tar",
+    "vocab/coco_vocab.pkl",
+]
 HUB_MODELS = {
     "Salesforce/blip-image-captioning-base": "blip",
     "HuggingFaceTB/SmolVLM-256M-Instruct": "idefics3",
@@ -62,6 +69,13 @@ def stand_ins(tmp_path, monkeypatch):
     write_text(Path("export/training_pictures.safetensors"), "{}")
     description = {"settings": {"architecture": "updown"}, "features": {"backbone": "pixels"}}
     write_document(Path("export/model.json"), "captioner", description)
+
+    for folder, model in RELEASED.items():
+        write_text(Path("inputs", folder, "model-best.pth"), folder)
+        infos = pickle.dumps({"opt": {"caption_model": model}}, protocol=2)
+        Path("inputs", folder, "infos-best.pkl").write_bytes(infos)
+    for name in PAPER_FILES:
+        write_text(Path("inputs", name), f"# {name}\n")
 
     for name, model_type in HUB_MODELS.items():
         cached = tmp_path / "hub" / f"models--{name.replace('/', '--')}"

@@ -14,7 +14,7 @@ from capswitch.stages import CONCLUSIONS, VERSIONS
 from capswitch.stages.shared.task import Task
 
 from helpers import CHECKOUT
-from studies import CHAT_STAGES, OPTIONAL_WORK
+from studies import BASE_STAGES, OPTIONAL_WORK
 
 RUN = "att2in-seed0"
 WEIGHTS = f"results/rl/{RUN}/weights.safetensors"
@@ -119,7 +119,7 @@ def test_dvc_yaml_agrees_with_the_rules(inside):
     del stages["plan"]
     outs = {name: [path for out in stages[name]["outs"] for path in out] for name in stages}
     owner = {path.removeprefix("results/"): name for name in outs for path in outs[name]}
-    assert {job.stage for job in plan.jobs.values()} == {*VERSIONS, *CONCLUSIONS} - CHAT_STAGES
+    assert {job.stage for job in plan.jobs.values()} == {*VERSIONS, *CONCLUSIONS} - BASE_STAGES
     for job in plan.jobs.values():
         deps = stages[owner[job.stage]]["deps"]
         assert f"results/plan/{job.stage}.json" in deps
@@ -127,7 +127,7 @@ def test_dvc_yaml_agrees_with_the_rules(inside):
             assert f"results/{plan.jobs[need].stage}" in (*deps, *outs[owner[job.stage]])
     expected = set()
     for name in ("features", "rl"):  # each command makes its own outputs, and no later ones
-        expected |= set(outs[name]) - {"results/image_tokens"}
+        expected |= set(outs[name]) - {f"results/{stage}" for stage in BASE_STAGES}
         made = {job.id for job in plan.jobs.values() if job.stage in stages[name]["cmd"].split()}
         for job in reversed(plan.jobs.values()):
             if job.id in made:

@@ -154,4 +154,4 @@ def test_only_a_dvc_yaml_that_lacks_stages_stops_dvc_and_names_the_command(capsy
 def test_a_generated_file_changes_only_with_a_copy_of_its_former_text():
     """If this fails, copy the released file to workflow/former/RELEASE/PATH.txt, and renew this."""
     digest = hashlib.sha256("".join(generated_files().values()).encode()).hexdigest()
-    assert digest[:12] == "6aa3728476af"
+    assert digest[:12] == "7b6d897030fb"

@@ -71,8 +71,8 @@ def _check_data(params: Params, report: dict[str, Any]) -> None:
     report["files"] = list(map(str, source.annotations))
     report["files_left"] = list(map(str, source.left))
     data = Data(**dict(params.data), needs_images=params.features.path is None)
-    base_list = user_path(base_pictures(params.base))
-    base = TrainingPictures.load(Path(base_list)) if base_list else None
+    lists = base_pictures(params.bases)
+    base = TrainingPictures.of_all(Path(str(user_path(path))) for path in lists)
     with tempfile.TemporaryDirectory() as scratch:
         if source.pictures_inside():
             source = source.unpacked(Path(scratch))
@@ -95,8 +95,8 @@ def _check_models(params: Params, chosen: Collection[str] | None, report: dict[s
     If a preset chose the model, for a data set that is checked alone, it is only a warning.
     """
     try:
-        if params.base:
-            refuse_adapter(str(user_path(params.base)), "base")
+        for base in params.bases:
+            refuse_adapter(str(user_path(base)), "base")
         for fault in model_faults(params):
             chosen_by_user = chosen is None or fault.key in chosen
             report["faults" if chosen_by_user else "warnings"].append(fault.message)

@@ -23,6 +23,7 @@ class Archive(NamedTuple):
     url: str
     md5: str | None = None  # without one, the checksums inside the archive still apply
     only: str | None = None  # the one member that is wanted
+    is_training: bool = False  # it has nothing but training pictures
 
 
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
@@ -36,7 +37,7 @@ DOWNLOADS = {
             "http://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip",
             only="dataset_coco.json",
         ),
-        Archive("http://images.cocodataset.org/zips/train2014.zip"),
+        Archive("http://images.cocodataset.org/zips/train2014.zip", is_training=True),
         Archive("http://images.cocodataset.org/zips/val2014.zip"),
     ],
 }

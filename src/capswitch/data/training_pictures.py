@@ -1,6 +1,7 @@
 """The pictures that a model was trained on, so that a study with it as `base` tests on others."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -40,6 +41,18 @@ class TrainingPictures:
     def save(self, path: Path) -> None:
         arrays = {**asdict(self.trained), "held_out": self.held_out}
         write_bytes(path, save(arrays, metadata={"capswitch": json.dumps(format_header(_KIND))}))
+
+    @classmethod
+    def of_all(cls, paths: Iterable[Path]) -> "TrainingPictures | None":
+        """Return one list for several models: what any trained on, and what all held out."""
+        joined = None
+        for pictures in map(cls.load, paths):
+            if joined:
+                held_out = np.intersect1d(joined.held_out, pictures.held_out)
+                joined = cls(joined.after(pictures).trained, held_out)
+            else:
+                joined = pictures
+        return joined
 
     @classmethod
     def load(cls, path: Path) -> "TrainingPictures":

@@ -43,21 +43,19 @@ def model_faults(params: Params, jobs: Collection[str] | None = None) -> list[Mo
 
 def revisions_of_base(params: Params) -> dict[str, str]:
     """Return the revision of the backbone that an exported `base` was trained on, by its name."""
-    description = Path(str(user_path(params.base)), "model.json")
-    if params.base is None or not description.is_file():
-        return {}
-    origin = read_document(description, "captioner")["features"]
-    return {origin["backbone"]: origin["revision"]} if origin.get("revision") else {}
+    files = (Path(str(user_path(base)), "model.json") for base in params.bases)
+    origins = (read_document(file, "captioner")["features"] for file in files if file.is_file())
+    return {origin["backbone"]: origin["revision"] for origin in origins if origin.get("revision")}
 
 
 def _needed_models(params: Params) -> Iterator[NeededModel]:
     """Yield each parameter that may name a pretrained model, if the study uses it."""
-    if _is_captioner(params.base):  # which makes the features itself
-        yield NeededModel("base", params.base, ("features", "rl/", "export/"))
+    if _is_captioner(params.single_base):  # which makes the features itself
+        yield NeededModel("base", params.single_base, ("features", "rl/", "export/"))
     else:
-        if is_hugging_face(params.base):
+        if is_hugging_face(params.single_base):
             copying_job = "ce/" if params.chat.head_rl else "rl/"
-            yield NeededModel("base", params.base, ("image_tokens", copying_job))
+            yield NeededModel("base", params.single_base, ("image_tokens", copying_job))
         if params.features.path is None:
             yield NeededModel("features.backbone", params.features.backbone, ("features",))
     if not params.evaluate.retriever:

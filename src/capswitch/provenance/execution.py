@@ -164,7 +164,7 @@ def _run(spec: JobSpec, read: InputDigests) -> None:
 def _do_work(spec: JobSpec, read: InputDigests, work: Path) -> None:
     """Run the stage in the folder `work`, and mark that as done with the notes for its record."""
     job = spec.job
-    history = _history(job, {}) if job.stage == "report" else {}
+    history = _history(job, {}) if job.stage in ("summary", "report") else {}
     task = Task(job, spec.context, work, history=history)
     seconds = round(_timed_stage(task), 1)
     notes: dict[str, Any] = {

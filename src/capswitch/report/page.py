@@ -53,7 +53,7 @@ def write_report(data: ReportData, folder: Path) -> None:
         has_judge=data.has("judge_r_at_1"),
         files={example.id: example.file for example in data.test},
         sizes=data.sizes,
-        num_sampled_images=next(iter(data.word_counts.values()))["images"],
+        num_sampled_images=max((run["images"] for run in data.word_counts.values()), default=0),
         tables=tables,
         figures=figure_urls,
         gallery_sections=sections,
@@ -101,6 +101,8 @@ def _write_figures(data: ReportData, folder: Path) -> dict[str, dict[str, str]]:
     for kind, draw in drawers.items():
         urls[kind] = {}
         if kind == "training" and len(data.curves["rl"]) == 0:
+            continue
+        if kind == "word_frequencies" and not data.word_counts:
             continue
         for model in data.models:
             urls[kind][model_name(model)] = _save(draw(data, model), folder, f"{kind}-{model}")

@@ -1,6 +1,7 @@
 """Stage `data`: generate or download a data set. A user's own is at most unpacked."""
 
 from capswitch.config import schema
+from capswitch.config.job_params import absent_if_true, part_of
 from capswitch.config.locations import find_source
 from capswitch.config.schema import Section
 from capswitch.core.files import write_document
@@ -21,6 +22,7 @@ class GeneratedData(Section):
 
 class DownloadedData(Section):
     name: str
+    training_pictures: bool = absent_if_true()
 
 
 class Params(Section):
@@ -33,7 +35,7 @@ def select(study: Study) -> Params:
         return Params(data=UserData(content=study.sources.data_digest))
     if data.name == "scenes":
         return Params(data=GeneratedData(scenes=data.scenes))
-    return Params(data=DownloadedData(name=data.name))
+    return Params(data=part_of(data, DownloadedData))
 
 
 def run(params: Params, task: Task) -> None:
@@ -49,4 +51,5 @@ def run(params: Params, task: Task) -> None:
     elif isinstance(data, GeneratedData):
         write_scenes(files, data.scenes.model_dump(), data.scenes.seed)
     else:
-        fetch(DOWNLOADS[data.name], files)
+        archives = DOWNLOADS[data.name]
+        fetch([each for each in archives if data.training_pictures or not each.is_training], files)

@@ -24,7 +24,7 @@ class Params(Section):
 
 def select(study: Study) -> Params:
     return Params(
-        base=study.by_content(study.params.base),
+        base=study.by_content(study.params.single_base),
         chat=part_of(study.params.chat, ImageSize),
         precision=study.params.precision,
     )

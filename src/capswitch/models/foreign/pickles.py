@@ -1,18 +1,20 @@
 """Read a training run's pickles and weights without running anything that they name."""
 
+from __future__ import annotations
+
 import io
 import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 from zipfile import ZipFile, is_zipfile
-
-import torch
-from torch import Tensor
 
 from capswitch.core.errors import CapswitchError
 from capswitch.data.limits import check_expansion
+
+if TYPE_CHECKING:  # planning reads pickles, and must not import PyTorch
+    from torch import Tensor
 
 # What the toolkit's pickles name. None is imported: each is answered by a stand-in below.
 _RECORDS = {"argparse.Namespace"}
@@ -105,6 +107,8 @@ def _unpickle(file: BinaryIO, path: Path) -> Any:
 
 def read_torch(path: Path) -> Any:
     """Return what `torch.load` gives with `weights_only`, or raise an error that says why not."""
+    import torch
+
     try:
         if is_zipfile(path):
             with ZipFile(path) as archive:
@@ -123,6 +127,8 @@ def read_torch(path: Path) -> Any:
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Return a bare state dict or a Lightning checkpoint's, with the unwrapped model's keys."""
+    import torch
+
     stand_ins: list[Any] = [(_StandIn, name) for name in _BESIDE_WEIGHTS]
     with torch.serialization.safe_globals(stand_ins):
         stored = read_torch(path)

@@ -60,10 +60,13 @@ def data_cautions(corpus_folder: Path, corpus: Corpus, lineage: Mapping[str, Any
 
 
 def base_cautions(task: Task) -> Iterator[str]:
-    """Yield what is in doubt about the model that the study starts from, if any."""
-    if "base" not in task.job.lineage:
-        return
-    folder = Path(task.context.place(task.job.lineage["base"]))
+    """Yield what is in doubt about the models that the job rests on, if they came trained."""
+    jobs = [task.job, *(earlier.job for earlier in task.history.values())]
+    for base in dict.fromkeys(job.lineage["base"] for job in jobs if "base" in job.lineage):
+        yield from _doubts_about(Path(task.context.place(base)))
+
+
+def _doubts_about(folder: Path) -> Iterator[str]:
     if caution := import_caution(folder):
         yield caution.replace(f" in {folder} ", " in base ")  # a card must not show users' paths
     is_export = (folder / "record.json").is_file()

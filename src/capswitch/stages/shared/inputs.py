@@ -31,12 +31,13 @@ class Inputs:
         self.device = take_device(task)
         self.corpus = Corpus.load(task.file("corpus"))
         self.store = FeatureStore(task.file("features"))
-        # A chat model has features of its own, and those that measure it keep the backbone's.
-        self.tokens = FeatureStore(task.file("tokens")) if task.has("tokens") else None
+        # A captioner may have features of its own, and those that measure it keep the study's.
+        role = task.captioner_features
+        self.own_store = None if role == "features" else FeatureStore(task.file(role))
 
     def store_of(self, kind: type[StoredModel]) -> FeatureStore:
         """Return the features that this kind of model reads."""
-        return self.tokens if self.tokens and kind.kind == "captioner" else self.store
+        return self.own_store if self.own_store and kind.kind == "captioner" else self.store
 
     def vocabulary(self) -> Vocabulary:
         """Return the corpus's vocabulary, for a new model. A trained one carries its own."""

@@ -63,6 +63,8 @@ class Stage:
         arguments: dict[str, Any] = {name: wildcards[name] for name in self.wildcards}
         if run := arguments.get("run"):
             arguments["run"] = None if run == HUMAN else RunId.parse(run)
+        if arguments.get("run"):
+            study = study.for_model(arguments["run"].model)
         return dict(self.module.select(study, **arguments).model_dump())
 
     def components(self, job: Job) -> Components:
