@@ -78,15 +78,18 @@ def _rho_heading(record: Any) -> str:
     return pairing + human_point.removeprefix("human").replace("_ex", " ex-")
 
 
+def _rho_cell(record: Any) -> Cell:
+    return Cell(f"{record['rho']:.1f}", f"{record['low']:.0f} to {record['high']:.0f}")
+
+
 def rho_table(data: ReportData) -> Table:
     """Return each method's correlation with the human references, beside the published one."""
-    headings, rows = [], []
+    headings = list(dict.fromkeys(map(_rho_heading, data.correlations.to_dict("records"))))
+    rows = []
     for (model, method), group in data.by_method(data.correlations):
-        records = group.to_dict("records")
-        headings = [_rho_heading(record) for record in records]
+        cells = {_rho_heading(record): _rho_cell(record) for record in group.to_dict("records")}
         row = [Cell(model_name(model)), Cell(method_name(method))]
-        for record in records:
-            row.append(Cell(f"{record['rho']:.1f}", f"{record['low']:.0f} to {record['high']:.0f}"))
+        row += [cells.get(heading, Cell("")) for heading in headings]
         row.append(Cell(str(PUBLISHED_RHO.get(method, ""))))
         rows.append(row)
     used = {*data.correlations["accuracy"], *data.correlations["diversity"]}

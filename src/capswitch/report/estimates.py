@@ -34,9 +34,9 @@ def estimates(rows: Iterable[Row]) -> pd.DataFrame:
     # These two are by model, method and score.
     by_seed: defaultdict[tuple[str, str | None, str], dict[int, Column]] = defaultdict(dict)
     cautions: dict[tuple[str, str | None, str], str] = {}  # that of the first seed with one
-    bases: dict[str | None, str | None] = {}
+    bases: dict[tuple[str, str | None], str | None] = {}  # by model and method
     for row in rows:
-        bases[row.method] = row.base
+        bases[row.model, row.method] = row.base
         for score, column in row.columns.items():
             by_seed[row.model, row.method, score][row.seed] = column
         for score, caution in row.cautions.items():
@@ -44,7 +44,7 @@ def estimates(rows: Iterable[Row]) -> pd.DataFrame:
 
     records = []
     for (model, method, score), seeds in by_seed.items():
-        base = bases[method]
+        base = bases[model, method]
         score_caution = cautions.get((model, method, score))
         base_seeds = by_seed.get((model, base, score), {})
         if score_caution or (model, base, score) in cautions:

@@ -88,13 +88,11 @@ def custom_table(data: ReportData) -> Table:
     scores = data.table_options.columns or [score for score in default_scores if data.has(score)]
     label_columns = {}
     if len({model for model, _ in rows} - {"human"}) > 1:
-        model_cells = [Cell(_model_label(data, model)) for model, _ in rows]
-        label_columns[labels.get("model", "Model")] = model_cells
-    label_columns[labels.get("method", "Method")] = [
-        Cell(_method_label(data, *row)) for row in rows
-    ]
+        label_columns["model"] = [Cell(_model_label(data, model)) for model, _ in rows]
+    label_columns["method"] = [Cell(_method_label(data, *row)) for row in rows]
     score_columns = [_score_cells(data, rows, score) for score in scores]
-    headings = [*label_columns, *(labels.get(score, score_labels()[score]) for score in scores)]
+    headings = [labels.get(name, name.capitalize()) for name in label_columns]
+    headings += [labels.get(score, score_labels()[score]) for score in scores]
     cells = list(zip(*label_columns.values(), *score_columns, strict=True))
     seeds = data.num_seeds
     over_seeds = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
