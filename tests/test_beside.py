@@ -22,6 +22,8 @@ SETTINGS = {
     "base": "folder:1234",
     "vocabulary.tokenizer": "words",
     "finetune.procedure": "noisy",
+    "finetune.lr": [1e-3, 1e-4, 1e-5, 1e-6],
+    "finetune.beta_prime": [0.1, 1.0],
     "finetune.epochs": 1,
     "finetune.batch_size": 10,
     "decode.decoder": "beam",
@@ -47,11 +49,11 @@ RECALLS = {"r_at_1", "r_at_5", "r_at_10"}
 ALL = {*MAIN_SCORES, *WORD_SCORES}
 
 
-def beside(setup=PAPERS, methods=METHODS, **renamed):
-    """Return the comparison for an Att2in that beats each published figure by 1."""
+def beside(setup=PAPERS, methods=METHODS, gains=None, **renamed):
+    """Return the comparison for an Att2in that beats each published figure by 1, or `gains`."""
     renamed = {"tiger": "tiger_like", **renamed}
     rows = [
-        ("att2in", method, renamed.get(score, score), value + 1)
+        ("att2in", method, renamed.get(score, score), value + (gains or {}).get(score, 1))
         for method in methods
         for score, value in published_scores()["att2in", method].items()
     ]
@@ -104,6 +106,20 @@ def test_another_input_touches_the_columns_that_rest_on_it(change, scores, reaso
     result = beside(PAPERS._replace(**change))
     assert not_comparable(result.frame) == scores | STAND_INS
     assert any(reason in caution for caution in result.cautions())
+
+
+@pytest.mark.parametrize(("score", "touched"), [("cider", ALL), ("r_at_1", RECALLS)])
+def test_a_base_of_the_right_sizes_must_also_score_as_the_released_one(score, touched):
+    result = beside(gains={score: -6})
+    assert not_comparable(result.frame) == touched | STAND_INS
+    assert any("may not be the released ones" in caution for caution in result.cautions())
+    trained = PAPERS._replace(settings=FROM_SCRATCH | {"ce.epochs": 30, "rl.epochs": 20})
+    assert not_comparable(beside(trained, gains={score: -6}).frame) == STAND_INS
+
+
+def test_another_grid_touches_only_the_switch():
+    frame = beside(PAPERS._replace(settings=SETTINGS | {"finetune.lr": [0.03]})).frame
+    assert not_comparable(frame[frame["score"] == "cider"], "method") == set(METHODS) - {"rl"}
 
 
 def test_another_clip_touches_only_its_columns():

@@ -35,11 +35,11 @@ class Beside:
         records = []
         self._touched: defaultdict[Departure, list[dict[str, Any]]] = defaultdict(list)
         for (model, method), figures in published_scores().items():
-            row = estimates[(estimates["model"] == model) & (estimates["method"] == method)]
-            ours = dict(zip(row["score"], row["mean"], strict=True))
+            ours = _means(estimates, model, method)
             if not ours or model not in setups:
                 continue
-            found = list(departures(model, setups[model], ours))
+            untouched = ours if model == "human" else _means(estimates, model, "rl")
+            found = departures(model, setups[model], untouched)
             for score, paper in figures.items():
                 value = ours.get(score, ours.get(_STAND_INS.get(score), math.nan))
                 record = {"model": model, "method": method, "score": score, "paper": paper}
@@ -77,6 +77,12 @@ class Beside:
             yield f"Not comparable with the paper in {subject}: {departure.reason}."
         if self.frame["comparable"].any():
             yield BY_SHAPE
+
+
+def _means(estimates: pd.DataFrame, model: str, method: str) -> dict[str, float]:
+    """Return one row's scores by name, each as its mean over seeds."""
+    row = estimates[(estimates["model"] == model) & (estimates["method"] == method)]
+    return dict(zip(row["score"], row["mean"], strict=True))
 
 
 def _is_marked(record: Mapping[Any, Any]) -> bool:

@@ -1,21 +1,29 @@
 """Where a study departs from Honda et al.'s experiment, and which scores that touches.
 
-Their inputs have no published checksums, so each is judged by its shape.
+Their inputs have no published checksums, so each is judged by its shape. A released model must also
+score what they print for it.
 """
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from capswitch.report.published import published_label, published_scores
+
 BY_SHAPE = (
     "No checksums are published for the paper's split, features, models or VSE++, so they are "
-    "judged by shape: other contents of the same sizes would pass."
+    "judged by their sizes, and a model in base also by its own CIDEr and R@1."
 )
 _SPLIT_SIZES = {"train": 113_287, "val": 5000, "test": 5000}
 _FIRST_TEST_IDS = {"391895", "60623", "483108", "384213", "386164"}  # of Karpathy's split
 _RECALLS = ("r_at_1", "r_at_5", "r_at_10")
+# A score of a released model, the scores that it vouches for (none is all), and what it tests.
+_FINGERPRINTS = (("cider", (), "its weights or features"), ("r_at_1", _RECALLS, "VSE++'s files"))
 _SWITCHES = ("sft", "wft", "wft_bp", "focal", "anti_focal")
 _RECONSTRUCTED_METHODS = ("cider_btw", "nli", "disc_cap", "visual_paraphrase")
 _FINETUNING = {"finetune.procedure": "noisy", "finetune.epochs": 1, "finetune.batch_size": 10}
+_GRID = {"finetune.lr": [1e-6, 1e-5, 1e-4, 1e-3], "finetune.beta_prime": [0.1, 1.0]}
+# In points. The model zoo's own CIDEr for the three models is within 0.1 of the paper's.
+_SAME_MODEL_TOLERANCE = 1.0
 _BEAM_SEARCH = {
     "decode.decoder": "beam",
     "decode.beam_size": 5,
@@ -33,6 +41,7 @@ class _PaperModel(NamedTuple):
     vocabulary_size: int = 9488
     feature_size: int = 2048
     decoding: Mapping[str, Any] = _BEAM_SEARCH
+    grid: Mapping[str, list[float]] = _GRID
 
 
 _MODELS = {
@@ -60,6 +69,7 @@ _MODELS = {
         vocabulary_size=30_522,
         feature_size=2054,
         decoding=_BEAM_SEARCH | {"decode.max_steps": 19, "decode.length_penalty": "average"},
+        grid={"finetune.lr": [1e-6, 1e-5], "finetune.beta_prime": [0.01, 0.1, 1.0]},
     ),
 }
 
@@ -105,8 +115,30 @@ def is_karpathy_split(sizes: Mapping[str, int], test_ids: Collection[str]) -> bo
     return is_whole and set(test_ids) >= _FIRST_TEST_IDS
 
 
-def departures(model: str, setup: Setup, computed: Collection[str]) -> Iterator[Departure]:
-    """Yield each way in which a model's setup is not the paper's. `computed` names its scores."""
+def departures(model: str, setup: Setup, scores: Mapping[str, float]) -> list[Departure]:
+    """Return each way in which a model's setup is not the paper's. `scores` are its RL row's."""
+    found = list(_setup_departures(model, setup, scores))
+    if model in _MODELS and "base" in setup.settings:
+        for score, touched, suspect in _FINGERPRINTS:
+            if not any(departure.touches("rl", score) for departure in found):
+                found += _score_departures(model, scores, score, touched, suspect)
+    return found
+
+
+def _score_departures(
+    model: str, scores: Mapping[str, float], score: str, touched: tuple[str, ...], suspect: str
+) -> Iterator[Departure]:
+    """Yield a departure if the model, as it came, is far from its published score."""
+    published = published_scores()[model, "rl"][score]
+    if score in scores and round(abs(scores[score] - published), 4) > _SAME_MODEL_TOLERANCE:
+        yield Departure(
+            f"the model as it came has {published_label(score)} {scores[score]:.1f}, not "
+            f"{published}, so {suspect} may not be the released ones",
+            touched,
+        )
+
+
+def _setup_departures(model: str, setup: Setup, computed: Collection[str]) -> Iterator[Departure]:
     if not is_karpathy_split(setup.split_sizes, setup.test_ids):
         sizes = " / ".join(f"{setup.split_sizes[split]:,}" for split in _SPLIT_SIZES)
         yield Departure(f"these {sizes} images are not Karpathy's split (113,287 / 5,000 / 5,000)")
@@ -127,7 +159,8 @@ def _model_departures(paper: _PaperModel, setup: Setup) -> Iterator[Departure]:
         yield Departure(unlike)
     if unlike := _unlike(setup.settings, paper.decoding, most=1):
         yield Departure(unlike)
-    if unlike := _unlike(setup.settings, _FINETUNING):
+    grid = {key: sorted(setup.settings.get(key, ())) for key in paper.grid}
+    if unlike := _unlike({**setup.settings, **grid}, {**_FINETUNING, **paper.grid}):
         yield Departure(unlike, methods=_SWITCHES)
     yield Departure("we have only reconstructed the method", methods=_RECONSTRUCTED_METHODS)
 

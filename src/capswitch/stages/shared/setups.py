@@ -1,6 +1,5 @@
 """Read what a study's test scores really rest on, to hold it against Honda et al.'s experiment."""
 
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from capswitch.core.run_id import RunId
 from capswitch.data.corpus import Corpus
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.lengths import with_limits
+from capswitch.models.foreign.torch_file import read_torch_file
 from capswitch.report.comparability import Features, Setup, is_karpathy_split
 from capswitch.stages.shared.task import HUMAN, Task
 
@@ -62,12 +62,8 @@ def _vocabulary_size(weights: Path) -> int:
 
 def _vsepp_options(task: Task) -> dict[str, Any] | None:
     """Return the options stored in the retriever's checkpoint, or None if it is no VSE++."""
-    digest = task.job.lineage.get("evaluate.retriever")
-    if digest is None or (path := Path(task.context.place(digest))).suffix == ".py":
+    lineage = task.job.lineage
+    if "evaluate.retriever_vocabulary" not in lineage:
         return None
-    import torch
-
-    from capswitch.models.foreign.pickles import read_torch
-
-    with torch.serialization.safe_globals([Namespace]):
-        return dict(vars(read_torch(path)["opt"]))
+    checkpoint = Path(task.context.place(lineage["evaluate.retriever"]))
+    return dict(vars(read_torch_file(checkpoint)["opt"]))
