@@ -10,11 +10,10 @@ import zipfile
 from email.utils import formatdate
 
 import pytest
+from file_server import serving, tar_of
 
 from capswitch.core.errors import CapswitchError
-from capswitch.data.downloads import DOWNLOADS, RELEASED_FILES, Archive, fetch, fetch_file
-
-from file_server import serving, tar_of
+from capswitch.data.downloads import DOWNLOADS, VSEPP_CHECKPOINT, Archive, fetch, fetch_file
 
 PICTURE = random.Random(0).randbytes(50_000)
 CHECKPOINT = "runs/coco_vse++_resnet_restval_finetune/model_best.pth.tar"
@@ -132,7 +131,7 @@ def test_only_the_wanted_member_of_a_tar_is_kept(server, tmp_path):
     others = {"runs/coco_vse++/model_best.pth.tar": b"other", "../outside.txt": b"x"}
     server.files["runs.tar"] = tar_of({**others, f"./{CHECKPOINT}": WEIGHTS})
     url, place = f"{server.url}/runs.tar", tmp_path / "inputs" / CHECKPOINT
-    fetch_file(RELEASED_FILES[0]._replace(url=url), place)
+    fetch_file(VSEPP_CHECKPOINT._replace(url=url), place)
     source = place.with_name("model_best.pth.tar.source.json")
     assert {path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size} == {
         place,
@@ -165,5 +164,5 @@ def tar_with_a_link():
 def test_a_faulty_tar_leaves_nothing_that_looks_whole(server, tmp_path, content, fault):
     server.files["runs.tar"] = content
     with pytest.raises(CapswitchError, match=fault):
-        fetch_file(RELEASED_FILES[0]._replace(url=f"{server.url}/runs.tar"), tmp_path / "model")
+        fetch_file(VSEPP_CHECKPOINT._replace(url=f"{server.url}/runs.tar"), tmp_path / "model")
     assert not any(path.stat().st_size for path in tmp_path.iterdir())

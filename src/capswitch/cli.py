@@ -69,9 +69,14 @@ def _add_study_commands(parent: Any) -> None:
     _add_settings(add, "scenes", presets)
 
     add = _add_command(
-        parent, "check", commands.check, "say what a data set holds, and all its faults"
+        parent, "check", commands.check, "name all faults of a data set, or a study's inputs"
     )
-    add("data", nargs="?", metavar="DATA", help="a folder or a file; in a study, its data.path")
+    add(
+        "data",
+        nargs="?",
+        metavar="DATA",
+        help="a folder or a file; default: all inputs of this study",
+    )
     _add_settings(add, None, "whose settings to check with (default: photos)")
     _add_json(add)
 

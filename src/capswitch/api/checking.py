@@ -1,10 +1,9 @@
-"""`capswitch check`: what a data set holds, and all its faults."""
+"""`capswitch check`: what a data set holds, what a study lacks, and all their faults."""
 
-import json
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +14,17 @@ from capswitch.config.loading import PARAMS, flatten, load_params, parse_yaml, v
 from capswitch.config.locations import base_pictures, find_source, user_path
 from capswitch.config.schema import Params
 from capswitch.core.digests import file_digest
-from capswitch.core.errors import CapswitchError, explain_os_error, some
+from capswitch.core.errors import CapswitchError, some
 from capswitch.core.gpus import probe_device
 from capswitch.data.corpus import SPLITS, Example
-from capswitch.data.features.disk import readable_size
 from capswitch.data.features.importing import index_by_image, store_bytes
-from capswitch.data.hub_files import refuse_adapter
 from capswitch.data.lengths import captions_cut, length_cautions, word_limit
 from capswitch.data.readers.reading import Used
 from capswitch.data.training_pictures import TrainingPictures
-from capswitch.pipeline.pretrained_models import model_faults
+from capswitch.pipeline.input_files import missing_inputs
+from capswitch.pipeline.inventory import Inventory, collecting, take_inventory
+from capswitch.pipeline.needs import FeatureSize, assumed_feature_size, backbone_feature_size
 from capswitch.stages.corpus import Inspection, inspect
-
-_FEATURE_DIMS = {"facebook/dinov2-small": 384}
-_LARGEST_FEATURE_DIM = 2048  # a ResNet's, and assumed for a backbone that is not at hand
 
 
 def params_for(data: str | None, preset: str | None, settings: Sequence[str]) -> Params:
@@ -36,36 +32,36 @@ def params_for(data: str | None, preset: str | None, settings: Sequence[str]) ->
     if data is None and not PARAMS.exists():
         raise CapswitchError("There is no study here. Name a folder or a file of captions.")
     if data is None:
-        params = load_params(overrides=parse_settings(settings), as_text=False)
-    else:
-        text = preset_params(preset or "photos", [*settings, f"data.path={data}"])
-        params = validate(parse_yaml(text, PARAMS), "--set")
-    if params.data.path is None:
-        raise CapswitchError("This study has no data.path. Name a folder or a file of captions.")
-    return params
+        return load_params(overrides=parse_settings(settings), as_text=False)
+    text = preset_params(preset or "photos", [*settings, f"data.path={data}"])
+    return validate(parse_yaml(text, PARAMS), "--set")
 
 
 def check(params: Params, chosen: Collection[str] | None = None) -> dict[str, Any]:
-    """Return what the data holds, and its faults. Outside a study, --set gave `chosen`."""
+    """Return what the data holds, and all faults. Outside a study, --set gave `chosen`."""
     report: dict[str, Any] = {"images": 0, "captions": 0, "faults": [], "warnings": []}
     report["device"], device_warning = probe_device(params.device)
-    try:
-        _check_data(params, report)
-    except CapswitchError as error:
-        report["faults"].append(str(error))
-    except OSError as error:
-        report["faults"].append(explain_os_error(error))
-    free_bytes = shutil.disk_usage(".").free
-    if 2 * report.get("feature_bytes", 0) > free_bytes:
-        size = readable_size(free_bytes)
-        report["warnings"].append(f"This disk has {size} free, which is too little.")
+    missing_keys = {each.key for each in missing_inputs(params)}
+    features, has_images = None, True
+    if params.data.path and not missing_keys & {"data.path", "data.images"}:
+        with collecting(report["faults"]):
+            inspection = _check_data(params, report)
+            has_images = not params.features.path or bool(inspection.files)
+            examples = inspection.corpus.examples
+            if "features.path" in missing_keys:
+                features = assumed_feature_size(len(examples))
+            else:
+                features = _feature_size(params, examples)
+            report["feature_bytes"] = features.total_bytes
     if device_warning:
         report["warnings"].append(device_warning)
-    _check_models(params, chosen, report)
-    return report
+    inventory = take_inventory(params, features, has_images=has_images, chosen_keys=chosen)
+    inventory.faults[:0] = report["faults"]
+    inventory.warnings[:0] = report["warnings"]
+    return report | asdict(inventory)
 
 
-def _check_data(params: Params, report: dict[str, Any]) -> None:
+def _check_data(params: Params, report: dict[str, Any]) -> Inspection:
     """Read the data as the stage `corpus` would. The report keeps all found before an error."""
     source = find_source(str(user_path(params.data.path)), user_path(params.data.images))
     report["files"] = list(map(str, source.annotations))
@@ -80,28 +76,13 @@ def _check_data(params: Params, report: dict[str, Any]) -> None:
     reading, corpus = inspection.reading, inspection.corpus
     report["format"] = reading.format
     report["columns"] = [used._asdict() for used in reading.used]
-    report["faults"] = reading.faults
-    report["warnings"] = reading.warnings
+    report["faults"] += reading.faults
+    report["warnings"] += reading.warnings
     report.update(_counts(inspection))
     report["max_words"] = word_limit(corpus, params.vocabulary.max_words)
     report["captions_cut"] = captions_cut(corpus, params.vocabulary.max_words)
     report["warnings"] += length_cautions(corpus, flatten(params.model_dump()))
-    report["feature_bytes"] = _feature_bytes(params, corpus.examples)
-
-
-def _check_models(params: Params, chosen: Collection[str] | None, report: dict[str, Any]) -> None:
-    """Add a fault for each pretrained model that cannot be had.
-
-    If a preset chose the model, for a data set that is checked alone, it is only a warning.
-    """
-    try:
-        for base in params.bases:
-            refuse_adapter(str(user_path(base)), "base")
-        for fault in model_faults(params):
-            chosen_by_user = chosen is None or fault.key in chosen
-            report["faults" if chosen_by_user else "warnings"].append(fault.message)
-    except CapswitchError as error:
-        report["faults"].append(str(error))
+    return inspection
 
 
 def _counts(inspection: Inspection) -> dict[str, Any]:
@@ -127,23 +108,13 @@ def _counts(inspection: Inspection) -> dict[str, Any]:
     }
 
 
-def _feature_bytes(params: Params, examples: Sequence[Example]) -> int:
-    """Return about how much disk the examples' features will take, as float32."""
-    features = params.features
-    if features.path and examples:
+def _feature_size(params: Params, examples: Sequence[Example]) -> FeatureSize:
+    """Return about how much disk the examples' features will take. Raise if one has none."""
+    if params.features.path and examples:
         files = {example.id: example.file for example in examples}
-        return store_bytes(index_by_image(files, Path(str(user_path(features.path)))))
-    cells = features.grid**2
-    if features.backbone == "pixels":
-        side = max(1, features.image_size // features.grid) if features.image_size else 12
-        return 4 * len(examples) * cells * (3 * side**2 + 3 + cells)
-    dim = _FEATURE_DIMS.get(features.backbone, _LARGEST_FEATURE_DIM)
-    config_path = Path(str(user_path(features.backbone)), "config.json")
-    if config_path.is_file():
-        config = json.loads(config_path.read_bytes())
-        config = config.get("vision_config", config)
-        dim = config.get("hidden_size") or config.get("hidden_sizes", [dim])[-1]
-    return 4 * len(examples) * (cells + 1) * dim
+        index = index_by_image(files, Path(str(user_path(params.features.path))))
+        return FeatureSize(store_bytes(index))
+    return backbone_feature_size(params, len(examples))
 
 
 def describe(report: dict[str, Any]) -> str:
@@ -166,9 +137,8 @@ def describe(report: dict[str, Any]) -> str:
         ]
     if report.get("files_left"):
         lines.append(f"Not read:   {some(report['files_left'])}")
-    if "feature_bytes" in report:
-        size = readable_size(report["feature_bytes"])
-        lines.append(f"Features:   about {size}, and twice that while they are made")
+    inventory = Inventory(**{field.name: report[field.name] for field in fields(Inventory)})
+    lines += inventory.need_lines()
     lines.append(f"Device:     {report['device']}")
     lines += (f"Warning: {warning}" for warning in report["warnings"])
     lines += (f"Error: {fault}" for fault in report["faults"])

@@ -57,10 +57,13 @@ def upgrade(_: Namespace) -> None:
 def plan(arguments: Namespace) -> None:
     """Print the jobs that are due. With --write, also write the fingerprints for DVC."""
     from capswitch.api.upgrading import refuse_outdated_dvc_yaml
+    from capswitch.config.loading import load_params
+    from capswitch.pipeline.inventory import provide_inputs
     from capswitch.pipeline.launcher import read_plan
 
     if arguments.write:  # as the first stage of `dvc repro`
         refuse_outdated_dvc_yaml()
+        provide_inputs(load_params(), may_download=True)
     with redirect_stderr(sys.stdout):  # the notices are this command's answer
         planned = read_plan()
     if arguments.write:
@@ -79,7 +82,7 @@ def track(_: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> int:
-    """Describe a data set, and return the exit status: 1 if it has faults."""
+    """Describe a data set or a study's inputs, and return the exit status: 1 if it has faults."""
     from capswitch.api import checking
     from capswitch.api.settings import parse_settings
 

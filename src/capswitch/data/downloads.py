@@ -52,7 +52,7 @@ def _is_pickle(path: Path) -> bool:
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 _COCO = "http://images.cocodataset.org/zips"
 _VSEPP = "http://www.cs.toronto.edu/~faghri/vsepp"
-COCO_VAL = Archive(f"{_COCO}/val2014.zip", "a3d79f5ed8d289b7a7554ce06a5782b3", gigabytes=6.6)
+# COCO's two MD5s are those that Salesforce's LAVIS lists.
 DOWNLOADS = {
     "flickr8k": [
         Archive(f"{_FLICKR8K}/Flickr8k_text.zip", "bf6c1abcb8e4a833b7f922104de18627"),
@@ -72,18 +72,15 @@ DOWNLOADS = {
             gigabytes=13.5,
             is_training=True,
         ),
-        COCO_VAL,
+        Archive(f"{_COCO}/val2014.zip", "a3d79f5ed8d289b7a7554ce06a5782b3", gigabytes=6.6),
     ],
 }
-# Single files. One is downloaded if a parameter's path ends like its member, and it is not there.
-RELEASED_FILES = [
-    Archive(
-        f"{_VSEPP}/runs.tar",
-        only="coco_vse++_resnet_restval_finetune/model_best.pth.tar",
-        has_shape=_is_pickle,
-    ),
-    Archive(f"{_VSEPP}/vocab.tar", only="coco_vocab.pkl", has_shape=_is_pickle),
-]
+VSEPP_CHECKPOINT = Archive(
+    f"{_VSEPP}/runs.tar",
+    only="coco_vse++_resnet_restval_finetune/model_best.pth.tar",
+    has_shape=_is_pickle,
+)
+VSEPP_VOCABULARY = Archive(f"{_VSEPP}/vocab.tar", only="coco_vocab.pkl", has_shape=_is_pickle)
 
 
 def archives_of(name: str, training_pictures: bool = True) -> list[Archive]:

@@ -12,6 +12,7 @@ from capswitch.core.registry import METRICS
 from capswitch.data.hub_files import find_obstacle
 
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
+_CORENLP_URL = "http://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"
 _SPICE_JAVA_VERSIONS = range(8, 14)
 _METRICS_THAT_NEED_IMAGES = ("clip_score", "ref_clip_score", "judge", "chair")
 # One answer for each process, so that a job records as missing what it really left out.
@@ -84,6 +85,6 @@ def _spice_obstacle(corenlp: Path) -> str | None:
     if missing := [jar for jar in CORENLP_JARS if not (corenlp / jar).is_file()]:
         problems.append(
             f"{corenlp} lacks {' and '.join(missing)}. "
-            "Unpack stanford-corenlp-full-2015-12-09.zip, and give its folder as corenlp."
+            f"Unpack {_CORENLP_URL}, and give its folder as corenlp."
         )
     return " Also, ".join(problems) or None

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from capswitch.config.base_model import require_memory
 from capswitch.config.locations import user_path
+from capswitch.config.schema import Params
 from capswitch.core.errors import CapswitchError
 from capswitch.core.gpus import probe_device
 from capswitch.metrics.given_retriever import RetrieverKeys, check_retriever
+from capswitch.pipeline import needs
 from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.pretrained_models import model_faults
 from capswitch.pipeline.sources import base_place
@@ -42,12 +44,23 @@ def check_gpu(device: str) -> str:
     return f"\n{border}\nWarning: {warning}\n{border}\n"
 
 
-def check_given_retriever(plan: Plan) -> None:
+def check_given_retriever(params: Params, *, has_images: bool) -> None:
     """Refuse a retriever's files that no job could score with."""
-    evaluate = plan.study.params.evaluate
+    evaluate = params.evaluate
     keys = RetrieverKeys("evaluate.retriever", "evaluate.retriever_vocabulary", "data.images")
     file, vocabulary = user_path(evaluate.retriever), user_path(evaluate.retriever_vocabulary)
-    check_retriever(file, vocabulary, keys, has_images=plan.context.has_images)
+    check_retriever(file, vocabulary, keys, has_images=has_images)
+
+
+def check_disk(params: Params) -> None:
+    """Refuse to download a data set if it and its features will not fit.
+
+    With any other data, the stage `features` comes at once, and checks for itself.
+    """
+    if needs.pending_archives(params):
+        disk = needs.disk_needs(params, needs.public_feature_size(params))
+        if disk.certain > disk.free:
+            raise CapswitchError(disk.shortage)
 
 
 def check_chair(plan: Plan) -> None:

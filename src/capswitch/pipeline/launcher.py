@@ -2,7 +2,7 @@
 
 Snakemake calls it in this order:
 
-1. `Launcher(...)`, before the rules: read and check the parameters.
+1. `Launcher(...)`, before the rules: read the parameters, and see to the input files.
 2. `read_rules`, after them: compare each job with its record, which gives the `Plan`.
 3. The input functions from `if_stale`, as it builds its graph: make it schedule the stale jobs.
 4. `start`, if there is work: write each job's spec, which its `WORKER` process reads.
@@ -27,11 +27,13 @@ from capswitch.core.machine import output_of
 from capswitch.pipeline.conclusions import closing_message, withdraw_conclusions
 from capswitch.pipeline.early_checks import (
     check_chair,
+    check_disk,
     check_given_retriever,
     check_gpu,
     check_models,
 )
 from capswitch.pipeline.file_times import STALE_NOTES, FileTimes
+from capswitch.pipeline.inventory import collecting, provide_inputs
 from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.pretrained_models import revisions_of_base
 from capswitch.pipeline.resources import Resources
@@ -77,6 +79,7 @@ class Launcher:
             self.context = Context(**snapshot["context"])
         else:
             params = load_params(overrides=config)
+            provide_inputs(params, may_download=not workflow.output_settings.dryrun)
             sources, self.context = survey(params)
         self.workflow = workflow
         self.study = Study(params, sources)
@@ -102,14 +105,11 @@ class Launcher:
         plan.digests.save()
         for notice in plan.notices(all_reasons=self.workflow.output_settings.dryrun):
             print(notice, file=sys.stderr)
-        # Snakemake does not yet say whether the jobs go to a cluster.
-        check_models(plan, plan.reasons, runs_here=False)
         if plan.due and not self.workflow.non_local_exec:
             self._gpu_warning = check_gpu(self.context.device)
             if self._gpu_warning:
                 print(self._gpu_warning, file=sys.stderr)
-        check_given_retriever(plan)
-        check_chair(plan)
+        _refuse_known_faults(plan)
         backups.renew(plan.jobs.keys() - set(plan.due))
 
     def if_stale(self, stage: str) -> Callable[[Any], list[str]]:
@@ -183,6 +183,8 @@ class Launcher:
         stale = forced | (scheduled & plan.reasons.keys())
         if not self.workflow.non_local_exec and not self.workflow.touch:
             check_models(plan, stale, runs_here=True)
+        if "data" in stale and not self.workflow.touch:
+            check_disk(params)
         revisions.start_run(_kept_revisions(plan, stale) | revisions_of_base(params))
         _record_old_attempts(plan)
         self._write_specs(plan, forced)
@@ -225,6 +227,20 @@ class Launcher:
             print(closing_message(self.study.params.tracking.enabled))
         if self._gpu_warning:
             print(self._gpu_warning, end="", file=sys.stderr)
+
+
+def _refuse_known_faults(plan: Plan) -> None:
+    """Raise one error with all that would stop a job later."""
+    faults: list[str] = []
+    with collecting(faults):
+        # Snakemake does not yet say whether the jobs go to a cluster.
+        check_models(plan, plan.reasons, runs_here=False)
+    with collecting(faults):
+        check_given_retriever(plan.study.params, has_images=plan.context.has_images)
+    with collecting(faults):
+        check_chair(plan)
+    if faults:
+        raise CapswitchError("\n".join(faults))
 
 
 def _record_old_attempts(plan: Plan) -> None:

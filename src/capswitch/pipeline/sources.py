@@ -22,6 +22,7 @@ from capswitch.core.machine import cpu_count
 from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES
 from capswitch.data.hub_files import refuse_adapter
 from capswitch.models.foreign.run_files import architecture_of_run
+from capswitch.pipeline.input_files import required_files
 from capswitch.stages.shared.task import Context
 
 COCO_IMAGES = 123_287
@@ -62,10 +63,7 @@ def survey(params: Params) -> tuple[Sources, Context]:
     models = list(bases) or params.models
     paths = _user_paths(params, models)
     is_chat = models == ["pretrained"] and is_chat_model(base_place(params))
-    images = data.images
-    subset_sizes = params.data.subset.pick(["train", "val", "test"]).values()
-    if all(subset_sizes):
-        images = min(images, sum(subset_sizes))
+    images = _within_subset(params, data.images)
     path_digests = {
         text: f"{'folder' if path.is_dir() else 'file'}:{digests.of(path)}"
         for text, path in paths.items()
@@ -88,13 +86,24 @@ def survey(params: Params) -> tuple[Sources, Context]:
     return Sources(models, images, data.digest, path_digests, is_chat, bases), context
 
 
+def public_image_count(params: Params) -> int:
+    """Return the number of images that the study takes from a generated or downloaded data set."""
+    data = params.data
+    scenes = data.scenes.train + data.scenes.val + data.scenes.test
+    return _within_subset(params, {"scenes": scenes, "flickr8k": 8000}.get(data.name, COCO_IMAGES))
+
+
+def _within_subset(params: Params, images: int) -> int:
+    sizes = params.data.subset.pick(["train", "val", "test"]).values()
+    return min(images, sum(sizes)) if all(sizes) else images
+
+
 def _survey_data(params: Params, digests: Digests) -> _DataFacts:
     """Return the size of the data set, and for the user's data also its digest and place."""
     data = params.data
     path = user_path(data.path)
     if not path:
-        scenes = data.scenes.train + data.scenes.val + data.scenes.test
-        return _DataFacts({"scenes": scenes, "flickr8k": 8000}.get(data.name, COCO_IMAGES))
+        return _DataFacts(public_image_count(params))
     source = find_source(path, user_path(data.images))
     files, images = used_pictures(source, data, digests)
     embedded = source.pictures_inside()  # as in a Parquet file
@@ -132,28 +141,13 @@ def model_place(name: str) -> str:
 
 
 def _user_paths(params: Params, models: list[str]) -> dict[str, Path]:
-    """Return each file or folder that a parameter names, by that text. Refuse a missing one."""
+    """Return each file or folder that a parameter names, by that text."""
     features, evaluate = params.features, params.evaluate
-    required = {
-        "features.path": features.path,
-        "features.boxes": features.boxes,
-        "features.tags": features.tags,
-        "evaluate.retriever": evaluate.retriever,
-        "evaluate.retriever_vocabulary": evaluate.retriever_vocabulary,
-        "evaluate.objects": evaluate.objects,
-        "evaluate.synonyms": evaluate.synonyms,
-    }
-    for model, files in features.per_model.items():
+    for model in features.per_model:
         if model not in models:
             raise CapswitchError(
                 f"features.per_model: base has no {model}, only {some(models)}. Add its folder."
             )
-        required |= {f"features.per_model.{model}.{key}": text for key, text in files}
-    if features.backbone.startswith(("/", ".", "~")):
-        required["features.backbone"] = features.backbone
-    for key, text in required.items():
-        if text and not Path(str(user_path(text))).exists():
-            raise CapswitchError(f"{user_path(text)} does not exist. Correct {key}.")
     # Each of these may be a path, or a name on the Hub.
     optional = {
         *params.bases,
@@ -172,7 +166,7 @@ def _user_paths(params: Params, models: list[str]) -> dict[str, Path]:
     sizes = params.architectures.model_dump()
     for name in ARCHITECTURES:
         optional.update(sizes[name][key] for key in ARCHITECTURES[name].model_keys)
-    texts = {*required.values(), *optional} - {None, "", *BUILT_IN_MODELS}
+    texts = {*required_files(params).values(), *optional} - {None, "", *BUILT_IN_MODELS}
     paths = {str(text): Path(str(user_path(text))) for text in texts}
     return {text: path for text, path in paths.items() if path.exists()}
 
@@ -181,10 +175,7 @@ def _bases_by_architecture(params: Params) -> dict[str, str]:
     """Return each name in `base` by its architecture, which is its name in the study."""
     bases: dict[str, str] = {}
     for base in params.bases:
-        refuse_adapter(str(user_path(base)), "base")
-        if is_hugging_face(params.single_base):
-            return dict.fromkeys(FOREIGN_ARCHITECTURES, base)
-        architecture = _architecture_in(base)
+        architecture = architecture_of_base(params, base)
         if architecture in bases:
             raise CapswitchError(
                 f"base: {bases[architecture]} and {base} are both {architecture}, and a study "
@@ -194,8 +185,11 @@ def _bases_by_architecture(params: Params) -> dict[str, str]:
     return bases
 
 
-def _architecture_in(base: str) -> str:
-    """Return the architecture of the model in a folder of ours, of the toolkit or of Oscar."""
+def architecture_of_base(params: Params, base: str) -> str:
+    """Return the architecture of a Hugging Face model, or of ours, the toolkit's or Oscar's."""
+    refuse_adapter(str(user_path(base)), "base")
+    if is_hugging_face(params.single_base):
+        return "pretrained"
     folder = Path(str(user_path(base)))
     description = folder / "model.json"
     if not description.is_file():

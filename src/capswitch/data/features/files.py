@@ -59,7 +59,7 @@ def index_of(path: Path) -> Index:
 
 
 def _index_folder(folder: Path) -> Index:
-    """Index a folder's array files or, if it has none, all its TSV and HDF5 files."""
+    """Index a folder's array files or, if it has none, all its TSV, HDF5 and LMDB files."""
     files = [folder / name for name in files_below(folder)]
     index: Index = {}
     for file in files:
@@ -70,7 +70,8 @@ def _index_folder(folder: Path) -> Index:
     if index:
         return index
     for file in files:
-        if ".tsv" in file.suffixes or file.suffix in (".h5", ".hdf5"):
+        is_lmdb = file.suffix == ".lmdb" or file.name == "data.mdb"
+        if is_lmdb or ".tsv" in file.suffixes or file.suffix in (".h5", ".hdf5"):
             entries = index_of(file)
             # The published bottom-up files repeat a few images, with the same features.
             shared = min(index.keys() & entries.keys(), default=None)

@@ -1,0 +1,126 @@
+"""The one check of a study's inputs, by `capswitch check` and before a run."""
+
+import re
+import shutil
+import socket
+from pathlib import Path
+from types import SimpleNamespace
+
+import lmdb
+import numpy as np
+import pytest
+
+from capswitch.api.workspace import preset_params
+from capswitch.config.loading import load_params
+from capswitch.core.errors import CapswitchError
+from capswitch.core.files import write_bytes, write_text
+from capswitch.pipeline.early_checks import check_disk
+from capswitch.pipeline.input_files import missing_inputs
+from capswitch.pipeline.launcher import read_plan
+
+from helpers import command, command_json
+
+BY_HAND = ["att2in_scst", "updown_scst", "trans_scst", "cocobu_att"]
+
+
+@pytest.fixture(autouse=True)
+def paper(tmp_path, monkeypatch):
+    """A clone of a study, so without inputs/, on a machine with 100 GB free and no network."""
+
+    def refuse(*address, **_):
+        pytest.fail(f"looked up {address}")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.chdir(tmp_path)
+    write_text(Path("params.yaml"), preset_params("paper", ["evaluate.metrics=[oor, spice]"]))
+    leave_free(monkeypatch, 100e9)
+
+
+def leave_free(monkeypatch, size):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=int(size)))
+
+
+def write_features(images=3):
+    Path("inputs/cocobu_att").mkdir(parents=True)
+    for image in range(images):
+        np.savez(f"inputs/cocobu_att/{image}.npz", feat=np.ones((10, 25), "f2"))
+
+
+def test_check_and_a_run_name_all_that_is_missing_at_once(capsys):
+    with pytest.raises(CapswitchError) as refusal:
+        read_plan()
+    for said in (str(refusal.value), command(capsys, "check", fails=True).out):
+        assert re.findall(r"inputs/(\w+) does not exist\. Get .*https://", said) == BY_HAND
+        assert "infos_tds_sc-best.pkl" in said
+        archives = re.findall(r"Downloads: .*/(.*)", said)
+        assert archives == ["runs.tar", "vocab.tar", "caption_datasets.zip", "val2014.zip"]
+        assert "The metric spice will stay empty" in said
+        assert "about 43.0 GB for the data and the features, of 100.0 GB free" in said
+        assert "GPU memory" in said
+    assert not Path("inputs").exists()
+
+
+def test_inputs_that_are_there_but_unusable_are_named_with_the_missing_ones(capsys):
+    Path("inputs/att2in_scst").mkdir(parents=True)
+    write_text(Path("inputs/updown_scst/model-best.pth"), "without its infos")
+    write_text(Path("inputs/cocobu_att/cocobu_att.tar"), "not unpacked")
+    settings = ["--set=evaluate.objects=objects.json", "--set=data.path=nowhere"]
+    faults = "\n".join(command_json(capsys, "check", *settings, fails=True)["faults"])
+    for fault in (
+        "att2in_scst is empty. Get Att2in+self_critical",
+        "updown_scst has no infos_*.pkl",
+        "trans_scst does not exist",
+        "cocobu_att holds no features",
+        "objects.json does not exist. Correct evaluate.objects.",
+        "nowhere does not exist. Correct data.path.",
+    ):
+        assert fault in faults
+
+
+def test_a_lone_base_in_a_missing_inputs_is_not_sought_on_the_hub():
+    with pytest.raises(CapswitchError, match="att2in_scst does not exist"):
+        read_plan({"base": "inputs/att2in_scst"})
+
+
+def test_vsepp_is_downloaded_only_to_the_presets_own_paths():
+    params = load_params(overrides={"evaluate.retriever": "mine/model_best.pth.tar"}, as_text=False)
+    (missing,) = (each for each in missing_inputs(params) if each.key == "evaluate.retriever")
+    assert missing.archive is None
+    assert "runs.tar" in missing.message
+
+
+def test_a_download_starts_only_if_the_disk_has_room(monkeypatch, capsys):
+    write_features()
+    leave_free(monkeypatch, 13e9)  # the archive and its pictures take 6.6 GB each
+    with pytest.raises(CapswitchError, match=r"about 13\.2 GB, and this disk has 13\.0 GB free"):
+        check_disk(load_params())
+    assert "Free some space" in command_json(capsys, "check", fails=True)["faults"][-1]
+    part = Path("results/.unfinished/data/attempt/files/archives/val2014.part")
+    write_bytes(part, b"")
+    with part.open("r+b") as file:
+        file.truncate(300_000_000)  # sparse
+    check_disk(load_params())
+
+
+def test_only_a_size_that_is_known_refuses_a_run(monkeypatch):
+    write_text(Path("params.yaml"), preset_params("coco"))
+    leave_free(monkeypatch, 60e9)
+    with pytest.raises(CapswitchError, match=r"about 94\.8 GB"):  # 20.1, and twice 37.4
+        check_disk(load_params())
+    check_disk(load_params(overrides={"features.backbone": "of/unknown-width"}, as_text=False))
+
+
+def test_features_are_measured_also_as_an_lmdb_in_the_folder(capsys):
+    write_text(Path("params.yaml"), preset_params("smoke", ["features.path=inputs/cocobu_att"]))
+    write_features()
+    settings = ["--set=evaluate.metrics=[]"]
+    assert command_json(capsys, "check", *settings)["disk_bytes"] == 3 * 10 * 25 * 4
+    files = list(Path("inputs/cocobu_att").iterdir())
+    with (
+        lmdb.open("inputs/cocobu_att/cocobu_att.lmdb", subdir=False) as database,
+        database.begin(write=True) as writing,
+    ):
+        for file in files:
+            writing.put(file.stem.encode(), file.read_bytes())
+            file.unlink()
+    assert command_json(capsys, "check", *settings)["disk_bytes"] == 3 * 10 * 25 * 4
