@@ -84,9 +84,9 @@ def test_a_lone_base_in_a_missing_inputs_is_not_sought_on_the_hub():
 
 def test_vsepp_is_downloaded_only_to_the_presets_own_paths():
     params = load_params(overrides={"evaluate.retriever": "mine/model_best.pth.tar"}, as_text=False)
-    (missing,) = (each for each in missing_inputs(params) if each.key == "evaluate.retriever")
-    assert missing.archive is None
-    assert "runs.tar" in missing.message
+    *_, checkpoint, vocabulary = missing_inputs(params)
+    assert checkpoint.archive is None and vocabulary.archive is None
+    assert "runs.tar" in checkpoint.message and "vocab.tar" in vocabulary.message
 
 
 def test_a_download_starts_only_if_the_disk_has_room(monkeypatch, capsys):

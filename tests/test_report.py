@@ -2,14 +2,21 @@ import csv
 import re
 import shutil
 import subprocess
+from dataclasses import fields
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import capswitch
+from capswitch.metrics.columns import Column
+from capswitch.report.diversity_tables import rho_table
+from capswitch.report.estimates import Row, estimates
 from capswitch.report.figures import bias_product_loss, frequency_shares
 from capswitch.report.formats import Cell, Table, latex, markdown
+from capswitch.report.paper import custom_table
+from capswitch.report.report_data import ReportData, TableOptions
 from capswitch.report.styles import add_legend, new_figure
 
 from studies import AWKWARD
@@ -148,3 +155,34 @@ def test_the_frequency_figure_shows_most_tokens_for_any_vocabulary(words):
     shares = frequency_shares([10**6 // rank for rank in range(1, words + 1)])
     assert shares.sum() == pytest.approx(100)
     assert shares[-1] < 35
+
+
+def scored(value):
+    return {"cider": Column(value, "signature")}
+
+
+def test_each_models_method_keeps_its_own_base():
+    rows = [Row("att2in", 0, "rl", "ce", scored(1)), Row("updown", 0, "rl", None, scored(2))]
+    assert list(estimates(rows)["base"].fillna("")) == ["ce", ""]
+
+
+def test_two_label_columns_may_have_one_heading():
+    rows = [Row(model, 0, "rl", None, scored(1)) for model in ("att2in", "updown")]
+    blank = dict.fromkeys(field.name for field in fields(ReportData))
+    options = TableOptions(["cider"], [], {"model": "", "method": ""}, [])
+    frame = estimates(rows)
+    data = ReportData(**blank | {"summary": frame, "estimates": frame, "table_options": options})
+    table = custom_table(data)
+    assert table.headings == ["", "", "CIDEr"]
+    assert [row[0].text for row in table.rows] == ["Att2in", "UpDown"]
+
+
+def test_a_rho_stays_under_its_heading_if_another_method_lacks_it():
+    pairings = [("ce", "set_meteor", 1), ("ce", "set_cider", 2), ("rl", "set_cider", 3)]
+    frame = pd.DataFrame(pairings, columns=["method", "accuracy", "rho"])
+    frame = frame.assign(model="att2in", human="human", diversity="self_cider", low=0, high=9)
+    table = rho_table(
+        SimpleNamespace(correlations=frame, by_method=lambda _: frame.groupby(["model", "method"]))
+    )
+    assert table.headings[2:4] == ["M+sC", "C+sC"]
+    assert [[cell.text for cell in row[2:4]] for row in table.rows] == [["1.0", "2.0"], ["", "3.0"]]

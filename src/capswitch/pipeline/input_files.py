@@ -70,11 +70,13 @@ def required_files(params: Params) -> dict[str, str]:
 
 def missing_inputs(params: Params) -> list[MissingInput]:
     """Return every file that the study needs and lacks. An empty folder counts as missing."""
+    wants_released_vsepp = str(params.evaluate.retriever).endswith(CHECKPOINT)
     missing = []
     for key, text in _named_paths(params):
         path = Path(str(user_path(text)))
         if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-            missing.append(MissingInput(key, path, _DOWNLOADED_TO.get(text)))
+            archive = _DOWNLOADED_TO.get(text) if wants_released_vsepp else None
+            missing.append(MissingInput(key, path, archive))
     return missing
 
 

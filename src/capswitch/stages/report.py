@@ -101,6 +101,7 @@ def run(params: Params, task: Task) -> None:
         points=list(validation_points(task, params.runs)),
         claims=pd.read_csv(summary / "claims.csv"),
         correlations=pd.read_csv(summary / "correlations.csv"),
+        beside=pd.read_csv(summary / "beside.csv"),
         compared=compared,
         costs=_mean_over_seeds(chosen, partial(_training_seconds, task.history)),
         decoding=_mean_over_seeds(chosen, partial(_decoding_seconds, task.history)),
