@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -10,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from paper_inputs import RELEASED, expected_captions, write_paper_inputs
 
 from capswitch.api.workspace import init_study, preset_params
 from capswitch.config.loading import load_params
@@ -20,6 +20,7 @@ from capswitch.data import downloads
 from capswitch.data.copies import Fingerprints
 from capswitch.data.training_pictures import TrainingPictures
 from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.foreign.runs import read_run
 from capswitch.pipeline import launcher
 from capswitch.pipeline.launcher import read_plan
 from capswitch.pipeline.sources import Sources, survey
@@ -29,6 +30,14 @@ from capswitch.stages.shared.study import Study as StudyParameters
 from capswitch.stages.shared.task import Task
 
 from helpers import CHECKOUT
+from paper_inputs import (
+    REAL,
+    RELEASED,
+    expected_captions,
+    toolkit_shapes,
+    write_paper_inputs,
+    write_random_inputs,
+)
 from studies import Study
 from test_vinvl import VALUES, save_released
 
@@ -40,16 +49,23 @@ def checkpoints(real_data):
     return real_data / "toolkit-checkpoints"
 
 
-def with_paper(study, checkpoints):
+def with_paper(study, write_inputs, *arguments):
     """Make the study before its inputs exist, as a user does."""
     init_study(study.folder, "paper", ["threads=1", "tracking.enabled=false"])
-    study.set(write_paper_inputs(study.folder / "inputs", checkpoints))
+    study.set(write_inputs(study.folder / "inputs", *arguments))
+    return study
+
+
+@pytest.fixture(scope="module")
+def never_run(tmp_path_factory):
+    study = with_paper(Study(tmp_path_factory.mktemp("paper")), write_random_inputs)
+    study.set({"data.path": "inputs/coco/dataset_coco.json"})  # so that a copy reads its own
     return study
 
 
 @pytest.fixture
-def planned(checkpoints, tmp_path, monkeypatch):
-    study = with_paper(Study(tmp_path), checkpoints)
+def planned(never_run, tmp_path, monkeypatch):
+    study = never_run.copy(tmp_path)
     monkeypatch.chdir(study.folder)
     return study
 
@@ -59,7 +75,7 @@ def rows_of(study, split):
 
 
 def test_paper_runs_to_its_twelve_rows(checkpoints, tmp_path, warm_starts):
-    study = with_paper(Study.installed(tmp_path), checkpoints)
+    study = with_paper(Study.installed(tmp_path), write_paper_inputs, checkpoints)
     with study.watching() as worked:
         study.run("snakemake", "--cores", "1")
     assert rows_of(study, "test") == [(model, method) for model in RELEASED for method in METHODS]
@@ -81,7 +97,19 @@ def test_paper_runs_to_its_twelve_rows(checkpoints, tmp_path, warm_starts):
             assert float(chosen["r_at_1"]) == max(float(row["r_at_1"]) for row in cells)
     corpus, own = (study.results / job / "vocabulary.json" for job in ("corpus", "rl/updown-seed0"))
     assert "zeppelin" in set(Vocabulary.load(corpus).words) - set(Vocabulary.load(own).words)
+    assert "vse++@" in (study.results / "score_test/updown-seed0/scores.json").read_text()
     assert "inputs" not in study.run("git", "status", "--short")
+
+
+@pytest.mark.parametrize(
+    ("model", "tensors", "values"),
+    [("att2in", 17, 14_451_985), ("updown", 21, 52_125_025), ("transformer", 262, 57_474_832)],
+)
+def test_the_random_models_have_the_papers_sizes_and_load(never_run, model, tensors, values):
+    shapes = toolkit_shapes(model, REAL).values()
+    assert (len(shapes), sum(map(math.prod, shapes))) == (tensors, values)
+    run = read_run(never_run.folder / "inputs" / RELEASED[model])
+    assert run.model.settings["architecture"] == model
 
 
 def add_vinvl(study):
@@ -118,10 +146,11 @@ def test_a_further_model_leaves_the_others_jobs_as_they_are(planned):
 
 
 @pytest.mark.full
-def test_vinvl_joins_a_finished_study_with_its_own_features(checkpoints, tmp_path, warm_starts):
-    study = with_paper(Study.installed(tmp_path), checkpoints)
+def test_vinvl_joins_a_finished_study_with_its_own_features(tmp_path, warm_starts):
+    study = with_paper(Study.installed(tmp_path), write_random_inputs)
     # Our retriever reads the study's features, also as it scores VinVL.
-    study.set({"base": ["inputs/att2in_scst"], "evaluate.retriever": None, "dial.detail": [0.5]})
+    study.set({"evaluate.retriever": None, "evaluate.retriever_vocabulary": None})
+    study.set({"base": ["inputs/att2in_scst"], "dial.detail": [0.5]})
     study.set({"tracking.enabled": True, "report.sampled_images": 4})
     study.run("snakemake", "--cores", "1")
     finished = {path: path.read_text() for path in study.results.glob("**/record.json")}
@@ -190,8 +219,8 @@ def make_corpus(folder):
 def test_training_pictures_are_neither_hashed_nor_opened(planned, tmp_path):
     without = make_corpus(tmp_path / "without")
     assert len(without[1]["images"]) == 24
-    write_text(Path("inputs/coco/train2014/COCO_train2014_000000002000.jpg"), "no picture")
-    write_text(Path("inputs/coco/val2014/COCO_val2014_000000002001.jpg"), "nor is this restval one")
+    write_text(Path("inputs/coco/train2014/COCO_train2014_000000001024.jpg"), "no picture")
+    write_text(Path("inputs/coco/val2014/COCO_val2014_000000001025.jpg"), "nor is this restval one")
     assert make_corpus(tmp_path / "with") == without
     assert ".jpg (" not in (tmp_path / "with" / "findings.json").read_text()
 
@@ -228,7 +257,7 @@ def test_a_picture_that_any_base_trained_on_counts_as_trained(tmp_path):
 def test_coco_trains_each_models_comparisons_as_the_paper_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(launcher, "check_models", lambda *_, **__: None)
-    methods = "comparisons.methods=[joint_ce, only_ce, cider_btw, nli]"
+    methods = "comparisons.methods=[joint_ce, only_ce, cider_btw, nli, disc_cap]"
     settings = [methods, "comparisons.models=[updown, transformer]", "evaluate.metrics=[]"]
     write_text(Path("params.yaml"), preset_params("coco", settings))
     schedules = set()
@@ -243,8 +272,10 @@ def test_coco_trains_each_models_comparisons_as_the_paper_does(tmp_path, monkeyp
         ("updown", "only_ce", 1e-4, 20, 10),
         ("updown", "cider_btw", 5e-5, 50, 10),
         ("updown", "nli", 5e-5, 50, 16),
+        ("updown", "disc_cap", 5e-5, 20, 128),
         ("transformer", "joint_ce", 1e-5, 25, 10),
         ("transformer", "only_ce", 1e-5, 25, 10),
         ("transformer", "cider_btw", 5e-6, 25, 10),
         ("transformer", "nli", 5e-6, 25, 16),
+        ("transformer", "disc_cap", 5e-6, 25, 128),
     }

@@ -12,7 +12,7 @@ from capswitch.core import locks
 from capswitch.pipeline.launcher import WORKFLOW_LOCK
 from capswitch.pipeline.template import DVC_YAML, former_texts, generated_files
 
-from studies import ARCHIVES, unpack_study
+from studies import ARCHIVES, Study, unpack_study
 
 PROFILE = Path("profiles/default/config.yaml")
 UP_TO_DATE = "This study's files are up to date.\n"
@@ -149,6 +149,13 @@ def test_it_stops_during_a_run_and_outside_a_study(capsys):
 def test_only_a_dvc_yaml_that_lacks_stages_stops_dvc_and_names_the_command(capsys, status):
     assert main(["plan", "--write"]) == status
     assert ("Run `capswitch upgrade`" in capsys.readouterr().err) == bool(status)
+
+
+@pytest.mark.parametrize("release", ["fe4f275"])
+def test_a_stage_that_dvc_yaml_lacks_stops_dvc_once_the_study_needs_it(capsys):
+    Study(Path.cwd().parent).set({"base": "model", "features.per_model.vinvl.path": "feature.tsv"})
+    assert main(["plan", "--write"]) == 1
+    assert "Run `capswitch upgrade`" in capsys.readouterr().err
 
 
 def test_a_generated_file_changes_only_with_a_copy_of_its_former_text():

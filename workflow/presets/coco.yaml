@@ -157,6 +157,9 @@ comparisons:
   only_ce: {lr: 1.0e-4}
   cider_btw: {epochs: 50}
   nli: {epochs: 50, batch_size: 16}
+  disc_cap: {batch_size: 128} # its negatives are the batch's other images
+  visual_paraphrase: {batch_size: 16}
+  cap_gan: {lr: 1.0e-6}
   per_model:
     transformer:
       joint_ce: {lr: 1.0e-5}

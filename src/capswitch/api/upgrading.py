@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from capswitch.api.yaml_merge import dump_yaml, merge_yaml, round_trip_yaml
-from capswitch.config.loading import PARAMS, parse_yaml
+from capswitch.config.loading import load_params, PARAMS, parse_yaml
 from capswitch.core import locks
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import write_bytes, write_text
@@ -52,7 +52,10 @@ def refuse_outdated_dvc_yaml() -> None:
         return
     present = generated_files()[DVC_YAML]
     original = _closest([present, *former_texts(DVC_YAML)], read_text(DVC_YAML))
-    lacks_stages = any(f"results/{stage}:" not in original for stage in (*VERSIONS, *CONCLUSIONS))
+    stages = {*VERSIONS, *CONCLUSIONS}
+    if not load_params().features.per_model:
+        stages.remove("model_features")  # it has no results in this study
+    lacks_stages = any(f"results/{stage}:" not in original for stage in stages)
     if original != present and lacks_stages:
         raise CapswitchError(
             f"{DVC_YAML} is from an earlier capswitch, and lacks some stages. Run "

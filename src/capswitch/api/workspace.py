@@ -56,8 +56,8 @@ def init_study(folder: Path, preset: str, settings: Sequence[str]) -> list[str]:
     write_text(folder / PARAMS, params_text)
     for path, text in generated_files().items():
         write_text(folder / path, text)
-    if preset == "paper":
-        (folder / "inputs").mkdir()  # where its parameters look for the released files
+    if preset == "paper":  # the released files go there, and are too large for Git
+        write_text(folder / "inputs" / ".gitignore", "*\n!.gitignore\n")
     return remarks + _put_under_version_control(folder, preset)
 
 

@@ -34,6 +34,11 @@ class _Schedule(Section):
 
     lr: OneOrMore[Positive] | None = None
     epochs: OneOrMore[Count] | None = None
+
+
+class _ScheduleAndBatch(_Schedule):
+    """Also the batch size, for an objective that has no key of that name itself."""
+
     batch_size: OneOrMore[Count] | None = None
 
 
@@ -65,7 +70,8 @@ def _comparisons_section() -> type[Section]:
     """Return `comparisons` with a key for each method, which takes a grid or a list of grids."""
     fields = {}
     for name, method in comparisons().items():
-        base = _Schedule if name in OBJECTIVES else Section
+        schedule = _Schedule if "batch_size" in method.keys else _ScheduleAndBatch
+        base = schedule if name in OBJECTIVES else Section
         grid: Any = _with_keys(base, [method], as_grid=True)
         fields[name] = (Annotated[list[grid], Field(min_length=1), AsList], [grid()])
     return _subclass(_schema_of("comparisons"), fields)

@@ -20,15 +20,7 @@ rule default:
     input:
         rules.all.input,
 '''
-_IGNORED = """/inputs
-/results/
-/logs/
-/*mlflow.db*
-/mlruns/
-/dvc_plots/
-/.capswitch/
-/.snakemake/
-"""
+_IGNORED = "/results/\n/logs/\n/*mlflow.db*\n/mlruns/\n/dvc_plots/\n/.capswitch/\n/.snakemake/\n"
 
 
 def generated_files() -> dict[Path, str]:

@@ -50,10 +50,11 @@ class ComparisonPlan:
             if method not in OBJECTIVES:
                 continue
             objective = OBJECTIVES[method]
-            other_keys = (*_LOOP_KEYS, *objective.sampling[1:])
+            loop_keys = [key for key in _LOOP_KEYS if key not in objective.keys]
+            other_keys = (*loop_keys, *objective.sampling[1:])
             for ending, cell in self.cells(method).items():
                 settings = {key: cell[key] for key in cell if key not in other_keys}
-                loop = {key: cell[key] for key in cell if key in _LOOP_KEYS}
+                loop = {key: cell[key] for key in cell if key in loop_keys}
                 retrain = Retrain(method=method, settings=settings, loop=loop)
                 retrainings[trained_as(method + ending)] = retrain
                 if ce_stage := self.ce_stage_of(retrain):
