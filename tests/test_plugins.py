@@ -21,6 +21,7 @@ from capswitch.metrics.user_retriever import UserRetriever
 from capswitch.provenance.records import Record
 from capswitch.provenance.staleness import changes
 from capswitch.provenance.worker import user_message
+from capswitch.stages.shared.comparisons import ComparisonPlan
 from capswitch.stages.shared.task import Job
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
@@ -208,6 +209,15 @@ def test_a_shared_key_has_the_default_of_the_chosen_loss(tmp_path):
     for method, gamma in (("mine", 2.0), ("focal", 1.0)):
         params = load(tmp_path, LOSS.format("gamma=2.0"), finetune={"methods": method})
         assert params.finetune.gamma == [gamma]
+
+
+def test_an_objective_keeps_a_key_of_its_own_named_batch_size(tmp_path):
+    page = (CHECKOUT / "docs" / "plugins.md").read_text()
+    (code,) = (block for block in page.split("```") if '@objective("brevity"' in block)
+    code = code.removeprefix("python").replace("cost: Weight = 0.01", "batch_size: int = 7")
+    params = load(tmp_path, code, comparisons={"methods": ["brevity"]})
+    (retrain,) = ComparisonPlan(params).retrainings.values()
+    assert (retrain.settings, retrain.loop) == ({"batch_size": 7}, {})
 
 
 def loss_named(name):

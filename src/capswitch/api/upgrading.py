@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from capswitch.api.yaml_merge import dump_yaml, merge_yaml, round_trip_yaml
-from capswitch.config.loading import load_params, PARAMS, parse_yaml
+from capswitch.config.loading import PARAMS, load_params, parse_yaml
 from capswitch.core import locks
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import write_bytes, write_text
