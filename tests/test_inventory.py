@@ -25,7 +25,7 @@ BY_HAND = ["att2in_scst", "updown_scst", "trans_scst", "cocobu_att"]
 
 @pytest.fixture(autouse=True)
 def paper(tmp_path, monkeypatch):
-    """A clone of a study, so without inputs/, on a machine with 100 GB free and no network."""
+    """A study without inputs/, on a machine with 100 GB free and no network."""
 
     def refuse(*address, **_):
         pytest.fail(f"looked up {address}")

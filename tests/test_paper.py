@@ -19,9 +19,9 @@ from capswitch.core.files import write_text
 from capswitch.data import downloads
 from capswitch.data.copies import Fingerprints
 from capswitch.data.training_pictures import TrainingPictures
-from capswitch.data.vocabulary import Vocabulary
 from capswitch.models.foreign.runs import read_run
 from capswitch.pipeline import launcher
+from capswitch.pipeline.inventory import provide_inputs
 from capswitch.pipeline.launcher import read_plan
 from capswitch.pipeline.sources import Sources, survey
 from capswitch.provenance.execution import run_stage
@@ -33,9 +33,7 @@ from helpers import CHECKOUT
 from paper_inputs import (
     REAL,
     RELEASED,
-    expected_captions,
     toolkit_shapes,
-    write_paper_inputs,
     write_random_inputs,
 )
 from studies import Study
@@ -44,21 +42,16 @@ from test_vinvl import VALUES, save_released
 METHODS = ["rl", "sft", "wft", "wft_bp"]
 
 
-@pytest.fixture
-def checkpoints(real_data):
-    return real_data / "toolkit-checkpoints"
-
-
-def with_paper(study, write_inputs, *arguments):
+def with_paper(study):
     """Make the study before its inputs exist, as a user does."""
     init_study(study.folder, "paper", ["threads=1", "tracking.enabled=false"])
-    study.set(write_inputs(study.folder / "inputs", *arguments))
+    study.set(write_random_inputs(study.folder / "inputs"))
     return study
 
 
 @pytest.fixture(scope="module")
 def never_run(tmp_path_factory):
-    study = with_paper(Study(tmp_path_factory.mktemp("paper")), write_random_inputs)
+    study = with_paper(Study(tmp_path_factory.mktemp("paper")))
     study.set({"data.path": "inputs/coco/dataset_coco.json"})  # so that a copy reads its own
     return study
 
@@ -72,33 +65,6 @@ def planned(never_run, tmp_path, monkeypatch):
 
 def rows_of(study, split):
     return [(row["model"], row["method"]) for row in study.summary() if row["split"] == split]
-
-
-def test_paper_runs_to_its_twelve_rows(checkpoints, tmp_path, warm_starts):
-    study = with_paper(Study.installed(tmp_path), write_paper_inputs, checkpoints)
-    with study.watching() as worked:
-        study.run("snakemake", "--cores", "1")
-    assert rows_of(study, "test") == [(model, method) for model in RELEASED for method in METHODS]
-    assert len(rows_of(study, "val")) == 3 * (1 + 4 + 8 + 8)
-    assert worked == {
-        *("data", "corpus", "features", "rl", "finetune", "decode_val", "score_val"),
-        *("decode_test", "score_test", "export", "summary", "report"),
-    }
-    for model in RELEASED:
-        said = {}
-        for split in ("val", "test"):
-            file = study.results / f"decode_{split}" / f"{model}-seed0" / "rl.json"
-            said |= {int(row["image_id"]): row["caption"] for row in json.loads(file.read_text())}
-        assert said == expected_captions(checkpoints, model)
-        for method in METHODS:
-            cells = [row for row in study.summary() if row["split"] == "val"]
-            cells = [row for row in cells if (row["model"], row["method"]) == (model, method)]
-            (chosen,) = (row for row in cells if row["selected"] == "True")
-            assert float(chosen["r_at_1"]) == max(float(row["r_at_1"]) for row in cells)
-    corpus, own = (study.results / job / "vocabulary.json" for job in ("corpus", "rl/updown-seed0"))
-    assert "zeppelin" in set(Vocabulary.load(corpus).words) - set(Vocabulary.load(own).words)
-    assert "vse++@" in (study.results / "score_test/updown-seed0/scores.json").read_text()
-    assert "inputs" not in study.run("git", "status", "--short")
 
 
 @pytest.mark.parametrize(
@@ -147,7 +113,7 @@ def test_a_further_model_leaves_the_others_jobs_as_they_are(planned):
 
 @pytest.mark.full
 def test_vinvl_joins_a_finished_study_with_its_own_features(tmp_path, warm_starts):
-    study = with_paper(Study.installed(tmp_path), write_random_inputs)
+    study = with_paper(Study.installed(tmp_path))
     # Our retriever reads the study's features, also as it scores VinVL.
     study.set({"evaluate.retriever": None, "evaluate.retriever_vocabulary": None})
     study.set({"base": ["inputs/att2in_scst"], "dial.detail": [0.5]})
@@ -174,6 +140,11 @@ def test_planning_reads_the_released_folders_without_torch(planned):
     assert printed.split() == [*RELEASED, "False"]
 
 
+def look_at_inputs(params):
+    provide_inputs(params, may_download=False)
+    survey(params)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -197,7 +168,7 @@ def test_planning_reads_the_released_folders_without_torch(planned):
 def test_a_fault_is_named_before_any_work(planned, changes, message):
     shutil.copytree("inputs/att2in_scst", "inputs/again")
     with pytest.raises(CapswitchError, match=re.escape(message)):
-        survey(load_params(overrides=changes, as_text=False))
+        look_at_inputs(load_params(overrides=changes, as_text=False))
 
 
 def test_init_takes_a_list_of_bases_and_a_models_features(tmp_path, monkeypatch):

@@ -12,12 +12,13 @@ from collections import Counter
 import pandas as pd
 import pytest
 from file_server import serving, tar_of
-from paper_inputs import RELEASED, write_paper_inputs
-from vsepp_files import CHECKPOINT, VOCABULARY, write_vsepp
+from vsepp_files import CHECKPOINT, VOCABULARY
 
 from capswitch.data import downloads
+from capswitch.data.vocabulary import Vocabulary
 
 from helpers import CHECKOUT
+from paper_inputs import RELEASED, expected_captions, write_paper_inputs
 from studies import Study
 
 PAGE = (CHECKOUT / "docs" / "reproduce.md").read_text()
@@ -76,12 +77,11 @@ def clone(checkpoints, tmp_path, warm_starts):
     study.folder.mkdir()
     study.environment["HOME"] = str(home)
     write_paper_inputs(home, checkpoints)
-    vsepp = write_vsepp(home, ["a", "zeppelin"])
     files = {
         "caption_datasets.zip": zip_of(home / "coco", "*.json"),
         "val2014.zip": zip_of(home / "coco", "val2014/*"),
-        "runs.tar": tar_of({CHECKPOINT: vsepp.checkpoint.read_bytes()}),
-        "vocab.tar": tar_of({VOCABULARY: vsepp.vocabulary.read_bytes()}),
+        "runs.tar": tar_of({CHECKPOINT: (home / CHECKPOINT).read_bytes()}),
+        "vocab.tar": tar_of({VOCABULARY: (home / VOCABULARY).read_bytes()}),
     }
     with serving(files) as server:
         download_from(server, study, home / "coco" / "dataset_coco.json")
@@ -98,6 +98,25 @@ def put_in_place(study, home):
     one_image.parent.symlink_to(home / "cocobu_att")
 
 
+def assert_the_authors_protocol(study, checkpoints):
+    """The models say what the authors' code says, and validation R@1 chooses among their grid."""
+    assert sum(row["split"] == "val" for row in study.summary()) == 3 * (1 + 4 + 8 + 8)
+    for model in RELEASED:
+        said = {}
+        for split in ("val", "test"):
+            file = study.results / f"decode_{split}" / f"{model}-seed0" / "rl.json"
+            said |= {int(row["image_id"]): row["caption"] for row in json.loads(file.read_text())}
+        assert said == expected_captions(checkpoints, model)
+        for method in METHODS:
+            cells = [row for row in study.summary() if row["split"] == "val"]
+            cells = [row for row in cells if (row["model"], row["method"]) == (model, method)]
+            (chosen,) = (row for row in cells if row["selected"] == "True")
+            assert float(chosen["r_at_1"]) == max(float(row["r_at_1"]) for row in cells)
+    corpus, own = (study.results / job / "vocabulary.json" for job in ("corpus", "rl/updown-seed0"))
+    assert "zeppelin" in set(Vocabulary.load(corpus).words) - set(Vocabulary.load(own).words)
+    assert "vse++@" in (study.results / "score_test/updown-seed0/scores.json").read_text()
+
+
 def test_the_page_leads_from_nothing_to_the_twelve_rows(clone, checkpoints):
     study, home, server = clone
     init, enter, check = blocks("2.")[0]
@@ -111,17 +130,23 @@ def test_the_page_leads_from_nothing_to_the_twelve_rows(clone, checkpoints):
     assert server.asked == []
 
     server.refusals = [(503, None)]
-    closing = follow(study, run)
+    with study.watching() as worked:
+        closing = follow(study, run)
+    assert worked == {
+        *("data", "corpus", "features", "rl", "finetune", "decode_val", "score_val"),
+        *("decode_test", "score_test", "export", "summary", "report"),
+    }
     assert len(server.asked) == len(server.files)
     tested = [(row["model"], row["method"]) for row in study.summary() if row["split"] == "test"]
     assert tested == [(model, method) for model in RELEASED for method in METHODS]
+    assert_the_authors_protocol(study, checkpoints)
 
     beside = pd.read_csv(study.results / "summary" / "beside.csv").query("score == 'r_at_1'")
     assert len(beside) == 12 and not beside["comparable"].any()
     assert list(beside["ours"] - beside["paper"]) == pytest.approx(list(beside["difference"]))
     assert "Beside Honda et al.'s figures" in closing
     assert "this VSE++ is not the released one (cnn_type is resnet18" in closing
-    assert "hidden_size is" in closing
+    assert "Beside Honda" in (study.results / "report" / "report.html").read_text()
     assert "finetune." not in closing.partition("Cautions:")[2], "the grid is the paper's"
     assert "decode." not in closing.partition("Cautions:")[2], "and so is the beam search"
     for path in re.findall(r"`((?:results|inputs)/[^`]*)`", PAGE):

@@ -87,7 +87,7 @@ def _named_paths(params: Params) -> Iterator[tuple[str, str]]:
     if params.data.images:
         yield "data.images", params.data.images
     for base in params.bases:
-        # A clone of a study has no inputs/, and a path into it then reads like a name on the Hub.
+        # If there is no folder inputs/, a path into it reads like a name on the Hub.
         if base.startswith("inputs/") or not is_hub_name(base):
             yield "base", base
     yield from required_files(params).items()
