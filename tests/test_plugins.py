@@ -212,10 +212,8 @@ def test_a_shared_key_has_the_default_of_the_chosen_loss(tmp_path):
 
 
 def test_an_objective_keeps_a_key_of_its_own_named_batch_size(tmp_path):
-    page = (CHECKOUT / "docs" / "plugins.md").read_text()
-    (code,) = (block for block in page.split("```") if '@objective("brevity"' in block)
-    code = code.removeprefix("python").replace("cost: Weight = 0.01", "batch_size: int = 7")
-    params = load(tmp_path, code, comparisons={"methods": ["brevity"]})
+    code = OBJECTIVE + "def __init__(self, setup, *, batch_size=7): ..."
+    params = load(tmp_path, code, comparisons={"methods": ["mine"]})
     (retrain,) = ComparisonPlan(params).retrainings.values()
     assert (retrain.settings, retrain.loop) == ({"batch_size": 7}, {})
 
