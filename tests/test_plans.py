@@ -84,6 +84,7 @@ def stand_ins(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     go_offline(monkeypatch)
     monkeypatch.setattr(launcher, "check_models", lambda *_, **__: None)  # there are no weights
+    monkeypatch.setattr(launcher, "check_given_retriever", lambda _: None)
 
 
 def digests_of(job):
