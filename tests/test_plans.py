@@ -14,6 +14,7 @@ from huggingface_hub import constants
 
 from capswitch.api.workspace import preset_params
 from capswitch.core.files import write_document, write_json, write_text
+from capswitch.metrics import objects
 from capswitch.pipeline import launcher
 from capswitch.stages import CONCLUSIONS
 
@@ -84,7 +85,8 @@ def stand_ins(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     go_offline(monkeypatch)
     monkeypatch.setattr(launcher, "check_models", lambda *_, **__: None)  # there are no weights
-    monkeypatch.setattr(launcher, "check_given_retriever", lambda _: None)
+    monkeypatch.setattr(launcher, "check_given_retriever", lambda *_, **__: None)
+    monkeypatch.setattr(objects, "fetch_synonyms", lambda: "there is no network")
 
 
 def digests_of(job):

@@ -41,7 +41,7 @@ class Beside:
             untouched = ours if model == "human" else _means(estimates, model, "rl")
             found = departures(model, setups[model], untouched)
             for score, paper in figures.items():
-                value = ours.get(score, ours.get(_STAND_INS.get(score), math.nan))
+                value = ours.get(score, ours.get(_STAND_INS.get(score, score), math.nan))
                 record = {"model": model, "method": method, "score": score, "paper": paper}
                 records.append(record | self._judge(record, value, found))
         self.frame = pd.DataFrame(records, columns=_COLUMNS)
