@@ -32,7 +32,7 @@ def is_oscar(folder: Path) -> bool:
         config = dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         return False
-    return config.get("model_type", "bert") == "bert"
+    return bool(config.get("model_type", "bert") == "bert")
 
 
 def architecture_of_run(folder: Path) -> str | None:

@@ -1,6 +1,5 @@
 """Store a study's `base` as if a job had trained it."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +55,7 @@ def load_base(folder: Path, store: FeatureStore) -> Captioner:
 
 
 def _check_features(
-    folder: Path, model: Captioner, origin: Mapping[str, Any], store: FeatureStore
+    folder: Path, model: Captioner, origin: dict[str, Any], store: FeatureStore
 ) -> None:
     """Raise unless the model was trained on features like the store's."""
     if origin["backbone"] or store.origin["backbone"]:
