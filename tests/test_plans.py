@@ -6,6 +6,7 @@ job, renew the file: pytest tests/test_plans.py --renew-plans
 
 import hashlib
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from huggingface_hub import constants
 
 from capswitch.api.workspace import preset_params
 from capswitch.core.files import write_document, write_json, write_text
+from capswitch.metrics import objects
 from capswitch.pipeline import launcher
 from capswitch.stages import CONCLUSIONS
 
@@ -46,6 +48,12 @@ VARIANTS = {
     ],
 }
 STUDIES = {preset: [preset] for preset in PRESETS} | VARIANTS
+RELEASED = {"att2in_scst": "att2in2", "updown_scst": "updown", "trans_scst": "transformer"}
+PAPER_FILES = [
+    "cocobu_att/1.npz",
+    "runs/coco_vse++_resnet_restval_finetune/model_best.pth.tar",
+    "vocab/coco_vocab.pkl",
+]
 HUB_MODELS = {
     "Salesforce/blip-image-captioning-base": "blip",
     "HuggingFaceTB/SmolVLM-256M-Instruct": "idefics3",
@@ -63,6 +71,13 @@ def stand_ins(tmp_path, monkeypatch):
     description = {"settings": {"architecture": "updown"}, "features": {"backbone": "pixels"}}
     write_document(Path("export/model.json"), "captioner", description)
 
+    for folder, model in RELEASED.items():
+        write_text(Path("inputs", folder, "model-best.pth"), folder)
+        infos = pickle.dumps({"opt": {"caption_model": model}}, protocol=2)
+        Path("inputs", folder, "infos-best.pkl").write_bytes(infos)
+    for name in PAPER_FILES:
+        write_text(Path("inputs", name), f"# {name}\n")
+
     for name, model_type in HUB_MODELS.items():
         cached = tmp_path / "hub" / f"models--{name.replace('/', '--')}"
         write_text(cached / "refs" / "main", "0" * 40)
@@ -70,6 +85,8 @@ def stand_ins(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     go_offline(monkeypatch)
     monkeypatch.setattr(launcher, "check_models", lambda *_, **__: None)  # there are no weights
+    monkeypatch.setattr(launcher, "check_given_retriever", lambda *_, **__: None)
+    monkeypatch.setattr(objects, "fetch_synonyms", lambda: "there is no network")
 
 
 def digests_of(job):
