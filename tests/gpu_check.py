@@ -53,7 +53,7 @@ COMPARED = {
     **dict.fromkeys(["score_val", "score_test"], SCORES),
     **dict.fromkeys(["rl", "retrain", "diagnosis"], SAMPLES),
 }
-WITHOUT_DEVICE = {"data", "corpus", "summary", "report"}
+WITHOUT_DEVICE = {"data", "corpus", "model_features", "summary", "report"}
 
 BENCHMARK = Path(__file__).resolve().parents[1] / "benchmarks" / "run.py"
 RATIOS = [

@@ -1,6 +1,7 @@
 """Stage `data`: generate or download a data set. A user's own is at most unpacked."""
 
 from capswitch.config import schema
+from capswitch.config.job_params import absent_if_true, part_of
 from capswitch.config.locations import find_source
 from capswitch.config.schema import Section
 from capswitch.core.files import write_document
@@ -21,6 +22,7 @@ class GeneratedData(Section):
 
 class DownloadedData(Section):
     name: str
+    training_pictures: bool = absent_if_true()
 
 
 class Params(Section):
@@ -33,11 +35,11 @@ def select(study: Study) -> Params:
         return Params(data=UserData(content=study.sources.data_digest))
     if data.name == "scenes":
         return Params(data=GeneratedData(scenes=data.scenes))
-    return Params(data=DownloadedData(name=data.name))
+    return Params(data=part_of(data, DownloadedData))
 
 
 def run(params: Params, task: Task) -> None:
-    from capswitch.data.downloads import DOWNLOADS, fetch
+    from capswitch.data.downloads import archives_of, fetch
     from capswitch.data.scenes import write_scenes
 
     data, files = params.data, task.out / "files"
@@ -49,4 +51,4 @@ def run(params: Params, task: Task) -> None:
     elif isinstance(data, GeneratedData):
         write_scenes(files, data.scenes.model_dump(), data.scenes.seed)
     else:
-        fetch(DOWNLOADS[data.name], files)
+        task.notes["downloads"] = fetch(archives_of(data.name, data.training_pictures), files)

@@ -47,12 +47,13 @@ def select(study: Study, run: RunId) -> Params:
     section = study.params.finetune
     all_keys = {key for loss in CLASSIFIER_LOSSES.values() for key in loss.keys}
     used_keys = {key for name in section.methods for key in CLASSIFIER_LOSSES[name].keys}
+    unused_keys = (all_keys - used_keys) | {"per_model"}
     return Params(
         model=run.model,
         seed=run.seed,
         precision=study.params.precision,
         vocabulary=study.word_limit,
-        finetune=schema.Finetune.model_validate(section.model_dump(exclude=all_keys - used_keys)),
+        finetune=schema.Finetune.model_validate(section.model_dump(exclude=unused_keys)),
     )
 
 
@@ -65,7 +66,12 @@ def run(params: Params, task: Task) -> None:
     from capswitch.stages.shared.inputs import Inputs
 
     inputs = Inputs(task)
-    tune_grid(params, inputs, inputs.model(Captioner, "rl"), f"rl/{task.job.name}", task.out)
+    kind: type[Captioner] = Captioner
+    if task.has("states"):  # which stand in for the body
+        from capswitch.models.foreign.chat import ChatHead
+
+        kind = ChatHead
+    tune_grid(params, inputs, inputs.model(kind, "rl"), f"rl/{task.job.name}", task.out)
 
 
 def tune_grid(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from capswitch.config.job_params import part_of
 from capswitch.config.schema import Section
+from capswitch.core.chat_budget import DEFAULT_SIDE
 from capswitch.stages.shared.revisions import job_revision
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Task
@@ -24,7 +25,7 @@ class Params(Section):
 
 def select(study: Study) -> Params:
     return Params(
-        base=study.by_content(study.params.base),
+        base=study.by_content(study.params.single_base),
         chat=part_of(study.params.chat, ImageSize),
         precision=study.params.precision,
     )
@@ -44,6 +45,9 @@ def run(params: Params, task: Task) -> None:
     revision = job_revision(task, base, "base")
     hub = chat_hub(task.context.place(base), revision)
     chat = ChatModel(hub, working_dtype(device, params.precision), size)
+    if size is None and (chat.max_area or 0) > DEFAULT_SIDE**2:
+        size = DEFAULT_SIDE  # later stages read it from the store's origin
+        chat.set_image_size(size)
     chat.model.to(device)
     verify(chat)
 

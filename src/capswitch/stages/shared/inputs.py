@@ -1,7 +1,7 @@
 """The device, corpus, features and models of a job."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import torch
 
@@ -14,9 +14,13 @@ from capswitch.data.corpus import Corpus
 from capswitch.data.features.origin import same_origin
 from capswitch.data.features.store import FeatureStore
 from capswitch.data.vocabulary import Vocabulary
+from capswitch.models.captioner import Captioner
 from capswitch.models.stored import StoredModel
 from capswitch.stages.shared.task import Task
 from capswitch.training.seeding import stage_seed
+
+if TYPE_CHECKING:
+    from capswitch.models.foreign.chat import ChatCaptioner
 
 Model = TypeVar("Model", bound=StoredModel)
 
@@ -29,12 +33,14 @@ class Inputs:
         self.device = take_device(task)
         self.corpus = Corpus.load(task.file("corpus"))
         self.store = FeatureStore(task.file("features"))
-        # A chat model has features of its own, and those that measure it keep the backbone's.
-        self.tokens = FeatureStore(task.file("tokens")) if task.has("tokens") else None
+        # A captioner may have features of its own, and those that measure it keep the study's.
+        role = task.captioner_features
+        self.own_store = None if role == "features" else FeatureStore(task.file(role))
+        self._first_chat_model: tuple[Path, ChatCaptioner] | None = None
 
     def store_of(self, kind: type[StoredModel]) -> FeatureStore:
         """Return the features that this kind of model reads."""
-        return self.tokens if self.tokens and kind.kind == "captioner" else self.store
+        return self.own_store if self.own_store and kind.kind == "captioner" else self.store
 
     def vocabulary(self) -> Vocabulary:
         """Return the corpus's vocabulary, for a new model. A trained one carries its own."""
@@ -50,7 +56,20 @@ class Inputs:
                 f"{folder} was trained on features from {trained_on}, but {store.path} has "
                 f"{store.origin}. Restore those features, or train the model again."
             )
+        if kind is Captioner and self.task.has("tokens"):
+            return cast(Model, self._chat_model(folder))
         return kind.load(folder, self.device)
+
+    def _chat_model(self, folder: Path) -> "ChatCaptioner":
+        """Load a chat model. Those of a study differ in their heads alone, so they share a body."""
+        from capswitch.models.foreign.chat import ChatCaptioner
+
+        if self._first_chat_model is None:
+            model = ChatCaptioner.load(folder, self.device)
+            model.round_head()
+            self._first_chat_model = folder, model
+        first_folder, model = self._first_chat_model
+        return model if folder == first_folder else model.with_head_from(folder)
 
     def ids(self, split: str) -> list[str]:
         return [example.id for example in self.corpus.split(split)]
@@ -95,9 +114,5 @@ def take_device(task: Task) -> torch.device:
         # Deterministic mode would otherwise spend a kernel on filling each new tensor with NaN.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.use_deterministic_algorithms(True, warn_only=True)
-        # The fused kernels' gradients do not repeat, and gain little on so few tokens.
-        torch.backends.cuda.enable_flash_sdp(False)
-        torch.backends.cuda.enable_mem_efficient_sdp(False)
-        torch.backends.cuda.enable_cudnn_sdp(False)
     task.notes.update(device=describe_device(device), threads=task.context.threads)
     return device
