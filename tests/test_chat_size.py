@@ -13,6 +13,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import capswitch
+from capswitch.api import checking
 from capswitch.api.workspace import preset_params
 from capswitch.config import chat_size
 from capswitch.core.chat_budget import BATCH_BYTES
@@ -30,6 +31,7 @@ from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import greedy, roll_out
 from capswitch.models.foreign import chat as chat_module
 from capswitch.models.foreign.chat import ChatCaptioner
+from capswitch.pipeline.inventory import Inventory, _check_chat_memory
 from capswitch.pipeline.launcher import read_plan
 from capswitch.pipeline.resources import Resources
 from capswitch.provenance.execution import run_stage
@@ -347,6 +349,16 @@ def test_a_model_that_is_larger_than_this_machine_is_refused(qwen_7b):
     write_json(Path(qwen_7b, "model.safetensors.index.json"), index)
     with pytest.raises(CapswitchError, match="this machine has"):
         chat_size.require_memory(qwen_7b, "cpu", "auto", 4)
+
+
+def test_check_states_a_chat_models_memory_and_refuses_one_too_large(qwen_7b):
+    params = checking.params_for(".", "vlm", [f"base={qwen_7b}", "device=cpu"])
+    index = {"metadata": {"total_size": 10**15}}
+    write_json(Path(qwen_7b, "model.safetensors.index.json"), index)
+    inventory = Inventory()
+    _check_chat_memory(params, inventory)
+    assert "this machine has" in inventory.faults[0]
+    assert next(inventory.need_lines()).startswith("GPU memory: about 1000")
 
 
 def test_a_clusters_jobs_get_the_models_memory_too(qwen_7b):

@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from capswitch.config.locations import user_path
+from capswitch.config.base_model import is_chat_model
+from capswitch.config.chat_size import ChatSize, require_memory
+from capswitch.config.locations import is_hugging_face, user_path
 from capswitch.config.schema import Params
 from capswitch.core.errors import CapswitchError, explain_os_error
 from capswitch.core.progress import say
@@ -17,7 +19,7 @@ from capswitch.pipeline import needs
 from capswitch.pipeline.early_checks import check_given_retriever
 from capswitch.pipeline.input_files import MissingInput, missing_inputs
 from capswitch.pipeline.pretrained_models import ModelFault, model_faults
-from capswitch.pipeline.sources import architecture_of_base, public_image_count
+from capswitch.pipeline.sources import architecture_of_base, base_place, public_image_count
 
 
 @dataclass
@@ -29,7 +31,8 @@ class Inventory:
     downloads: list[str] = field(default_factory=list)  # the addresses that a run fetches
     disk_bytes: int | None = None  # still to be written; None if the data could not be read
     free_bytes: int | None = None
-    gpu_bytes: int | None = None
+    gpu_bytes: int | None = None  # what sufficed for the paper
+    chat_bytes: int | None = None  # the most that a stage with the chat model holds
 
     def need_lines(self) -> Iterator[str]:
         """Yield what a run downloads, and the disk and GPU memory that it takes."""
@@ -39,7 +42,9 @@ class Inventory:
                 f"Disk:       about {readable_size(self.disk_bytes)} for the data and the "
                 f"features, of {readable_size(self.free_bytes)} free. Models come on top."
             )
-        if self.gpu_bytes:
+        if self.chat_bytes:
+            yield f"GPU memory: about {self.chat_bytes / 1e9:.1f} GB for the chat model."
+        elif self.gpu_bytes:
             yield f"GPU memory: Honda et al. used one GPU of {self.gpu_bytes / 1e9:.0f} GB."
 
 
@@ -91,9 +96,13 @@ def take_inventory(
     archives = [*(each.archive for each in missing), *needs.pending_archives(params)]
     inventory.downloads += (archive.url for archive in archives if archive)
     _check_model_files(params, missing, has_images, inventory)
-    for fault in _hub_faults(params, missing, inventory):
+    hub_faults = _hub_faults(params, missing, inventory)
+    for fault in hub_faults:
         is_chosen = chosen_keys is None or fault.key in chosen_keys
         (inventory.faults if is_chosen else inventory.warnings).append(fault.message)
+    lacking_keys = {each.key for each in missing} | {fault.key for fault in hub_faults}
+    if is_hugging_face(params.single_base) and "base" not in lacking_keys:
+        _check_chat_memory(params, inventory)
     if chosen_keys is None:
         inventory.warnings += _empty_metrics(params, has_images)
     if features is None and (params.data.path is None or params.data.name == "coco"):
@@ -121,6 +130,18 @@ def _check_model_files(
             check_given_retriever(params, has_images=has_images)
     elif params.evaluate.retriever_vocabulary and not has_images:
         inventory.faults.append("VSE++ needs the pictures. Say where they are, with data.images.")
+
+
+def _check_chat_memory(params: Params, inventory: Inventory) -> None:
+    """Note the memory that a chat model in `base` needs, and add a fault if it does not fit."""
+    place = base_place(params)
+    with collecting(inventory.faults):
+        if not is_chat_model(place):
+            return
+        in_float32 = params.precision != "auto"
+        peak = ChatSize.of(place).peak_bytes(params.classifier_gigabytes, in_float32=in_float32)
+        inventory.chat_bytes = round(peak)
+        require_memory(place, params.device, params.precision, params.classifier_gigabytes)
 
 
 def _hub_faults(
