@@ -62,10 +62,11 @@ def onednn_linear(
 
 @cache
 def _mkl_is_slow() -> bool:
-    """Return whether the processor is AMD's, and has AVX-512."""
+    """Return whether the processor is AMD's, and PyTorch may use AVX-512 on it."""
     cpu_info = Path("/proc/cpuinfo")
     is_amd = cpu_info.is_file() and "AuthenticAMD" in cpu_info.read_text()
-    return is_amd and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_amd and has_avx512 and torch.backends.mkldnn.is_available()
 
 
 def _transposing_copies_less(left: Tensor, right: Tensor) -> bool:
