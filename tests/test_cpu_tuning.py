@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from capswitch.core import cpu_tuning
-from capswitch.core.cpu_tuning import packing, products
+from capswitch.core.cpu_tuning import kernels, packing, products
 from capswitch.core.cpu_tuning.frozen import freeze
 from capswitch.core.cpu_tuning.kernels import lstm_step, summed_gru_states
 from capswitch.core.cpu_tuning.layers import Linear
@@ -163,3 +163,25 @@ def test_the_classifiers_loss_is_pytorchs_even_for_a_hopeless_target():
         torch.autograd.grad(actual, leaves, grad_nll, retain_graph=True),
         torch.autograd.grad(expected, leaves, grad_nll),
     )
+
+
+@pytest.mark.parametrize("cached_values", [1, 150, 10**6])
+@torch.no_grad()
+def test_additive_attention_in_parts_is_the_plain_one(monkeypatch, cached_values):
+    monkeypatch.setattr(kernels, "_CACHED_VALUES", cached_values)
+    score, keys, queries = torch.nn.Linear(6, 1), torch.randn(5, 4, 6), torch.randn(5, 3, 6)
+    expected = score((keys[:, None] + queries[:, :, None]).tanh())[..., 0]
+    assert_close(kernels.additive_scores(score, keys, queries).softmax(-1), expected.softmax(-1))
+
+
+def test_a_result_is_kept_only_while_weights_are_fixed_and_need_no_gradient():
+    weight = torch.ones(2, requires_grad=True)
+    with packing.fixed_weights():
+        with torch.no_grad():
+            kept = packing.computed_once(weight.mul, 2)
+            assert packing.computed_once(weight.mul, 2) is kept
+            assert packing.computed_once(weight.mul, 3).tolist() == [3, 3]
+        assert packing.computed_once(weight.mul, 2).requires_grad
+    with torch.no_grad(), packing.fixed_weights():
+        weight += 1
+        assert packing.computed_once(weight.mul, 2).tolist() == [4, 4]

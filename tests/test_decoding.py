@@ -7,6 +7,7 @@ from capswitch.core.registry import ARCHITECTURES
 from capswitch.data.batches import ForcedCaptions
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.beam import beam_search
+from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.endings import BAD_ENDINGS
 from capswitch.decoding.sampling import draw, greedy, sample
 
@@ -107,3 +108,15 @@ def test_draws_follow_their_distribution():
     assert {token: n / 20_000 for token, n in counts.items()} == pytest.approx(
         {1: 0.5, 2: 0.3, 4: 0.2}, abs=0.01
     )
+
+
+def test_bonuses_give_the_same_captions_where_no_finished_image_is_dropped(split, monkeypatch):
+    """A GPU drops none, and a later bonus could raise a score that had already lost."""
+    model, regions = talkative(split, "att2in"), split.regions(range(16))
+    bonuses = 4 * torch.rand(16, len(model.vocabulary))
+    alone = [
+        texts(model, beam_search(model, split.regions([image]), 1, bonuses[image, None]))[0]
+        for image in range(16)
+    ]
+    monkeypatch.setattr(DecoderState, "drop", lambda self, finished, *tensors: tensors)
+    assert texts(model, beam_search(model, regions, 1, bonuses)) == alone

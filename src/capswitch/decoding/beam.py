@@ -17,6 +17,7 @@ from capswitch.models.classifier import Classifier
 
 _SUPPRESSION = 1000.0  # what a suppressed word loses of its log-probability
 _BLOCK_SIZE = 128
+_SHARE_WORTH_DROPPING = 0.25  # of the images, as dropping any copies the state of all others
 
 
 @decoder("beam", version=1)
@@ -48,7 +49,8 @@ def beam_search(
     beam_scores = torch.zeros_like(state.tokens, dtype=torch.float32)  # [images, beams]
     prefixes = empty_prefixes(state)
     for length in range(1, max_steps + 1):
-        log_probs = state.advance().log_softmax(-1)  # [images, beams, vocabulary]
+        logits = state.advance()  # [images, beams, vocabulary]
+        log_probs = torch.log_softmax(logits, -1, out=logits)
         if bonuses is not None:
             _add_bonuses(log_probs, bonuses[state.images], prefixes)
         if suppress_unknown:
@@ -68,7 +70,10 @@ def beam_search(
 
         # Bonuses aside, a sum only falls, so this is the most that a live caption can still score.
         best_possible = beam_scores.amax(1) / largest_divisor
-        beam_scores, prefixes = state.drop(best_possible <= score_to_beat, beam_scores, prefixes)
+        is_done = best_possible <= score_to_beat
+        beam_scores.masked_fill_(is_done[:, None], -torch.inf)  # as it may stay in the batch
+        is_dropped = is_done & (is_done.sum() >= _SHARE_WORTH_DROPPING * len(is_done))
+        beam_scores, prefixes = state.drop(is_dropped, beam_scores, prefixes)
         if len(beam_scores) == 0:
             break
     return Decoded(Sentences(finished.tokens, finished.lengths), finished.log_probs)
@@ -136,7 +141,8 @@ class FinishedCaptions:
         `tokens` are [live images, beams, length]. `log_probs` are [live images, beams], and -inf
         where a beam has not ended. A score is the log-probability over `divisor`.
         """
-        images = self.state.images
+        has_all_images = len(tokens) == len(self.tokens)
+        images = slice(None) if has_all_images else self.state.images  # a slice needs no kernel
         length = tokens.shape[-1]
         _, count, max_steps = self.tokens.shape
         lengths = torch.full_like(tokens[..., 0], length)

@@ -1,5 +1,8 @@
 """Where a search stands: the model's state for the images that are still being decoded."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
@@ -7,9 +10,27 @@ from torch import Tensor
 
 from capswitch.core.cpu_tuning.packing import PackedWeights, fixed_weights
 from capswitch.data.batches import Regions, Sentences
-from capswitch.models.body import select
+from capswitch.models.body import Body, Memory, select
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
+
+_encoded: ContextVar[tuple[Body, Regions, Memory] | None] = ContextVar("encoded", default=None)
+
+
+@contextmanager
+def encoded_once(body: Body, regions: Regions) -> Iterator[None]:
+    """Encode the regions now, for all searches of them with this body in the block."""
+    token = _encoded.set((body, regions, body.encode(regions)))
+    try:
+        yield
+    finally:
+        _encoded.reset(token)
+
+
+def _memory_of(body: Body, regions: Regions) -> Memory:
+    """Return `body.encode(regions)`, unless `encoded_once` has it already."""
+    known_body, known_regions, memory = _encoded.get() or (None, None, ())
+    return memory if known_body is body and known_regions is regions else body.encode(regions)
 
 
 class Decoded(NamedTuple):
@@ -39,7 +60,7 @@ class DecoderState:
         self.classifier = model.classifier if classifier is None else classifier
         self.device = regions.features.device
         self.packed = PackedWeights()
-        self.memory = self.body.encode(regions)
+        self.memory = _memory_of(self.body, regions)
         self.body_state = self.body.start(self.memory, width)
         # Where in `regions` the images are that have not been dropped.
         self.images = torch.arange(len(regions.features), device=self.device)

@@ -4,7 +4,7 @@ Each gives what plain PyTorch gives, up to rounding. With CAPSWITCH_CPU_TUNING=0
 environment, as on a GPU, plain PyTorch runs instead.
 
     products  large matrix products by oneDNN
-    packing   the cache of weights in oneDNN's layout
+    packing   what is kept while the weights are fixed, such as copies in oneDNN's layout
     layers    `Linear` and `Embedding` for loops over words
     kernels   an LSTM step, a GRU, additive attention and cross-entropy
     frozen    pretrained models whose weights never change

@@ -13,6 +13,8 @@ from capswitch.core.cpu_tuning.layers import gathered_gradients, linear
 from capswitch.core.cpu_tuning.products import product
 from capswitch.core.devices import to_device
 
+_CACHED_VALUES = 2**18  # a megabyte, which a CPU's caches hold
+
 
 def lstm_step(
     lstm: nn.LSTMCell, inputs: list[Tensor], hidden: Tensor, cell: Tensor
@@ -64,14 +66,25 @@ def summed_gru_states(gru: nn.GRU, inputs: Tensor, lengths: Tensor) -> Tensor:
     return zeros.index_add(0, sequence_of_state, torch.cat(states))
 
 
-def additive_scores(score: nn.Linear, summed: Tensor) -> Tensor:
-    """Return score(tanh(summed)), up to a constant that a softmax ignores. Overwrites `summed`."""
-    if not applies_in_float32(summed):
-        scores: Tensor = score(summed.tanh_()).squeeze(-1)
+def additive_scores(score: nn.Linear, keys: Tensor, queries: Tensor) -> Tensor:
+    """Return score(tanh(key + query)), up to a constant that a softmax ignores.
+
+    [images, regions, size] and [images, width, size] -> [images, width, regions].
+    """
+    keys, queries = keys[:, None], queries[:, :, None]
+    if not applies_in_float32(keys):
+        scores: Tensor = score((keys + queries).tanh_()).squeeze(-1)
+        return scores
+
+    # tanh(x) is 2 sigmoid(2x) - 1, and MKL's tanh is slow on AMD's processors.
+    if torch.is_grad_enabled():
+        scores = score((keys + queries).mul_(2).sigmoid_())
     else:
-        # tanh(x) is 2 sigmoid(2x) - 1, and MKL's tanh is slow on AMD's processors.
-        scores = 2 * score(summed.mul_(2).sigmoid_()).squeeze(-1)
-    return scores
+        # The sums are a step's largest tensor. Those of a few images stay in the cache.
+        images = max(1, _CACHED_VALUES // (queries.shape[1] * keys.shape[2:].numel()))
+        parts = zip(keys.split(images), (2 * queries).split(images), strict=True)
+        scores = torch.cat([score(query.add(key, alpha=2).sigmoid_()) for key, query in parts])
+    return 2 * scores.squeeze(-1)
 
 
 def linear_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:

@@ -1,12 +1,18 @@
-"""The cache of packed weights: copies in oneDNN's layout, which it would make for every product."""
+"""What is kept while a model's weights are fixed.
 
-from collections.abc import Iterator
+Packed weights are copies in oneDNN's layout, which it would make for every product.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
+
+Result = TypeVar("Result")
 
 _MIN_WEIGHTS = 256 * 256  # below that, the call costs more than it saves
 _MAX_WEIGHTS = 10**8  # a chat model's last layer is not worth a second copy
@@ -21,6 +27,7 @@ class PackedWeights:
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.dtype = dtype
         self._copies = WeakTensorKeyDictionary()  # weight -> its version, and its packed copy
+        self.results: dict[Hashable, Any] = {}  # those of `computed_once`
 
     def get(self, weight: Tensor, rows: int | None = None) -> Tensor:
         """Return the weight's packed copy. A new one is laid out for about `rows` input rows."""
@@ -47,6 +54,21 @@ def fixed_weights(cache: PackedWeights | None = None) -> Iterator[None]:
         yield
     finally:
         _active_cache.reset(token)
+
+
+def computed_once(function: Callable[..., Result], *arguments: Hashable) -> Result:
+    """Return `function(*arguments)`, which must depend on nothing else but weights.
+
+    Inside `fixed_weights` and without gradients, the result is kept, on any device.
+    """
+    cache = _active_cache.get()
+    if cache is None or torch.is_grad_enabled():
+        return function(*arguments)
+    key = (function, *arguments)
+    if key not in cache.results:
+        cache.results[key] = function(*arguments)
+    result: Result = cache.results[key]
+    return result
 
 
 def packed_if_quicker(weight: Tensor, inputs: Tensor) -> Tensor | None:

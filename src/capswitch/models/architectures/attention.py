@@ -6,19 +6,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from capswitch.core.cpu_tuning.packing import computed_once
+
 
 class Norm(nn.LayerNorm):
     """A layer norm with the unbiased standard deviation, as the released checkpoints need."""
 
     def forward(self, values: Tensor) -> Tensor:
-        size = values.shape[-1]
-        gain = self.weight * math.sqrt((size - 1) / size)
-        return functional.layer_norm(values, (size,), gain, self.bias, eps=1e-12)
+        gain = computed_once(self._gain)
+        return torch.layer_norm(values, self.normalized_shape, gain, self.bias, eps=1e-12)
+
+    def _gain(self) -> Tensor:
+        size = len(self.weight)
+        return self.weight * math.sqrt((size - 1) / size)
 
 
 def split_heads(values: Tensor, heads: int) -> Tensor:
     """Reshape [rows, length, size] to [rows, heads, length, size / heads]."""
     return torch.unflatten(values, -1, (heads, -1)).transpose(1, 2)
+
+
+def additive_mask(allowed: Tensor) -> Tensor:
+    """Return 0 where attention is allowed, and -inf elsewhere."""
+    return torch.where(allowed, 0.0, -torch.inf)
 
 
 def attend(

@@ -64,6 +64,6 @@ class AttentiveBody(RecurrentBody):
     def attend(self, memory: Memory, hidden: Tensor) -> Tensor:
         """Return the mix of regions that each state attends to, [images, width, hidden]."""
         values, keys, padding_mask = memory[:3]
-        scores = additive_scores(self.score, keys[:, None] + self.query(hidden)[:, :, None])
+        scores = additive_scores(self.score, keys, self.query(hidden))
         weights = scores.masked_fill(padding_mask[:, None], -torch.inf).softmax(-1)
         return weights @ values

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from capswitch.core.cpu_tuning.layers import Linear
+from capswitch.core.cpu_tuning.layers import Linear, linear
+from capswitch.core.cpu_tuning.packing import computed_once
 from capswitch.core.param_types import Count, Fraction
 from capswitch.core.registry import architecture
 from capswitch.data.batches import ForcedCaptions, Regions
-from capswitch.models.architectures.attention import Norm, attend, split_heads
+from capswitch.models.architectures.attention import Norm, additive_mask, attend, split_heads
 from capswitch.models.architectures.cache import Cache
 from capswitch.models.body import Body, Memory, State
 
@@ -34,7 +35,34 @@ class Attention(nn.Module):
     def forward(
         self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
-        queries = split_heads(self.query(x), self.heads)
+        return self._attend(split_heads(self.query(x), self.heads), keys, values, mask, causal)
+
+    def step(self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        """Return self-attention for one new token of each caption, [images, width, size].
+
+        Their keys and values are written into the last slots of `keys` and `values`.
+        """
+        projected = linear(x, *computed_once(self._joined_projections))
+        queries, new_keys, new_values = split_heads(projected, 3 * self.heads).chunk(3, 1)
+        width = x.shape[1]
+        keys[:, :, -width:] = new_keys
+        values[:, :, -width:] = new_values
+        return self._attend(queries, keys, values, mask)
+
+    def _joined_projections(self) -> tuple[Tensor, Tensor]:
+        """Return the weight and bias that give queries, keys and values in one product."""
+        layers = (self.query, self.key, self.value)
+        weight = torch.cat([layer.weight for layer in layers])
+        return weight, torch.cat([layer.bias for layer in layers])
+
+    def _attend(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor | None,
+        causal: bool = False,
+    ) -> Tensor:
         dropout = self.dropout if self.training else 0.0
         output: Tensor = self.output(attend(queries, keys, values, mask, dropout, causal))
         return output
@@ -54,12 +82,16 @@ class Layer(nn.Module):
         self.narrow = Linear(inner_size, size)
 
     def add_residual(self, x: Tensor, update: Tensor) -> Tensor:
-        added: Tensor = x + self.dropout(update)
-        return added
+        return x + self._dropped(update)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        inner = self.dropout(self.widen(self.feed_norm(x)).relu())
+        inner = self._dropped(self.widen(self.feed_norm(x)).relu())
         return self.add_residual(x, self.narrow(inner))
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        """Apply dropout in training. Otherwise even the call would slow a decoding step."""
+        dropped: Tensor = self.dropout(x) if self.training else x
+        return dropped
 
 
 class EncoderLayer(Layer):
@@ -84,14 +116,10 @@ class DecoderLayer(Layer):
         [images, width, size], whose keys and values are written into the last slots of `past`.
         """
         normed = self.own_norm(x)
-        keys, values = self.own.keys_and_values(normed)
         if past:
-            cached_keys, cached_values, mask = past
-            width = x.shape[1]
-            cached_keys[:, :, -width:] = keys
-            cached_values[:, :, -width:] = values
-            attended = self.own(normed, cached_keys, cached_values, mask)
+            attended = self.own.step(normed, *past)
         else:
+            keys, values = self.own.keys_and_values(normed)
             attended = self.own(normed, keys, values, None, causal=True)
         x = self.add_residual(x, attended)
 
@@ -147,7 +175,9 @@ class Transformer(Body):
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         cache = Cache.from_state(state)
-        position = _position_encodings(cache.steps, 1, self.hidden_size, tokens.device)
+        position = computed_once(
+            _position_encodings, cache.steps, 1, self.hidden_size, tokens.device
+        )
         cache = cache.extended()
         return self._run_decoder(memory, tokens, position, cache), cache.to_state()
 
@@ -186,7 +216,7 @@ class Transformer(Body):
         for layer in self.decoder:
             assert isinstance(layer, DecoderLayer)
             keys_and_values += layer.cross.keys_and_values(x)
-        return *keys_and_values, regions.mask[:, None, None]
+        return *keys_and_values, additive_mask(regions.mask[:, None, None])
 
     def _run_decoder(
         self, memory: Memory, tokens: Tensor, positions: Tensor, cache: Cache | None = None

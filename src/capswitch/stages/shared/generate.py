@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 from capswitch.config import job_params
 from capswitch.core.cpu_tuning.packing import fixed_weights
-from capswitch.core.progress import progress_bar, say
+from capswitch.core.progress import say
 from capswitch.core.registry import DECODERS, OBJECTIVES, SAMPLERS
-from capswitch.decoding.captions import Decode, caption_sets_for_split, caption_split, decoded_texts
+from capswitch.decoding.captions import Decode, caption_sets_for_split, caption_split
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
+from capswitch.decoding.together import caption_together
 from capswitch.metrics.evaluation import System
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
@@ -104,41 +104,55 @@ class CaptionMaker:
         self, variants: Iterable[Variant], split: str, folder: Path
     ) -> dict[str, Description]:
         """Write each variant's captions to the folder, and return the descriptions by name."""
-        task = self.inputs.task
-        descriptions = {}
-        waiting = iter(variants)
-        for first in waiting:
-            group = [first]
-            searched: Sequence[list[str] | None] = [None]
-            # A chat model reads each image and prompt once, for all classifiers that fit in memory.
-            if first.model.is_chat and self.params.decode.decoder in ("beam", "greedy"):
-                group_size = first.classifier.count_in_budget(task.context.classifier_gigabytes)
-                group += islice(waiting, group_size - 1)
-                searched = self._search_together(group, split)
-            for variant, captions in zip(group, searched, strict=True):
-                say(f"{task.job.id}: {variant.name}")
-                system = self.generate(variant, split, captions)
-                write_captions(folder, variant.name, self.inputs.ids(split), system)
-                descriptions[variant.name] = self.describe(variant)
-        return descriptions
+        descriptions: dict[str, Description] = {}
+        group: list[Variant] = []
+        for variant in variants:
+            is_alone = not self._is_searched_together(variant)
+            if group and (is_alone or variant.model.body is not group[0].model.body):
+                descriptions |= self._write_group(group, split, folder)
+                group = []
+            group.append(variant)
+            if len(group) == self._group_size(variant):
+                descriptions |= self._write_group(group, split, folder)
+                group = []
+            del variant  # frees a finished classifier before the next is loaded
+        return descriptions | self._write_group(group, split, folder)
+
+    def _is_searched_together(self, variant: Variant) -> bool:
+        """Return whether its single captions come from a search that draws no random numbers."""
+        names_a_sampler = variant.description.get("decoder", "") in SAMPLERS
+        return self.params.decode.decoder in ("beam", "greedy") and not names_a_sampler
+
+    def _group_size(self, variant: Variant) -> int:
+        """Return how many classifiers are to share its body's pass over the images."""
+        if not self._is_searched_together(variant):
+            return 1
+        count = variant.classifier.count_in_budget(self.inputs.task.context.classifier_gigabytes)
+        return max(1, count - 1)  # wFT makes two at once, and one of those may have to wait
+
+    def _write_group(
+        self, group: Sequence[Variant], split: str, folder: Path
+    ) -> dict[str, Description]:
+        searched: Sequence[list[str] | None] = [None] * len(group)
+        if group and self._is_searched_together(group[0]):
+            searched = self._search_together(group, split)
+        for variant, captions in zip(group, searched, strict=True):
+            say(f"{self.inputs.task.job.id}: {variant.name}")
+            system = self.generate(variant, split, captions)
+            write_captions(folder, variant.name, self.inputs.ids(split), system)
+        return {variant.name: self.describe(variant) for variant in group}
 
     def _search_together(self, variants: Sequence[Variant], split_name: str) -> list[list[str]]:
-        """Return each variant's single captions, encoding each batch once for each body."""
-        decode = self.params.decode
-        split = self.inputs.split(split_name, variants[0].model)
-        all_captions: list[list[str]] = [[] for _ in variants]
-        with progress_bar(self.inputs.task.job.id, len(split), unit="image") as bar:
-            for regions in split.in_order(decode.batch_size):
-                for body in dict.fromkeys(variant.model.body for variant in variants):
-                    names = [variant.name for variant in variants if variant.model.body is body]
-                    with self.timed(split_name, *names):
-                        body.encode(regions)
-                for captions, variant in zip(all_captions, variants, strict=True):
-                    with self.timed(split_name, variant.name):
-                        decoded = search_of(decode, variant.classifier)(variant.model, regions)
-                        captions += (group[0] for group in decoded_texts(variant.model, decoded))
-                bar.update(len(regions.features))
-        return all_captions
+        """Return the single captions of variants with one body, which encodes each batch once."""
+        decode, model = self.params.decode, variants[0].model
+        split = self.inputs.split(split_name, model)
+        classifiers = [variant.classifier for variant in variants]
+        search = partial(DECODERS.load(decode.decoder), **decode.options)
+        batch_size, label = decode.batch_size, self.inputs.task.job.id
+        results = caption_together(model, classifiers, split, search, batch_size, label)
+        for variant, result in zip(variants, results, strict=True):
+            self._note_seconds(split_name, variant.name, result.seconds)
+        return [result.captions for result in results]
 
     def rerank(
         self,
@@ -172,15 +186,17 @@ class CaptionMaker:
         return systems
 
     @contextmanager
-    def timed(self, split: str, *names: str) -> Iterator[None]:
-        """Add the block's time to these variants', on the test split alone.
+    def timed(self, split: str, name: str) -> Iterator[None]:
+        """Add the block's time to this variant's."""
+        started = time.monotonic()
+        yield
+        self._note_seconds(split, name, time.monotonic() - started)
+
+    def _note_seconds(self, split: str, name: str, seconds: float) -> None:
+        """Add to a variant's decoding time, on the test split alone.
 
         It goes into the record and not into a result, as it never repeats exactly.
         """
-        started = time.monotonic()
-        yield
-        if split != "test":
-            return
-        seconds = self.inputs.task.notes.setdefault(DECODE_SECONDS, {})
-        for name in names:
-            seconds[name] = round(seconds.get(name, 0) + time.monotonic() - started, 4)
+        if split == "test":
+            noted = self.inputs.task.notes.setdefault(DECODE_SECONDS, {})
+            noted[name] = round(noted.get(name, 0) + seconds, 4)
