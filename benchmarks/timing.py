@@ -22,7 +22,7 @@ _KINDS = {
 }
 
 
-def _seconds(work: Work, repeats: int = 1) -> float:
+def seconds(work: Work, repeats: int = 1) -> float:
     wait = torch.accelerator.synchronize if torch.accelerator.is_available() else lambda: None
     wait()
     started = time.perf_counter()
@@ -40,11 +40,11 @@ def interleaved(
     After a warm-up there are at least `rounds`, and more until `budget` seconds are spent.
     """
     sides, started = (first, second), time.perf_counter()
-    repeats = [max(1, int(0.05 / _seconds(work))) for work in sides]
+    repeats = [max(1, int(0.05 / seconds(work))) for work in sides]
     times: list[list[float]] = [[], []]
     while len(times[0]) < rounds or time.perf_counter() - started < budget:
         for side in (0, 1) if len(times[0]) % 2 else (1, 0):
-            times[side].append(_seconds(sides[side], repeats[side]))
+            times[side].append(seconds(sides[side], repeats[side]))
     return median(times[0]), median(times[1]), median(a / b for a, b in zip(*times, strict=True))
 
 
@@ -84,10 +84,10 @@ def products_of(work: Work) -> Work:
     return replay
 
 
-def profile(work: Work) -> dict[str, float]:
+def profile(work: Work, repeats: int = 3) -> dict[str, float]:
     """The share of a step's time on the CPU for each kind of operation."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as recorded:
-        total = _seconds(work, 3) * 3e6
+        total = seconds(work, repeats) * repeats * 1e6
     shares = dict.fromkeys(_KINDS, 0.0)
     for event in recorded.key_averages():
         if kind := next((n for n in _KINDS if re.search(_KINDS[n], event.key)), None):

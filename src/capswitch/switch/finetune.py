@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from capswitch.core.cpu_tuning.packing import PackedWeights, fixed_weights
 from capswitch.core.cpu_tuning.products import product
 from capswitch.core.devices import mixed_precision
 from capswitch.core.errors import CapswitchError, some
@@ -40,6 +41,7 @@ class Grid:
         self.noisy = noisy
         self.precision = precision
         self.stored_states = states
+        self.packed = PackedWeights()  # of the frozen body, for all steps
         self.frozen = model.classifier.copy()
         self.classifiers = {name: self.frozen.copy() for name in cells}
         self.trained_cells = {
@@ -77,7 +79,7 @@ class Grid:
     @torch.no_grad()
     def take_step(self, batch: Batch) -> None:
         """Update every trained cell's classifier once, from the same hidden states."""
-        with mixed_precision(self.frozen.weight.device, self.precision):
+        with fixed_weights(self.packed), mixed_precision(self.frozen.weight.device, self.precision):
             if self.stored_states:
                 passes = [self.stored_states(batch)]
             else:

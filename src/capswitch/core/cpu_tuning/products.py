@@ -54,7 +54,7 @@ def onednn_linear(
     If `gelu` is given, a GELU with that `approximate` is applied to the result.
     """
     activation = "gelu" if gelu else "none"
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(
         inputs, weight, bias, activation, [], gelu or ""
     )
     return result

@@ -85,7 +85,7 @@ class Layer(nn.Module):
         return x + self._dropped(update)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        inner = self._dropped(self.widen(self.feed_norm(x)).relu())
+        inner = self._dropped(self.widen(self.feed_norm(x)).relu_())
         return self.add_residual(x, self.narrow(inner))
 
     def _dropped(self, x: Tensor) -> Tensor:
