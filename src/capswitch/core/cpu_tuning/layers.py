@@ -16,9 +16,10 @@ from torch.autograd.function import Function, once_differentiable
 from torch.nn import functional
 
 from capswitch.core.cpu_tuning import applies_in_float32
-from capswitch.core.cpu_tuning.packing import fixed_weights, packed_if_quicker
+from capswitch.core.cpu_tuning.packing import PackedWeights, fixed_weights, packed_if_quicker
 from capswitch.core.cpu_tuning.products import onednn_linear, product
 
+_MAX_TRAINING_ROWS = 256  # as captions end, a loop meets every shape up to this
 _Calls = dict[int, tuple[Tensor, Tensor]]  # each call's inputs, and the gradient of its outputs
 # For each weight: the output of its `_WeightGradient`, and its calls.
 _gathering: ContextVar[dict[Tensor, tuple[Tensor, _Calls]] | None] = ContextVar(
@@ -65,7 +66,7 @@ def gathered_gradients() -> Iterator[None]:
     """Compute each weight's gradient in one product, over all calls of its layer in the block."""
     token = _gathering.set({})
     try:
-        with fixed_weights():
+        with fixed_weights(PackedWeights(max_rows=_MAX_TRAINING_ROWS)):
             yield
     finally:
         _gathering.reset(token)

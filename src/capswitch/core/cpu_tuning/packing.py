@@ -17,15 +17,16 @@ Result = TypeVar("Result")
 _MIN_WEIGHTS = 256 * 256  # below that, the call costs more than it saves
 _MAX_WEIGHTS = 10**8  # a chat model's last layer is not worth a second copy
 _MIN_ROWS = 4  # MKL has a quicker way for fewer
-_MAX_ROWS = 256  # oneDNN holds on to memory for each shape that it meets
+_MAX_ROWS = 1024  # oneDNN holds on to a megabyte for each shape that it meets
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
 
 
 class PackedWeights:
     """A cache of packed weights. A copy is made again if its weight changes, and dies with it."""
 
-    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, dtype: torch.dtype = torch.float32, max_rows: int = _MAX_ROWS) -> None:
         self.dtype = dtype
+        self.max_rows = max_rows  # of the inputs that `packed_if_quicker` packs a weight for
         self._copies = WeakTensorKeyDictionary()  # weight -> its version, and its packed copy
         self.results: dict[Hashable, Any] = {}  # those of `computed_once`
 
@@ -79,7 +80,7 @@ def packed_if_quicker(weight: Tensor, inputs: Tensor) -> Tensor | None:
         and _HAS_ONEDNN
         and torch.backends.mkldnn.enabled
         and _MIN_WEIGHTS <= weight.numel() <= _MAX_WEIGHTS
-        and _MIN_ROWS <= inputs.numel() // weight.shape[1] <= _MAX_ROWS
+        and _MIN_ROWS <= inputs.numel() // weight.shape[1] <= cache.max_rows
     ):
         return cache.get(weight)
     return None
