@@ -149,6 +149,7 @@ class CaptionMaker:
         classifiers = [variant.classifier for variant in variants]
         search = partial(DECODERS.load(decode.decoder), **decode.options)
         batch_size, label = decode.batch_size, self.inputs.task.job.id
+        seed_step(self.inputs.device, self.params.seed, 0)  # for a plug-in body with noise
         results = caption_together(model, classifiers, split, search, batch_size, label)
         for variant, result in zip(variants, results, strict=True):
             self._note_seconds(split_name, variant.name, result.seconds)
