@@ -1,6 +1,6 @@
 """Look at all that params.yaml names outside itself: the data, models, and this machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +14,15 @@ from capswitch.config.locations import (
     user_path,
 )
 from capswitch.config.schema import Params
+from capswitch.config.used_pictures import used_pictures
 from capswitch.core.digests import Digests
-from capswitch.core.errors import CapswitchError
+from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import read_document
 from capswitch.core.machine import cpu_count
 from capswitch.core.registry import ARCHITECTURES, FOREIGN_ARCHITECTURES
 from capswitch.data.hub_files import refuse_adapter
+from capswitch.models.foreign.run_files import architecture_of_run
+from capswitch.pipeline.input_files import required_files
 from capswitch.stages.shared.task import Context
 
 COCO_IMAGES = 123_287
@@ -36,6 +39,7 @@ class Sources:
     data_digest: str | None  # of the user's data; None for generated or downloaded data
     digests: dict[str, str]  # of each file or folder, by the text in params.yaml that names it
     is_chat: bool = False  # whether `base` is a chat model
+    bases: dict[str, str] = field(default_factory=dict)  # each name in `base`, by architecture
 
 
 class _DataFacts(NamedTuple):
@@ -50,18 +54,16 @@ def survey(params: Params) -> tuple[Sources, Context]:
     digests = Digests()
     data = _survey_data(params, digests)
     has_other_inputs = params.features.path or params.vocabulary.tokenizer != "words"
-    if is_hugging_face(params.base) and has_other_inputs:
+    if is_hugging_face(params.single_base) and has_other_inputs:
         raise CapswitchError(
-            f"base: '{params.base}' makes its own features and tokens. Set features.path to null, "
-            "and vocabulary.tokenizer to words. Its captions need spaces between their words."
+            f"base: '{params.single_base}' makes its own features and tokens. Set features.path to "
+            "null, and vocabulary.tokenizer to words. Its captions need spaces between their words."
         )
-    models = _architectures(params)
-    paths = _user_paths(params)
+    bases = _bases_by_architecture(params)
+    models = list(bases) or params.models
+    paths = _user_paths(params, models)
     is_chat = models == ["pretrained"] and is_chat_model(base_place(params))
-    images = data.images
-    subset_sizes = params.data.subset.pick(["train", "val", "test"]).values()
-    if all(subset_sizes):
-        images = min(images, sum(subset_sizes))
+    images = _within_subset(params, data.images)
     path_digests = {
         text: f"{'folder' if path.is_dir() else 'file'}:{digests.of(path)}"
         for text, path in paths.items()
@@ -81,7 +83,19 @@ def survey(params: Params) -> tuple[Sources, Context]:
         classifier_gigabytes=params.classifier_gigabytes,
         side_threads=side_threads,
     )
-    return Sources(models, images, data.digest, path_digests, is_chat), context
+    return Sources(models, images, data.digest, path_digests, is_chat, bases), context
+
+
+def public_image_count(params: Params) -> int:
+    """Return the number of images that the study takes from a generated or downloaded data set."""
+    data = params.data
+    scenes = data.scenes.train + data.scenes.val + data.scenes.test
+    return _within_subset(params, {"scenes": scenes, "flickr8k": 8000}.get(data.name, COCO_IMAGES))
+
+
+def _within_subset(params: Params, images: int) -> int:
+    sizes = params.data.subset.pick(["train", "val", "test"]).values()
+    return min(images, sum(sizes)) if all(sizes) else images
 
 
 def _survey_data(params: Params, digests: Digests) -> _DataFacts:
@@ -89,13 +103,12 @@ def _survey_data(params: Params, digests: Digests) -> _DataFacts:
     data = params.data
     path = user_path(data.path)
     if not path:
-        scenes = data.scenes.train + data.scenes.val + data.scenes.test
-        return _DataFacts({"scenes": scenes, "flickr8k": 8000}.get(data.name, COCO_IMAGES))
+        return _DataFacts(public_image_count(params))
     source = find_source(path, user_path(data.images))
-    files = source.image_files()
+    files, images = used_pictures(source, data, digests)
     embedded = source.pictures_inside()  # as in a Parquet file
     return _DataFacts(
-        images=embedded or len(files) or COCO_IMAGES,
+        images=embedded or images or COCO_IMAGES,
         digest=content_digest(source, digests, files),
         image_root=None if embedded else str(source.image_root),
         has_images=not params.features.path or bool(files or embedded),
@@ -118,7 +131,7 @@ def _thread_counts(params: Params) -> tuple[int, int | None]:
 
 def base_place(params: Params) -> str:
     """Return the folder of `base` if it is one, or else its name on the Hub."""
-    return model_place(str(params.base))
+    return model_place(str(params.single_base))
 
 
 def model_place(name: str) -> str:
@@ -127,27 +140,18 @@ def model_place(name: str) -> str:
     return folder if Path(folder).is_dir() else name
 
 
-def _user_paths(params: Params) -> dict[str, Path]:
-    """Return each file or folder that a parameter names, by that text. Refuse a missing one."""
+def _user_paths(params: Params, models: list[str]) -> dict[str, Path]:
+    """Return each file or folder that a parameter names, by that text."""
     features, evaluate = params.features, params.evaluate
-    required = {
-        "features.path": features.path,
-        "features.boxes": features.boxes,
-        "features.tags": features.tags,
-        "evaluate.retriever": evaluate.retriever,
-        "evaluate.retriever_vocabulary": evaluate.retriever_vocabulary,
-        "evaluate.objects": evaluate.objects,
-        "evaluate.synonyms": evaluate.synonyms,
-    }
-    if features.backbone.startswith(("/", ".", "~")):
-        required["features.backbone"] = features.backbone
-    for key, text in required.items():
-        if text and not Path(str(user_path(text))).exists():
-            raise CapswitchError(f"{user_path(text)} does not exist. Correct {key}.")
+    for model in features.per_model:
+        if model not in models:
+            raise CapswitchError(
+                f"features.per_model: base has no {model}, only {some(models)}. Add its folder."
+            )
     # Each of these may be a path, or a name on the Hub.
     optional = {
-        params.base,
-        base_pictures(params.base),
+        *params.bases,
+        *base_pictures(params.bases),
         features.backbone,
         params.retriever.text_encoder,
         params.listener.text_encoder,
@@ -162,27 +166,44 @@ def _user_paths(params: Params) -> dict[str, Path]:
     sizes = params.architectures.model_dump()
     for name in ARCHITECTURES:
         optional.update(sizes[name][key] for key in ARCHITECTURES[name].model_keys)
-    texts = {*required.values(), *optional} - {None, "", *BUILT_IN_MODELS}
+    texts = {*required_files(params).values(), *optional} - {None, "", *BUILT_IN_MODELS}
     paths = {str(text): Path(str(user_path(text))) for text in texts}
     return {text: path for text, path in paths.items() if path.exists()}
 
 
-def _architectures(params: Params) -> list[str]:
-    """Return the names of the study's models: those in `models`, or that of `base`."""
-    if params.base is None:
-        return params.models
-    refuse_adapter(str(user_path(params.base)), "base")
-    if is_hugging_face(params.base):
-        return list(FOREIGN_ARCHITECTURES)
-    description = Path(str(user_path(params.base)), "model.json")
+def _bases_by_architecture(params: Params) -> dict[str, str]:
+    """Return each name in `base` by its architecture, which is its name in the study."""
+    bases: dict[str, str] = {}
+    for base in params.bases:
+        architecture = architecture_of_base(params, base)
+        if architecture in bases:
+            raise CapswitchError(
+                f"base: {bases[architecture]} and {base} are both {architecture}, and a study "
+                "names its models by their architectures. Give one of them a study of its own."
+            )
+        bases[architecture] = base
+    return bases
+
+
+def architecture_of_base(params: Params, base: str) -> str:
+    """Return the architecture of a Hugging Face model, or of ours, the toolkit's or Oscar's."""
+    refuse_adapter(str(user_path(base)), "base")
+    if is_hugging_face(params.single_base):
+        return "pretrained"
+    folder = Path(str(user_path(base)))
+    description = folder / "model.json"
     if not description.is_file():
+        if found := architecture_of_run(folder):
+            return found
+        problem = "is no model's folder" if folder.exists() else "does not exist"
         raise CapswitchError(
-            f"{description.parent} is no model's folder. Set base to one that `capswitch import` "
-            "or a study's export has made, or to a Hugging Face captioner."
+            f"{folder} {problem}. Give base a run with model-best.pth and its infos, VinVL's "
+            "checkpoint, or what `capswitch import` or a study's export has made. A Hugging Face "
+            "model must be the only one in base."
         )
     architecture = read_document(description, "captioner")["settings"]["architecture"]
     if architecture in FOREIGN_ARCHITECTURES:
         raise CapswitchError(f"Set base to {description.parent / 'transformers'}, not its parent.")
     if architecture not in ARCHITECTURES:
         raise CapswitchError(f"{description}: '{architecture}' is not known. List its plug-in.")
-    return [architecture]
+    return str(architecture)

@@ -42,7 +42,7 @@ class Grid:
         self.precision = precision
         self.stored_states = states
         self.packed = PackedWeights()  # of the frozen body, for all steps
-        self.frozen = model.classifier.copy()
+        self.frozen = Classifier(*(tensor.detach().float() for tensor in model.classifier))
         self.classifiers = {name: self.frozen.copy() for name in cells}
         self.trained_cells = {
             name: cell for name, cell in cells.items() if isinstance(cell, Trained)
@@ -71,7 +71,8 @@ class Grid:
             name: Classifier(weight.detach(), bias.detach())
             for name, (weight, bias) in self.classifiers.items()
         }
-        diverged = [name for name in tuned if not tuned[name].weight.isfinite().all()]
+        # Of the sum, since a test of each value would take two more copies.
+        diverged = [name for name in tuned if not tuned[name].weight.sum().isfinite()]
         if diverged:
             raise CapswitchError(f"{label}: {some(diverged)} diverged. Lower finetune.lr.")
         return tuned

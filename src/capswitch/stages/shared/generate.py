@@ -12,6 +12,7 @@ from capswitch.config import job_params
 from capswitch.core.cpu_tuning.packing import fixed_weights
 from capswitch.core.progress import say
 from capswitch.core.registry import DECODERS, OBJECTIVES, SAMPLERS
+from capswitch.data.batches import Split
 from capswitch.decoding.captions import Decode, caption_sets_for_split, caption_split
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
@@ -42,6 +43,12 @@ def search_of(decode: job_params.Decode, classifier: Classifier) -> Decode:
     return partial(DECODERS.load(decode.decoder), classifier=classifier, **decode.options)
 
 
+def search_batch_size(decode: job_params.Decode, model: Captioner, split: Split) -> int:
+    """Return how many images the study's decoder takes at once with this model."""
+    width = decode.options.get("beam_size", 1)
+    return model.images_at_once(decode.batch_size, split, width, decode.max_steps)
+
+
 def images_at_once(batch_size: int, beam_size: int) -> int:
     """Return a batch size that is smaller for a wider beam, so that it takes no more memory."""
     return max(1, batch_size * _USUAL_BEAM // beam_size)
@@ -66,16 +73,18 @@ class CaptionMaker:
         sampler = SAMPLERS.get(variant.description.get("decoder", ""))
         draw = self._sampling_of(variant)
         search = draw if sampler else search_of(params.decode, variant.classifier)
-        split, batch_size = self.inputs.split(split_name, model), params.decode.batch_size
+        split, decode = self.inputs.split(split_name, model), params.decode
         captions, sets = [], []
         if sampler is None or sampler.single:
             seed_step(device, params.seed, 0)
+            batch_size = search_batch_size(decode, model, split)
             with self.timed(split_name, variant.name):
                 captions = known_captions or caption_split(model, split, search, batch_size)
         if params.diversity:
             seed_step(device, params.seed, 1)
-            draw_set = partial(draw, count=params.diversity.captions)
-            sets = caption_sets_for_split(model, split, draw_set, batch_size)
+            count = params.diversity.captions
+            batch_size = model.images_at_once(decode.batch_size, split, count, decode.max_steps)
+            sets = caption_sets_for_split(model, split, partial(draw, count=count), batch_size)
         return System(captions, captions, sets=sets)
 
     def _sampling_of(self, variant: Variant) -> partial[Any]:
@@ -148,7 +157,7 @@ class CaptionMaker:
         split = self.inputs.split(split_name, model)
         classifiers = [variant.classifier for variant in variants]
         search = partial(DECODERS.load(decode.decoder), **decode.options)
-        batch_size, label = decode.batch_size, self.inputs.task.job.id
+        batch_size, label = search_batch_size(decode, model, split), self.inputs.task.job.id
         seed_step(self.inputs.device, self.params.seed, 0)  # for a plug-in body with noise
         results = caption_together(model, classifiers, split, search, batch_size, label)
         for variant, result in zip(variants, results, strict=True):
@@ -168,8 +177,10 @@ class CaptionMaker:
         listener = self.inputs.model(Listener, "listener")
         if set_size is None:
             set_size = self.params.diversity.captions if self.params.diversity else 1
-        batch_size = images_at_once(self.params.decode.batch_size, rerank.beam_size)
-        batches = self.inputs.split(split, model).in_order(batch_size)
+        images, decode = self.inputs.split(split, model), self.params.decode
+        limit = images_at_once(decode.batch_size, rerank.beam_size)
+        batch_size = model.images_at_once(limit, images, rerank.beam_size, decode.max_steps)
+        batches = images.in_order(batch_size)
         listener_batches = self.inputs.split(split, listener).in_order(batch_size)
         options = rerank.options
         sets_by_weighting: list[list[list[str]]] = [[] for _ in weightings]
