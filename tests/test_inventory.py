@@ -19,6 +19,7 @@ from capswitch.pipeline.input_files import missing_inputs
 from capswitch.pipeline.launcher import read_plan
 
 from helpers import command, command_json
+from paper_inputs import write_random_inputs
 
 BY_HAND = ["att2in_scst", "updown_scst", "trans_scst", "cocobu_att"]
 
@@ -55,7 +56,10 @@ def test_check_and_a_run_name_all_that_is_missing_at_once(capsys):
         archives = re.findall(r"Downloads: .*/(.*)", said)
         assert archives == ["runs.tar", "vocab.tar", "caption_datasets.zip", "val2014.zip"]
         assert "The metric spice will stay empty" in said
-        assert "about 43.0 GB for the data and the features, of 100.0 GB free" in said
+        assert (
+            "about 43.0 GB for the data and the study's copy of the features, of 100.0 GB free"
+            in said
+        )
         assert "GPU memory" in said
     assert not Path("inputs").exists()
 
@@ -124,3 +128,51 @@ def test_features_are_measured_also_as_an_lmdb_in_the_folder(capsys):
             writing.put(file.stem.encode(), file.read_bytes())
             file.unlink()
     assert command_json(capsys, "check", *settings)["disk_bytes"] == 3 * 10 * 25 * 4
+
+
+def replace_features(shape):
+    for file in Path("inputs/cocobu_att").iterdir():
+        np.savez(file, feat=np.ones(shape, "f4"))
+
+
+def cut_weights():
+    weights = Path("inputs/att2in_scst/model-best.pth")
+    weights.write_bytes(weights.read_bytes()[:5000])
+
+
+def copy_att2in_as_updown():
+    shutil.rmtree("inputs/updown_scst")
+    shutil.copytree("inputs/att2in_scst", "inputs/updown_scst")
+
+
+def nest_updown():
+    Path("inputs/updown_scst").rename("nested")
+    Path("inputs/updown_scst").mkdir()
+    Path("nested").rename("inputs/updown_scst/updown_scst")
+
+
+def link_to_nothing():
+    shutil.rmtree("inputs/trans_scst")
+    Path("inputs/trans_scst").symlink_to("/unmounted/trans")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        (lambda: replace_features((10, 4)), "trained on 6 values for a region, but .* has 4"),
+        (lambda: replace_features(6), "has one vector for each image"),
+        (cut_weights, "model-best.pth is damaged"),
+        (copy_att2in_as_updown, "are both att2in"),
+        (nest_updown, "one level down"),
+        (lambda: Path("inputs/trans_scst/model-best.pth").unlink(), "lacks model-best.pth"),
+        (link_to_nothing, "is a link to /unmounted/trans"),
+    ],
+)
+def test_check_refuses_a_released_model_that_could_not_run(capsys, mistake, said):
+    keys = write_random_inputs(Path("inputs"), train=2, val=2, test=2)
+    settings = [f"--set={key}={value}" for key, value in keys.items()]
+    settings.append("--set=evaluate.metrics=[]")
+    assert not command_json(capsys, "check", *settings)["faults"]
+    mistake()
+    faults = command_json(capsys, "check", *settings, fails=True)["faults"]
+    assert re.search(said, "\n".join(faults))

@@ -56,7 +56,7 @@ def check(params: Params, chosen: Collection[str] | None = None) -> dict[str, An
     if device_fault:
         report["faults"].append(device_fault)
     inventory = take_inventory(params, features, has_images=has_images, chosen_keys=chosen)
-    inventory.faults[:0] = report["faults"]
+    inventory.faults = list(dict.fromkeys(report["faults"] + inventory.faults))
     inventory.warnings[:0] = report["warnings"]
     return report | asdict(inventory)
 

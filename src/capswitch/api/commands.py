@@ -41,7 +41,9 @@ def init(arguments: Namespace) -> None:
     from capswitch.api.workspace import init_study
 
     remarks = init_study(arguments.folder, arguments.preset, arguments.settings)
-    print(f"Made a study in {arguments.folder}. Go there, and run: snakemake --cores 8")
+    # The inputs of `paper` are fetched by hand, and `check` says from where.
+    next_step = "capswitch check" if arguments.preset == "paper" else "snakemake --cores 8"
+    print(f"Made a study in {arguments.folder}. Go there, and run: {next_step}")
     for remark in remarks:
         print(remark)
 

@@ -34,10 +34,13 @@ def _copied_pictures(corpus: Corpus, groups: Mapping[str | None, int]) -> Iterat
         extra = Counter(example.split for copies in within_split for example in copies[1:])
         example_pair = " = ".join(example.file for example in within_split[0][:2])
         capped = f" The {extra['test']:,} in test cap its R@1." if extra["test"] else ""
-        yield (
-            f"{extra.total():,} pictures are copies of another, and share its split, such as "
-            f"{example_pair}.{capped}"
-        )
+        if extra.total() == 1:
+            yield f"One picture is a copy of another, and shares its split: {example_pair}.{capped}"
+        else:
+            yield (
+                f"{extra.total():,} pictures are copies of another, and share its split, such as "
+                f"{example_pair}.{capped}"
+            )
 
 
 def _test_captions_in_training(corpus: Corpus) -> Iterator[str]:

@@ -85,6 +85,7 @@ def _spice_obstacle(corenlp: Path) -> str | None:
     if missing := [jar for jar in CORENLP_JARS if not (corenlp / jar).is_file()]:
         problems.append(
             f"{corenlp} lacks {' and '.join(missing)}. "
-            f"Unpack {_CORENLP_URL}, and give its folder as corenlp."
+            f"Unpack {_CORENLP_URL}, and give its folder as corenlp (in a study, "
+            "evaluate.corenlp)."
         )
     return " Also, ".join(problems) or None

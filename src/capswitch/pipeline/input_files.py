@@ -44,6 +44,8 @@ class MissingInput(NamedTuple):
     @property
     def message(self) -> str:
         state = "is empty" if self.path.exists() else "does not exist"
+        if self.path.is_symlink() and not self.path.exists():
+            state = f"is a link to {self.path.readlink()}, which does not exist"
         if source := _WHERE_TO_GET.get(self.path.name):
             return f"{self.path} {state}. {source} If you have it elsewhere, correct {self.key}."
         return f"{self.path} {state}. Correct {self.key}."

@@ -16,10 +16,11 @@ from capswitch.data.features.disk import readable_size
 from capswitch.metrics import SETTINGS
 from capswitch.metrics.availability import obstacle
 from capswitch.pipeline import needs
+from capswitch.pipeline.base_checks import check_base
 from capswitch.pipeline.early_checks import check_given_retriever
 from capswitch.pipeline.input_files import MissingInput, missing_inputs
 from capswitch.pipeline.pretrained_models import ModelFault, model_faults
-from capswitch.pipeline.sources import architecture_of_base, base_place, public_image_count
+from capswitch.pipeline.sources import add_base, base_place, public_image_count
 
 
 @dataclass
@@ -40,7 +41,8 @@ class Inventory:
         if self.disk_bytes and self.free_bytes is not None:
             yield (
                 f"Disk:       about {readable_size(self.disk_bytes)} for the data and the "
-                f"features, of {readable_size(self.free_bytes)} free. Models come on top."
+                f"study's copy of the features, of {readable_size(self.free_bytes)} free. Models "
+                "come on top."
             )
         if self.chat_bytes:
             yield f"GPU memory: about {self.chat_bytes / 1e9:.1f} GB for the chat model."
@@ -53,10 +55,10 @@ def collecting(faults: list[str]) -> Iterator[None]:
     """Add the block's error to the faults, so that the checks after it still run."""
     try:
         yield
-    except CapswitchError as error:
-        faults.append(str(error))
-    except OSError as error:
-        faults.append(explain_os_error(error))
+    except (CapswitchError, OSError) as error:
+        fault = explain_os_error(error) if isinstance(error, OSError) else str(error)
+        if fault not in faults:  # several checks may open one file
+            faults.append(fault)
 
 
 def provide_inputs(params: Params, *, may_download: bool) -> None:
@@ -121,10 +123,12 @@ def _check_model_files(
 ) -> None:
     """Add a fault for each base, and for the retriever, that is there and cannot be used."""
     missing_paths = {each.path for each in missing}
+    found: dict[str, str] = {}
     for base in params.bases:
         if Path(str(user_path(base))) not in missing_paths:
             with collecting(inventory.faults):
-                architecture_of_base(params, base)
+                architecture = add_base(found, params, base)
+                check_base(params, base, architecture)
     if not any(each.key.startswith("evaluate.retriever") for each in missing):
         with collecting(inventory.faults):
             check_given_retriever(params, has_images=has_images)

@@ -24,6 +24,7 @@ from capswitch.core import locks
 from capswitch.core.errors import CapswitchError, explain_os_error
 from capswitch.core.files import read_document, write_document
 from capswitch.core.machine import output_of
+from capswitch.pipeline.base_checks import check_base
 from capswitch.pipeline.conclusions import closing_message, withdraw_conclusions
 from capswitch.pipeline.early_checks import (
     check_chair,
@@ -181,6 +182,9 @@ class Launcher:
             check_models(plan, stale, runs_here=True)
         if "data" in stale and not self.workflow.touch:
             check_disk(params)
+        if stale & {"data", "corpus", "features"} and not self.workflow.touch:
+            for architecture, base in self.study.sources.bases.items():
+                check_base(params, base, architecture)
         revisions.start_run(_kept_revisions(plan, stale) | revisions_of_base(params))
         _record_old_attempts(plan)
         self._write_specs(plan, forced)

@@ -9,8 +9,6 @@ from capswitch.config.locations import user_path
 from capswitch.config.schema import Params
 from capswitch.data.downloads import DOWNLOADS, Archive, archives_of
 from capswitch.data.features.disk import readable_size
-from capswitch.data.features.files import index_of
-from capswitch.data.features.importing import store_bytes
 from capswitch.pipeline.sources import public_image_count
 from capswitch.stages.shared.task import RESULTS
 
@@ -50,6 +48,9 @@ def pending_archives(params: Params) -> list[Archive]:
 
 def public_feature_size(params: Params) -> FeatureSize:
     """Return the size of the features of a generated or downloaded data set, before it is here."""
+    from capswitch.data.features.files import index_of  # brings h5py, which planning spares
+    from capswitch.data.features.importing import store_bytes
+
     images = public_image_count(params)
     if params.features.path is None:
         return backbone_feature_size(params, images)

@@ -178,17 +178,24 @@ def _bases_by_architecture(params: Params) -> dict[str, str]:
     """Return each name in `base` by its architecture, which is its name in the study."""
     bases: dict[str, str] = {}
     for base in params.bases:
-        architecture = architecture_of_base(params, base)
-        if architecture in bases:
-            raise CapswitchError(
-                f"base: {bases[architecture]} and {base} are both {architecture}, and a study "
-                "names its models by their architectures. Give one of them a study of its own."
-            )
-        bases[architecture] = base
+        add_base(bases, params, base)
     return bases
 
 
-def architecture_of_base(params: Params, base: str) -> str:
+def add_base(bases: dict[str, str], params: Params, base: str) -> str:
+    """Enter a name under its architecture, and return that. Refuse a second model of one kind."""
+    architecture = _architecture_of_base(params, base)
+    if architecture in bases:
+        raise CapswitchError(
+            f"base: {bases[architecture]} and {base} are both {architecture}, and a study names "
+            "its models by their architectures. Put the right model's files in each folder, or "
+            "give one of them a study of its own."
+        )
+    bases[architecture] = base
+    return architecture
+
+
+def _architecture_of_base(params: Params, base: str) -> str:
     """Return the architecture of a Hugging Face model, or of ours, the toolkit's or Oscar's."""
     refuse_adapter(str(user_path(base)), "base")
     if is_hugging_face(params.single_base):
@@ -198,15 +205,24 @@ def architecture_of_base(params: Params, base: str) -> str:
     if not description.is_file():
         if found := architecture_of_run(folder):
             return found
-        problem = "is no model's folder" if folder.exists() else "does not exist"
-        raise CapswitchError(
-            f"{folder} {problem}. Give base a run with model-best.pth and its infos, VinVL's "
-            "checkpoint, or what `capswitch import` or a study's export has made. A Hugging Face "
-            "model must be the only one in base."
-        )
+        raise CapswitchError(_why_no_model(folder))
     architecture = read_document(description, "captioner")["settings"]["architecture"]
     if architecture in FOREIGN_ARCHITECTURES:
         raise CapswitchError(f"Set base to {description.parent / 'transformers'}, not its parent.")
     if architecture not in ARCHITECTURES:
         raise CapswitchError(f"{description}: '{architecture}' is not known. List its plug-in.")
     return str(architecture)
+
+
+def _why_no_model(folder: Path) -> str:
+    """Return what is wrong with a folder in `base` that has no model, and the remedy."""
+    if inner := next(folder.glob("*/model-best.pth"), None):
+        return f"{folder} has its model one level down. Move the files of {inner.parent} up."
+    if any(folder.glob("infos*.pkl")):
+        return f"{folder} lacks model-best.pth. Put the run's weights beside its infos."
+    problem = "is no model's folder" if folder.exists() else "does not exist"
+    return (
+        f"{folder} {problem}. Give base a run with model-best.pth and its infos, VinVL's "
+        "checkpoint, or what `capswitch import` or a study's export has made. A Hugging Face "
+        "model must be the only one in base."
+    )

@@ -135,7 +135,7 @@ def beside_text(frame: pd.DataFrame) -> list[str]:
             lines += ["", *_block(model, methods[start : start + _METHODS_ON_A_LINE], of_model)]
     if not lines:
         return []
-    legend = f"{_MARK} Not comparable: the cautions say why. Other figures of ours are comparable."
+    legend = f"{_MARK} Not comparable: the cautions say why."
     return ["", "Beside Honda et al.'s figures:", *lines, legend]
 
 

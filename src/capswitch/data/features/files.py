@@ -54,7 +54,7 @@ def index_of(path: Path) -> Index:
         return _index_hdf5(path)
     raise CapswitchError(
         f"{path} holds no features that we read. Give bottom-up TSV files, a folder of .npz or "
-        ".npy files, an HDF5 file or an LMDB."
+        ".npy files, an HDF5 file or an LMDB. Unpack an archive first."
     )
 
 

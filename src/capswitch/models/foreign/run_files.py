@@ -106,6 +106,7 @@ def find_infos(weights: Path) -> Path:
     if not infos or not all(path.stem.startswith(name) for path in infos):
         found = some(path.name for path in infos) or "no infos_*.pkl"
         raise CapswitchError(
-            f"{weights.parent} has {found}. It needs exactly this run's, which has the vocabulary."
+            f"{weights.parent} has {found}. Put the infos file that came with {weights.name} "
+            "there, and no other: it has the vocabulary."
         )
     return weights.with_name(f"{name}.pkl")
