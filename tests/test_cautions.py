@@ -117,7 +117,7 @@ def test_a_doubtful_import_as_base_gets_a_caution_without_its_path(tmp_path):
     write_document(tmp_path / "model.json", "captioner", {"settings": {"unit_regions": None}})
     job = SimpleNamespace(lineage={"base": "folder:1234"})
     context = SimpleNamespace(place={"folder:1234": str(tmp_path)}.get)
-    (caution,) = base_cautions(SimpleNamespace(job=job, context=context))
+    (caution,) = base_cautions(SimpleNamespace(job=job, context=context, history={}))
     assert "norm_att_feat" in caution
     assert str(tmp_path) not in caution
 

@@ -367,7 +367,9 @@ def test_a_clusters_jobs_get_the_models_memory_too(qwen_7b):
     )
     study = SimpleNamespace(
         sources=SimpleNamespace(images=1000, is_chat=True),
-        params=SimpleNamespace(single_base=qwen_7b, precision="auto", classifier_gigabytes=4),
+        params=SimpleNamespace(
+            base=qwen_7b, single_base=qwen_7b, precision="auto", classifier_gigabytes=4
+        ),
     )
     sized = Resources(cluster, study, SimpleNamespace(device="auto"))
     assert sized(8, hours=1)["mem_mb"](None) == 30_000

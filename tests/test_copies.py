@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from capswitch.core.files import write_document
 from capswitch.data.assembly import assemble
 from capswitch.data.readers.reading import Reading
 from capswitch.data.readers.source import Source
@@ -180,6 +181,8 @@ def test_check_stops_where_the_users_split_tests_on_what_base_has_seen(folder, t
     first, _, base = assembled(folder)
     base.save(tmp_path / "model" / TRAINING_PICTURES)
     assert len(TrainingPictures.load(tmp_path / "model" / TRAINING_PICTURES).trained) > 30
+    settings = {"architecture": "att2in", "feature_size": 8}
+    write_document(tmp_path / "model" / "model.json", "captioner", {"settings": settings})
     options = "--preset=smoke", "--set", f"base={tmp_path / 'model'}"
     write_table(folder, first.get)
     assert command_json(capsys, "check", folder, *options)["faults"] == []
