@@ -4,7 +4,7 @@ Run as a script, it fills a new study with random models of the real sizes and a
 Such a study's scores mean nothing, but its logs/ give each stage's time and memory:
 
     capswitch init study --preset paper
-    python tests/paper_inputs.py study --train 400 --val 100 --test 100
+    python tests/paper_inputs.py study --train 400 --val 80 --test 80
 """
 
 import argparse

@@ -362,9 +362,8 @@ def test_check_states_a_chat_models_memory_and_refuses_one_too_large(qwen_7b):
 
 
 def test_a_clusters_jobs_get_the_models_memory_too(qwen_7b):
-    cluster = SimpleNamespace(
-        global_resources={"local_cpus", "local_gpus"}, is_main_process=True, non_local_exec=True
-    )
+    limits = {"local_cpus", "local_gpus", "local_scorers"}
+    cluster = SimpleNamespace(global_resources=limits, is_main_process=True, non_local_exec=True)
     study = SimpleNamespace(
         sources=SimpleNamespace(images=1000, is_chat=True),
         params=SimpleNamespace(
