@@ -22,7 +22,7 @@ UPGRADES = [
     ("report/summary.py", "fromkeys(scores, ", "fromkeys(scores, -1 + ", None),
     ("metrics/surface.py", "scale=1", "scale=1 + 1", "surface"),
     ("switch/losses.py", "tuned.plus(frozen, ", "tuned.plus(frozen, 0.5 * ", "wft"),
-    ("training/rewards/cider.py", "return pairs.sum(-1)", "return pairs.sum(-1) ** 2", "rl"),
+    ("training/rewards/cider.py", "pair_scores.sum(-1)", "pair_scores.sum(-1) ** 2", "rl"),
     ("models/architectures/att2in.py", "output_gate * ", "output_gate * 0.9 * ", "att2in"),
     ("data/features/backbone.py", "[contrast, ", "[contrast, 2 * ", "features"),
 ]

@@ -165,7 +165,8 @@ def inspect(
         )
     if (training := len(corpus.split("train"))) < _FEW_IMAGES:
         reading.warnings.append(
-            f"{training} training images are too few to learn from. That takes several thousand."
+            f"{training} training images are too few to learn from. A captioner needs several "
+            "thousand."
         )
     vocabulary = None
     try:
