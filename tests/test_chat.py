@@ -188,6 +188,7 @@ def test_a_study_switches_a_chat_model_and_another_grid_runs_no_body(study, tmp_
 def test_rl_trains_a_chat_models_last_layer_and_nothing_else(study, tmp_path):
     folder = save_chat_model("gemma3", tmp_path / "gemma3")  # whose last layer is tied
     study.set({"base": str(folder), "prompt": PROMPT, "chat.head_rl": True, "rl.lr": 0.05})
+    study.set({"rl.epochs": 8})  # until the greedy caption changes too
     study.set({"decode.decoder": "greedy", "decode.max_steps": STEPS, "report.enabled": True})
     study.run("dvc", "repro")
     cider = {row["method"]: float(row["cider"]) for row in study.summary() if row["split"] == "val"}
