@@ -46,6 +46,14 @@ class Subwords(Vocabulary):
         text = self.tokenizer.decode(tokens[: tokens.index(self.end)], skip_special_tokens=True)
         return " ".join(text.split())
 
+    def token_texts(self) -> list[str]:
+        # Tokenizers mark the start of a word in many ways, but all give its space after a word.
+        word = self.tokenizer.encode("a", add_special_tokens=False)[-1]
+        pairs = [[word, token] for token in range(min(self.size, len(self.tokenizer)))]
+        texts = self.tokenizer.batch_decode(pairs, skip_special_tokens=True)
+        first = self.tokenizer.decode([word], skip_special_tokens=True)
+        return [text.removeprefix(first) for text in texts] + [""] * (self.size - len(texts))
+
     def save(self, path: Path) -> None:
         self.tokenizer.save_pretrained(path.with_name(_FOLDER))
         settings = {"start": self.start, "end": self.end, "size": self.size}

@@ -46,6 +46,11 @@ def tokenize_characters(caption: str) -> list[str]:
     return tokens
 
 
+def is_character(token: str) -> bool:
+    """Return whether a token is one character, with any combining marks."""
+    return all(unicodedata.category(mark)[0] == "M" for mark in token[1:])
+
+
 def lacks_spaces(captions: Iterable[str]) -> bool:
     """Return whether `tokenize` would take whole phrases for words, in most of the text."""
     unspaced_characters = 0

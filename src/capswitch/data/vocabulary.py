@@ -64,6 +64,10 @@ class Vocabulary:
         """Return the caption as the model wrote it, with any capitals and punctuation."""
         return self.decode(ids)
 
+    def token_texts(self) -> list[str]:
+        """Return what each token adds to a caption: a word, with the space before it."""
+        return ["", *(f" {word}" for word in self.words)]
+
     def save(self, path: Path) -> None:
         write_document(path, "vocabulary", {"words": self.words}, indent=0)
 
