@@ -23,6 +23,17 @@ def _positive_int(text: str) -> int:
     return int(text)
 
 
+def _image_size(text: str) -> int | str:
+    return text if text == "native" else _positive_int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    number, _, total = text.partition("/")
+    if not (number.isdecimal() and total.isdecimal() and 1 <= int(number) <= int(total)):
+        raise ArgumentTypeError(f"'{text}' is not I/N with I from 1 to N, such as 1/4")
+    return int(number), int(total)
+
+
 def _add_command(
     parent: Any, name: str, run: Callable[..., int | None], summary: str
 ) -> AddArgument:
@@ -89,7 +100,7 @@ def _add_study_commands(parent: Any) -> None:
     _add_command(parent, "upgrade", commands.upgrade, "bring the files that init wrote up to date")
 
 
-def _add_model_commands(parent: Any) -> None:
+def _add_import_command(parent: Any) -> None:
     add = _add_command(
         parent, "import", commands.import_run, "convert a toolkit's or VinVL's model"
     )
@@ -102,13 +113,24 @@ def _add_model_commands(parent: Any) -> None:
     add("--out", type=Path, required=True, metavar="MODEL_DIR", help="a new or empty folder")
     _add_json(add)
 
+
+def _add_caption_command(parent: Any) -> None:
     add = _add_command(parent, "caption", commands.caption, "caption pictures with a model")
-    add("model", type=Path, metavar="MODEL_DIR", help="from results/export, or from import")
+    model_help = "an export, an import or a chat model: its folder, or its name on the Hub"
+    add("model", metavar="MODEL", help=model_help)
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, .npz features, or folders")
-    add("--detail", type=float, metavar="D", help="from 0, generic, to 1, discriminative (default)")
-    add("--method", metavar="NAME", help="wft_bp (default), or another that the study has")
-    add("--prompt", metavar="TEXT", help="for a chat model; default: the study's")
-    add("--beam-size", type=_positive_int, metavar="N", help="default: the study's")
+    methods = "contrastive, a study's method (default: wft_bp), or both, as contrastive+wft_bp"
+    add("--method", metavar="NAME", help=methods)
+    add("--detail", type=float, metavar="D", help="from 0, generic, to 1, discriminative")
+    add("--prompt", metavar="TEXT", help="what a chat model is asked")
+    add("--prefix", default="", metavar="TEXT", help="starts each caption, as a trigger word does")
+    add("--out", type=Path, metavar="FILE", help="save as .jsonl, .json, .csv or .parquet")
+    add("--sidecars", action="store_true", help="save a .txt file beside each picture")
+    add("--overwrite", action="store_true", help="replace captions of other settings or people")
+    add("--mix", action="store_true", help="keep captions of other settings, and add the rest")
+    add("--shard", type=_shard, metavar="I/N", help="be job I of N, which share the work")
+    add("--skip-faulty", action="store_true", help="exit with 0 though inputs cannot be read")
+    add("--beam-size", type=_positive_int, metavar="N", help="default: the study's, or else 1")
     add(
         "--count",
         type=_positive_int,
@@ -117,8 +139,11 @@ def _add_model_commands(parent: Any) -> None:
     )
     add("--temperature", type=float, metavar="T", help="sample, in place of a beam search")
     add("--seed", type=int, default=0, help="of the samples")
-    add("--skip-faulty", action="store_true", help="go on without inputs that cannot be read")
-    add("--device", default="auto", help="auto (default), cpu, cuda or mps")
+    add("--max-tokens", type=_positive_int, metavar="N", help="the longest caption")
+    size_help = "in pixels, or native, for a chat model with no study"
+    add("--image-size", type=_image_size, metavar="N", help=size_help)
+    add("--batch-size", type=_positive_int, metavar="N", help="default: what fits the device")
+    add("--device", default="auto", help="auto (default), cpu, cuda, cuda:1 and so on, or mps")
     _add_plugins(add, "your file that declares the model's architecture or decoder")
     _add_json(add)
 
@@ -180,7 +205,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parent = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_study_commands(parent)
-    _add_model_commands(parent)
+    _add_import_command(parent)
+    _add_caption_command(parent)
     _add_evaluation_commands(parent)
     arguments = parser.parse_args(argv)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -1,41 +1,53 @@
-"""`capswitch caption` and `capswitch.load`: captions from a model's folder alone."""
+"""`capswitch.load`: a model that captions, from its folder or its name alone."""
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, cast
 
 import torch
 
+from capswitch.api.batches import (
+    BLOCK_GROUPS,
+    Captioning,
+    Captions,
+    Decode,
+    Shard,
+    caption_batches,
+    plan_batches,
+)
+from capswitch.api.grouping import group_inputs
 from capswitch.api.input_files import expand_inputs
-from capswitch.api.inputs import FeatureMaker, chat_tokens
+from capswitch.api.inputs import ChatReader, FeatureMaker, Reader
+from capswitch.api.model_source import ImageSize, ModelSource, find_model, load_chat_model
 from capswitch.config.history import former_defaults
 from capswitch.core.devices import choose_device
-from capswitch.core.errors import CapswitchError, some, suggest
+from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.files import read_document
 from capswitch.core.plugins import load_plugins
 from capswitch.core.registry import DECODERS
 from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Regions
-from capswitch.data.hub_files import refuse_adapter
 from capswitch.decoding.beam import beam_search
+from capswitch.decoding.contrastive import DEFAULT_DETAIL, contrastive
+from capswitch.decoding.decoder_state import Decoded
 from capswitch.decoding.diverse_beam import distinct_captions
+from capswitch.decoding.look_alikes import GROUP_SIZE
 from capswitch.decoding.rerank import propose
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
 from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
 from capswitch.switch.selection import DISTILLED, RERANKED
-from capswitch.training.seeding import seed_step
 
-# Takes a batch of paths, pictures or arrays, and returns a list of captions for each.
-CaptionBatch = Callable[[Sequence[Any]], list[list[str]]]
-_BATCH_SIZE = 16
+CONTRASTIVE = "contrastive"
+_BATCH_SIZE = 16  # on a CPU, where more gain nothing
 _CANDIDATES_FOR_CAPTION = 3  # the most that a search for a set carries
 _USUAL_STEPS = 20
+_SENTENCE_STEPS = 48  # for a chat model with no study, and the default prompt
+_ANSWER_STEPS = 256  # with a user's prompt, which may ask for a paragraph
 _MAX_SET_SIZE = 100
 _MIN_TEMPERATURE = 0.01
 _DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -47,33 +59,36 @@ def load(
     device: str = "auto",
     plugins: Iterable[str | Path] = (),
     prompt: str | None = None,
+    image_size: ImageSize = None,
+    max_tokens: int | None = None,
+    batch_size: int | None = None,
 ) -> "Model":
-    """Open a folder from a study's results/export, or from `capswitch import`.
+    """Open a study's export, an imported model or a chat model, by its folder or its Hub name.
 
-    A folder never runs code by itself. If it has a plug-in's architecture or decoder, name that
-    file in `plugins`. A chat model has its study's prompt, unless one is given.
+    A model never runs code by itself. If it has a plug-in's architecture or decoder, name that
+    file in `plugins`. Options that are left out are the study's, or chosen to suit the model.
     """
+    if device.partition(":")[0] not in _DEVICES:
+        raise CapswitchError(f"There is no device '{device}'. {suggest(device, _DEVICES)}")
+    _check_size("The image size", None if image_size == "native" else image_size)
+    _check_size("The limit of tokens", max_tokens)
+    _check_size("The batch size", batch_size)
     load_plugins([plugins] if isinstance(plugins, str | Path) else plugins)
-    return Model(Path(folder), device, prompt)
+    source = find_model(folder)
+    return Model(source, choose_device(device), prompt, image_size, max_tokens, batch_size)
 
 
 def _is_positive_integer(value: object) -> bool:
     return isinstance(value, Integral) and int(value) > 0
 
 
-def _check_model_folder(folder: Path) -> None:
-    """Raise unless the folder holds a model. The message names any that lie below it."""
-    if (folder / "model.json").is_file():
-        return
-    refuse_adapter(folder, "The model")
-    hint = "one in results/export of a study"
-    for pattern in ("results/export/*", "export/*", "*"):
-        if models := sorted(path.parent for path in folder.glob(f"{pattern}/model.json")):
-            hint = some(models)
-            break
-    raise CapswitchError(
-        f"{folder} is no model's folder. Give {hint}, or make one with `capswitch import`."
-    )
+def _check_size(name: str, size: object) -> None:
+    if size is not None and not _is_positive_integer(size):
+        raise CapswitchError(f"{name} is {size!r}. Give a whole number from 1 up.")
+
+
+def _is_contrastive(method: str | None) -> bool:
+    return method is not None and method.partition("+")[0] == CONTRASTIVE
 
 
 def _check_set_options(count: int, temperature: float | None, seed: int) -> None:
@@ -85,34 +100,54 @@ def _check_set_options(count: int, temperature: float | None, seed: int) -> None
         raise CapswitchError(
             f"The temperature is {temperature!r}. Give {_MIN_TEMPERATURE} or more."
         )
+    _check_seed(seed)
+
+
+def _check_seed(seed: int) -> None:
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
         raise CapswitchError(f"The seed is {seed!r}. Give a whole number from 0 up.")
 
 
 class Model:
-    """An exported or imported captioner with its switches, as `capswitch.load` returns it."""
+    """A captioner with any switches that it has, as `capswitch.load` returns it."""
 
-    def __init__(self, folder: Path, device: str, prompt: str | None = None) -> None:
-        _check_model_folder(folder)
-        if device.partition(":")[0] not in _DEVICES:
-            raise CapswitchError(f"There is no device '{device}'. {suggest(device, _DEVICES)}")
-        self._folder = folder
-        self._device = choose_device(device)
-        self._captioner = Captioner.load(folder, self._device)
+    def __init__(
+        self,
+        source: ModelSource,
+        device: torch.device,
+        prompt: str | None,
+        image_size: ImageSize,
+        max_tokens: int | None,
+        batch_size: int | None,
+    ) -> None:
+        self._source = source
+        self._folder = source.folder or Path(source.place)
+        self._device = device
+        self._image_size = image_size
+        self._given_batch_size = batch_size
+        if source.folder is None:
+            self._captioner = load_chat_model(source, device, image_size)
+            steps = _SENTENCE_STEPS if prompt is None else _ANSWER_STEPS
+            self._manifest = Manifest(decoder="greedy", decode={"max_steps": steps})
+        elif image_size is not None:
+            raise CapswitchError(f"{source.place} keeps its study's image size. Leave that out.")
+        else:
+            self._captioner = Captioner.load(source.folder, device)
+            self._manifest = Manifest.load(source.folder)
         if prompt is not None:
             self._captioner = self._captioner.with_prompt(prompt)
-        self._manifest = Manifest.load(folder)
-        origin = read_document(folder / "model.json", Captioner.kind)["features"]
-        self._features: Callable[[Sequence[Any]], Regions]
+        self._max_steps = max_tokens or self._manifest.decode.get("max_steps", _USUAL_STEPS)
+        self._features: Reader
         if self._captioner.is_chat:
-            self._features = partial(chat_tokens, self._captioner.chat)
+            self._features = ChatReader(self._captioner.chat, self._captioner.settings["prompt"])
         else:
+            origin = read_document(self._folder / "model.json", Captioner.kind)["features"]
             size = self._captioner.settings["feature_size"]
             self._features = self._feature_maker(origin, size, self._captioner.body.needs_boxes)
 
     @property
     def methods(self) -> list[str]:
-        """The names that `method` takes. With none, every detail gives the same caption."""
+        """The methods that a study gave this model. Every model takes `contrastive` as well."""
         return list(self._manifest.methods)
 
     def caption(
@@ -125,21 +160,12 @@ class Model:
     ) -> list[str]:
         """Return a caption for each path, PIL image or array. One alone gives a list of one.
 
-        `detail` 0 is the generic caption, and 1, the default, the discriminative one. The method
-        `reranked` has the detail that its study chose, unless one is given.
+        `detail` 0 is the generic caption, and 1, the default, the discriminative one. The methods
+        `reranked` and `contrastive` have defaults of their own. `contrastive` tells each image
+        from its look-alikes among these images, so give them all in one call.
         """
-        self._check(detail, method)
-        if beam_size is not None and not _is_positive_integer(beam_size):
-            raise CapswitchError(f"The beam size is {beam_size!r}. Give a whole number from 1 up.")
-        if method == RERANKED:
-            caption_batch = self._reranker(detail, beam_size, count=1)
-        else:
-            caption_batch = self._decoder(method, detail, beam_size)
-        search = self._manifest.decode
-        if method == RERANKED:
-            search = self._manifest.methods[RERANKED]["decode"]
-        batch_size = self._batch_size(_BATCH_SIZE, beam_size or search.get("beam_size", 1))
-        return [captions[0] for captions in self._caption_all(images, caption_batch, batch_size)]
+        captioning = self.one_caption(detail, method, beam_size, seed=None)
+        return [captions[0] for captions in _caption_all(captioning, images)]
 
     def caption_sets(
         self,
@@ -156,119 +182,186 @@ class Model:
         They come from diverse beam search, or are sampled if a temperature is given. For
         `reranked` they are its best candidates.
         """
-        self._check(detail, method)
-        _check_set_options(count, temperature, seed)
-        if method == RERANKED:
-            if temperature is not None:
-                raise CapswitchError("reranked does not sample. Leave the temperature out.")
-            beam_size = self._manifest.methods[RERANKED]["decode"]["beam_size"]
-            width = max(beam_size, count)
-            caption_batch = self._reranker(detail, width, count)
-        else:
-            width = _CANDIDATES_FOR_CAPTION * count
-            caption_batch = self._set_decoder(method, detail, count, temperature)
-        batch_size = self._batch_size(max(1, _BATCH_SIZE // count), width)
+        captioning = self.several_captions(count, detail, method, temperature, seed)
         # The caller's random numbers go on as if nothing had been drawn. None forks all GPUs'.
         devices: list[int] | None = [] if self._device.type == "cpu" else None
         with torch.random.fork_rng(devices, device_type=self._device.type):
-            seed_step(self._device, int(seed), 0)
-            return self._caption_all(images, caption_batch, batch_size)
+            return _caption_all(captioning, images)
 
-    def _batch_size(self, limit: int, width: int) -> int:
-        """Return `limit`, or fewer pictures for a large chat model with `width` captions each."""
-        if not self._captioner.is_chat:
-            return limit
-        max_steps = self._manifest.decode.get("max_steps", _USUAL_STEPS)
-        return int(cast(Any, self._captioner).pictures_at_once(limit, width, max_steps))
+    def one_caption(
+        self, detail: float | None, method: str | None, beam_size: int | None, seed: int | None
+    ) -> Captioning:
+        """Return the work of `caption`, for the command to run in batches. This is internal."""
+        method, detail = self._settle(method, detail)
+        _check_size("The beam size", beam_size)
+        if seed is not None:
+            _check_seed(seed)
+        if method == RERANKED:
+            width = beam_size or self._manifest.methods[RERANKED]["decode"]["beam_size"]
+            decode = self._reranker(detail, width, count=1)
+        elif method and _is_contrastive(method):
+            if beam_size not in (None, 1):
+                raise CapswitchError("contrastive has no beam. Leave the beam size out.")
+            width = GROUP_SIZE
+            decode = self._contrastive_decoder(method, detail)
+        else:
+            width = beam_size or self._manifest.decode.get("beam_size", 1)
+            decode = self._decoder(method, detail, beam_size)
+        options = {"method": method, "detail": detail, "beam size": width, "count": 1}
+        return self._captioning(decode, width, seed, options)
 
-    def _check(self, detail: float | None, method: str | None) -> None:
+    def several_captions(
+        self,
+        count: int,
+        detail: float | None,
+        method: str | None,
+        temperature: float | None,
+        seed: int,
+    ) -> Captioning:
+        """Return the work of `caption_sets`, as `one_caption` does. This is internal."""
+        method, detail = self._settle(method, detail)
+        _check_set_options(count, temperature, seed)
+        if _is_contrastive(method):
+            raise CapswitchError(
+                "contrastive gives one caption for each picture. Leave out the count and the "
+                "temperature."
+            )
+        if method == RERANKED:
+            if temperature is not None:
+                raise CapswitchError("reranked does not sample. Leave the temperature out.")
+            width = max(self._manifest.methods[RERANKED]["decode"]["beam_size"], count)
+            decode = self._reranker(detail, width, count)
+        else:
+            width = _CANDIDATES_FOR_CAPTION * count
+            decode = self._set_decoder(method, detail, count, temperature)
+        options = {"method": method, "detail": detail, "count": count, "temperature": temperature}
+        return self._captioning(decode, width, int(seed), options)
+
+    def _settle(self, method: str | None, detail: float | None) -> tuple[str | None, float]:
+        """Check a method and its detail, and return them with the defaults filled in."""
         if detail is not None and not (isinstance(detail, Real) and 0 <= float(detail) <= 1):
             raise CapswitchError(f"detail is {detail!r}. Give a number from 0 to 1.")
-        if method is not None and method not in self.methods:
-            hint = suggest(method, self.methods) if self.methods else "It has no switch."
-            raise CapswitchError(f"{self._folder} has no method '{method}'. {hint}")
+        beneath = [name for name in self.methods if name != RERANKED]
+        known = [*self.methods, CONTRASTIVE, *(f"{CONTRASTIVE}+{name}" for name in beneath)]
+        if method is not None and method not in known:
+            hint = suggest(method, known)
+            if not self.methods:
+                hint = f"It has no switch. {hint}"
+            raise CapswitchError(f"{self._source.place} has no method '{method}'. {hint}")
+        if detail is None and method == RERANKED:
+            detail = self._manifest.methods[RERANKED]["detail"]
+        elif detail is None:
+            detail = DEFAULT_DETAIL if _is_contrastive(method) else 1
+        return method or self._manifest.default, float(detail)
 
-    @torch.no_grad()
-    def _caption_all(
-        self, images: Any, caption_batch: CaptionBatch, batch_size: int
-    ) -> list[list[str]]:
-        """Return a list of captions for each of the user's images, computed in batches."""
-        items = list(expand_inputs(images))
-        sets = []
-        for first in range(0, len(items), batch_size):
-            sets += caption_batch(items[first : first + batch_size])
-        if self._manifest.tokenizer == "characters":
-            return [[caption.replace(" ", "") for caption in captions] for captions in sets]
-        return sets
+    def _captioning(
+        self, decode: Decode, width: int, seed: int | None, options: dict[str, Any]
+    ) -> Captioning:
+        """Return the work of a decoder that carries `width` captions for each image."""
+        readers = [self._features]
+        if options["method"] == RERANKED and self._captioner.is_chat:
+            description = read_document(self._folder / LISTENER / "model.json", Listener.kind)
+            size = description["settings"]["feature_size"]
+            readers.append(self._feature_maker(description["features"], size, needs_boxes=False))
+
+        def decode_without_spaces(regions: Sequence[Regions], sizes: Sequence[int]) -> Captions:
+            return [[text.replace(" ", "") for text in texts] for texts in decode(regions, sizes)]
+
+        settings = options | {
+            "prompt": self._captioner.settings.get("prompt"),
+            "image size": self._image_size,
+            "max tokens": self._max_steps,
+            "seed": seed,
+        }
+        return Captioning(
+            source=self._source,
+            readers=readers,
+            decode=decode_without_spaces if self._manifest.tokenizer == "characters" else decode,
+            device=self._device,
+            batch_size=self._given_batch_size or self._batch_size(options["count"], width),
+            needs_look_alikes=_is_contrastive(options["method"]),
+            seed=seed,
+            settings=settings,
+        )
+
+    def _batch_size(self, count: int, width: int) -> int:
+        """Return how many images to decode at once, for `count` captions of each."""
+        limit = BLOCK_GROUPS if self._device.type == "cuda" else _BATCH_SIZE
+        limit = max(1, limit // count)
+        if not self._captioner.is_chat:
+            return limit
+        return int(cast(Any, self._captioner).pictures_at_once(limit, width, self._max_steps))
 
     def _feature_maker(self, origin: dict[str, Any], size: int, needs_boxes: bool) -> FeatureMaker:
         precision = self._manifest.precision
         return FeatureMaker(self._folder, origin, size, self._device, precision, needs_boxes)
 
-    def _decoder(
-        self, method: str | None, detail: float | None, beam_size: int | None
-    ) -> CaptionBatch:
+    def _decoder(self, method: str | None, detail: float, beam_size: int | None) -> Decode:
         """Return what decodes one caption: the study's decoder, or beam search if given a size."""
         model, classifier = self._model_and_classifier(method, detail)
-        decode = DECODERS.load(self._manifest.decoder)
+        search = DECODERS.load(self._manifest.decoder)
         options = dict(self._manifest.decode)
         if beam_size:
-            if decode is not beam_search:  # the other decoder's options do not apply
-                decode = beam_search
-                options = {"max_steps": options["max_steps"]}
+            if search is not beam_search:  # the other decoder's options do not apply
+                search = beam_search
+                options = {}
             options["beam_size"] = beam_size
+        options["max_steps"] = self._max_steps
 
-        def caption_batch(items: Sequence[Any]) -> list[list[str]]:
-            decoded = decode(model, self._features(items), classifier=classifier, **options)
-            best = decoded.sentences.tokens[:, 0].tolist()
-            return [[model.vocabulary.spell(tokens)] for tokens in best]
+        def decode(regions: Sequence[Regions], _: Sequence[int]) -> Captions:
+            return _best_captions(
+                model, search(model, regions[0], classifier=classifier, **options)
+            )
 
-        return caption_batch
+        return decode
+
+    def _contrastive_decoder(self, method: str, detail: float) -> Decode:
+        """Return what decodes groups of look-alikes, on any method that follows a plus sign."""
+        model, classifier = self._model_and_classifier(method.partition("+")[2] or None, 1.0)
+        options = {"classifier": classifier, "detail": detail, "max_steps": self._max_steps}
+
+        def decode(regions: Sequence[Regions], group_sizes: Sequence[int]) -> Captions:
+            return _best_captions(model, contrastive(model, regions[0], group_sizes, **options))
+
+        return decode
 
     def _set_decoder(
-        self, method: str | None, detail: float | None, count: int, temperature: float | None
-    ) -> CaptionBatch:
+        self, method: str | None, detail: float, count: int, temperature: float | None
+    ) -> Decode:
         """Return what decodes `count` different captions for each image."""
         model, classifier = self._model_and_classifier(method, detail)
-        options: dict[str, Any] = {"classifier": classifier}
-        if "max_steps" in self._manifest.decode:
-            options["max_steps"] = self._manifest.decode["max_steps"]
+        options = {"classifier": classifier, "max_steps": self._max_steps}
 
-        def caption_batch(items: Sequence[Any]) -> list[list[str]]:
-            return distinct_captions(model, self._features(items), count, temperature, **options)
+        def decode(regions: Sequence[Regions], _: Sequence[int]) -> Captions:
+            return distinct_captions(model, regions[0], count, temperature, **options)
 
-        return caption_batch
+        return decode
 
-    def _reranker(self, detail: float | None, beam_size: int | None, count: int) -> CaptionBatch:
+    def _reranker(self, detail: float, beam_size: int, count: int) -> Decode:
         """Return what gives each image the `count` candidates that the listener ranks best."""
         settings = self._manifest.methods[RERANKED]
-        if detail is None:
-            detail = settings["detail"]
         model = self._captioner
         classifier = self._classifier(settings["switch"], detail)
         listener = Listener.load(self._folder / LISTENER, self._device)
         # An export that lacks this key keeps the meaning that it had when it was made.
         options = {"prefer_ended": former_defaults()["rerank.prefer_ended"]} | settings["decode"]
-        if beam_size:
-            options["beam_size"] = beam_size
-        origin = read_document(self._folder / LISTENER / "model.json", Listener.kind)["features"]
-        size = listener.settings["feature_size"]
-        listener_features = self._feature_maker(origin, size, needs_boxes=False)
+        options |= {"beam_size": beam_size, "max_steps": self._max_steps}
 
-        def caption_batch(items: Sequence[Any]) -> list[list[str]]:
-            regions = self._features(items)
-            listener_regions = listener_features(items) if model.is_chat else None
-            candidates = propose(model, listener, regions, classifier, listener_regions, **options)
+        def decode(regions: Sequence[Regions], _: Sequence[int]) -> Captions:
+            listener_regions = regions[1] if model.is_chat else None
+            candidates = propose(
+                model, listener, regions[0], classifier, listener_regions, **options
+            )
             sets = []
             for ranked in candidates.best(settings, count):
                 distinct = list(dict.fromkeys(caption for caption in ranked if caption))
                 sets.append(distinct or [""])
             return sets
 
-        return caption_batch
+        return decode
 
     def _model_and_classifier(
-        self, method: str | None, detail: float | None
+        self, method: str | None, detail: float
     ) -> tuple[Captioner, Classifier]:
         """Return what a method decodes with. Only `distilled` changes the body with the detail."""
         if method != DISTILLED:
@@ -276,19 +369,35 @@ class Model:
         path = classifier_file(self._folder, DISTILLED)
         weights, _ = read_tensors(path, Captioner.kind)
         try:
-            model = self._captioner.interpolated(weights, 1.0 if detail is None else float(detail))
+            model = self._captioner.interpolated(weights, detail)
         except (KeyError, RuntimeError):
             raise CapswitchError(f"{path} is another model's. Restore the folder whole.") from None
         return model, model.classifier
 
-    def _classifier(self, method: str | None, detail: float | None) -> Classifier:
+    def _classifier(self, method: str | None, detail: float) -> Classifier:
         """Return the classifier between the generic one (detail 0) and the method's (detail 1)."""
         generic = self._captioner.classifier
-        method = method or self._manifest.default
         if method is None:
             return generic
         path = classifier_file(self._folder, method)
         tuned = Classifier.load(path, self._device, generic.weight.dtype)
         if tuned.weight.shape != generic.weight.shape:
             raise CapswitchError(f"{path} is another model's. Restore the folder whole.")
-        return dial(generic, tuned, 1.0 if detail is None else float(detail))
+        return dial(generic, tuned, detail)
+
+
+def _best_captions(model: Captioner, decoded: Decoded) -> Captions:
+    return [[model.vocabulary.spell(tokens)] for tokens in decoded.sentences.tokens[:, 0].tolist()]
+
+
+def _caption_all(captioning: Captioning, images: Any) -> Captions:
+    """Return a list of captions for each of the user's images. Raise if one cannot be read."""
+    items = list(expand_inputs(images))
+    groups = group_inputs(captioning, items, Shard())
+    batches = plan_batches(groups, captioning.batch_size, Shard(), range(len(items)))
+    captions: dict[int, list[str]] = {}
+    for captioned in caption_batches(captioning, items, batches):
+        if captioned.faults:
+            raise captioned.faults[min(captioned.faults)]
+        captions |= captioned.captions
+    return [captions[index] for index in range(len(items))]

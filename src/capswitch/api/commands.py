@@ -8,7 +8,6 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capswitch.core.errors import CapswitchError, some
 from capswitch.metrics import SETTINGS
 
 if TYPE_CHECKING:
@@ -145,49 +144,10 @@ def import_run(arguments: Namespace) -> None:
 
 
 def caption(arguments: Namespace) -> None:
-    """Print one or more captions for each picture."""
-    from capswitch.api.captioning import load
-    from capswitch.api.input_files import (
-        expand_inputs,
-        image_ids,
-        readable_files,
-        without_originals,
-    )
+    """Print or save one or more captions for each picture."""
+    from capswitch.api.bulk import run_caption
 
-    files = without_originals(list(expand_inputs(arguments.inputs, arguments.skip_faulty)))
-    model = load(
-        arguments.model, device=arguments.device, plugins=arguments.plugins, prompt=arguments.prompt
-    )
-    if arguments.skip_faulty:
-        files = readable_files(files, _warn)
-    if arguments.detail and not model.methods:
-        _warn(f"{arguments.model} has no switch, so --detail changes nothing.")
-    detail, method = arguments.detail, arguments.method
-    count = arguments.count or 1
-    if count == 1 and arguments.temperature is None:
-        captions = model.caption(files, detail, method=method, beam_size=arguments.beam_size)
-        caption_sets = [[text] for text in captions]
-    elif arguments.beam_size:
-        raise CapswitchError("--beam-size is for one caption from a beam search. Leave it out.")
-    else:
-        sampling = {"temperature": arguments.temperature, "seed": arguments.seed}
-        caption_sets = model.caption_sets(files, count, detail, method=method, **sampling)
-    by_file = list(zip(files, caption_sets, strict=True))
-    pairs = []
-    for file, texts in by_file:
-        pairs += [(file, text) for text in texts or [""]]
-    if too_few := [file for file, texts in by_file if 0 < len(texts) < count]:
-        _warn(f"The model has fewer than {count} different captions for {some(too_few)}.")
-    if empty := [file for file, text in pairs if not text]:
-        _warn(
-            f"The caption of {some(empty)} is empty. The model needs more training, or more data."
-        )
-    if arguments.json:
-        ids = image_ids(files)
-        _print_json([{"image_id": ids[file], "caption": text} for file, text in pairs])
-    else:
-        for file, text in pairs:
-            print(f"{file}\t{text}")
+    run_caption(arguments)
 
 
 def export_ratings(arguments: Namespace) -> None:

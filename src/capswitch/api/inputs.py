@@ -1,20 +1,21 @@
 """Turn whatever a user has, a path, a picture or an array, into one model's features."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from capswitch.api.input_files import is_feature_file
 from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import Regions
 from capswitch.data.features.backbone import Backbone, backbone_class
 from capswitch.data.features.files import (
-    ARRAY_SUFFIXES,
     FeatureEntry,
     as_regions,
     channels_last,
@@ -31,14 +32,71 @@ Features = NDArray[np.float32]
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
-def chat_tokens(chat: Any, items: Sequence[Any]) -> Regions:
-    """Return a chat model's image tokens. It takes pictures alone, and has its own vision half."""
-    images = [chat.features("", _open_picture(item)) for item in items]
+class ChatPicture(NamedTuple):
+    """A picture as a chat model's processor has prepared it."""
+
+    inputs: dict[str, torch.Tensor]
+    size: tuple[int, int]
+
+
+def chat_tokens(chat: Any, pictures: Sequence[Image.Image | ChatPicture]) -> Regions:
+    """Return a chat model's image tokens, from its own vision half."""
+    images = [
+        chat.features_of_inputs("", *picture)
+        if isinstance(picture, ChatPicture)
+        else chat.features("", picture)
+        for picture in pictures
+    ]
     features = [image.features for image in images]
     return Regions.pad(features, chat.model.device, [image.boxes for image in images])
 
 
-class FeatureMaker:
+class Reader(ABC):
+    """Turns paths, pictures and arrays into a model's regions: `prepare` each, then `batch`."""
+
+    @abstractmethod
+    def load_for(self, items: Sequence[Any]) -> None:
+        """Load what these items need. After that, another thread may `prepare` them."""
+
+    @abstractmethod
+    def prepare(self, item: Any) -> Any:
+        """Do one item's work on the CPU. Raise a `CapswitchError` if that item is at fault."""
+
+    @abstractmethod
+    def batch(self, prepared: Sequence[Any]) -> Regions:
+        """Return the regions of prepared items, on the model's device."""
+
+    def __call__(self, items: Sequence[Any]) -> Regions:
+        return self.batch([self.prepare(item) for item in items])
+
+
+class ChatReader(Reader):
+    """A chat model takes pictures alone."""
+
+    def __init__(self, chat: Any, prompt: str) -> None:
+        self.chat = chat
+        self.prompt = prompt
+
+    def load_for(self, items: Sequence[Any]) -> None:
+        # A tokenizer changes its settings in its first call, which threads cannot share.
+        self.prepare(Image.new("RGB", (64, 64)))
+
+    def prepare(self, item: Any) -> ChatPicture:
+        picture = open_picture(item)
+        try:
+            self.chat.text_inputs(self.prompt, picture.size)  # cached, so the body need not wait
+            return ChatPicture(self.chat.inputs("?", [picture]), picture.size)
+        except ValueError as error:  # as Qwen's processor raises for a very narrow picture
+            name = item if isinstance(item, Path) else "A picture"
+            raise CapswitchError(
+                f"{name} does not suit this model ({error}). Replace it, or leave it out."
+            ) from None
+
+    def batch(self, prepared: Sequence[ChatPicture]) -> Regions:
+        return chat_tokens(self.chat, prepared)
+
+
+class FeatureMaker(Reader):
     """Turns a batch of paths, pictures and arrays into the regions that a saved model takes.
 
     Pictures go through the backbone that `origin` describes. Features must have `size` values.
@@ -60,13 +118,26 @@ class FeatureMaker:
         self.precision = precision
         self.needs_boxes = needs_boxes
 
-    def __call__(self, items: Sequence[Any]) -> Regions:
-        features = [self._open(item) for item in items]
+    def load_for(self, items: Sequence[Any]) -> None:
+        if any(
+            isinstance(item, Path | Image.Image) and not is_feature_file(item) for item in items
+        ):
+            _ = self.backbone
+
+    def prepare(self, item: Any) -> tuple[Any, Features]:
+        """Return the item, with its features or its pixels."""
+        opened = self._open(item)
+        if opened.ndim == 2:
+            self._check(item, opened)
+        return item, opened
+
+    def batch(self, prepared: Sequence[tuple[Any, Features]]) -> Regions:
+        items = [item for item, _ in prepared]
+        features = [opened for _, opened in prepared]
         extracted = self._extract(features)
         for index, image in extracted.items():
             features[index] = image.features
-        for item, regions in zip(items, features, strict=True):
-            self._check(item, regions)
+            self._check(items[index], image.features)
 
         boxes, tags = [], []
         for index, item in enumerate(items):
@@ -86,18 +157,23 @@ class FeatureMaker:
             known_tags if len(known_tags) == len(items) else None,
         )
 
+    def is_features(self, item: Any) -> bool:
+        """Return whether the item is a file or an array of features, and no picture."""
+        if isinstance(item, Path | Image.Image):
+            return is_feature_file(item)
+        array = _as_array(item)
+        has_feature_size = array.dtype.kind == "f" and array.shape[-1:] == (self.size,)
+        return has_feature_size and not _is_channels_first_picture(array)
+
     def _open(self, item: Any) -> Features:
         """Return features, [regions, values], or pixels for the backbone, [3, size, size]."""
-        if isinstance(item, Path):
-            if item.suffix.lower() in ARRAY_SUFFIXES:
-                return as_regions(read_array(item).values, item)
-        elif not isinstance(item, Image.Image):
-            array = _as_array(item)
-            has_feature_size = array.dtype.kind == "f" and array.shape[-1:] == (self.size,)
-            if has_feature_size and not _is_channels_first_picture(array):
-                return as_regions(array, "The array")
-            item = _array_to_picture(array, self.size)
-        return self.backbone.prepare(_open_picture(item))
+        if is_feature_file(item):
+            return as_regions(read_array(item).values, item)
+        if self.is_features(item):
+            return as_regions(_as_array(item), "The array")
+        if not isinstance(item, Path | Image.Image):
+            item = _array_to_picture(_as_array(item), self.size)
+        return self.backbone.prepare(open_picture(item))
 
     def _extract(self, opened: Sequence[Features]) -> dict[int, ImageFeatures]:
         """Return the backbone's features for those arrays that are pixels, by their index."""
@@ -162,7 +238,7 @@ class FeatureMaker:
         return backbone
 
 
-def _open_picture(item: Any) -> Image.Image:
+def open_picture(item: Any) -> Image.Image:
     """Return a path, PIL image or array as an upright RGB picture."""
     if isinstance(item, Path):
         return open_image(item)

@@ -17,12 +17,12 @@ def read_config(place: str) -> dict[str, Any]:
     return read_model_file(cached_file(place, CONFIG) or download_config(place, "base"))
 
 
-def is_chat_model(place: str) -> bool:
+def is_chat_model(place: str, key: str = "base") -> bool:
     """Return whether the model is a chat model, and no captioner. Refuse one with its own code."""
     config = read_config(place)
     if "auto_map" in config and not _is_built_in(config.get("model_type")):
         raise CapswitchError(
-            f"base: '{place}' needs code of its own, which capswitch never runs. Give a model "
+            f"{key}: '{place}' needs code of its own, which capswitch never runs. Give a model "
             "that transformers itself has."
         )
     return config.get("model_type") not in CAPTIONER_TYPES

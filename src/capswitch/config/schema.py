@@ -532,6 +532,9 @@ class Diversity(Section):
     )
 
 
+DEFAULT_PROMPT = "Describe this image in one short sentence."
+
+
 class Chat(Section):
     image_size: Count | None = key(
         None,
@@ -563,7 +566,7 @@ class Params(Section):
         "A finished model's folder, a list of such, or a Hugging Face captioner, "
         "[in place of](own-checkpoint.md#run-only-the-switch) `models`, `ce` and `rl`.",
     )
-    prompt: str = key("Describe this image in one short sentence.", "What the chat model is asked.")
+    prompt: str = key(DEFAULT_PROMPT, "What the chat model is asked.")
     plugins: AnyNumberOf[Name] = key(
         [],
         "Your Python files, with [metrics, losses or models of your own](plugins.md). Their "

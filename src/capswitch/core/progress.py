@@ -6,7 +6,9 @@ from typing import Any
 from tqdm import tqdm
 
 
-def progress_bar(label: str, total: int | None, done: int = 0, unit: str = "step") -> "tqdm[Any]":
+def progress_bar(
+    label: str, total: int | None, done: int = 0, unit: str = "step", hidden: bool = False
+) -> "tqdm[Any]":
     """Return a bar that redraws twice a second on a terminal, and twice a minute in a log."""
     seconds = 0.5 if sys.stderr.isatty() else 30
     return tqdm(
@@ -20,6 +22,7 @@ def progress_bar(label: str, total: int | None, done: int = 0, unit: str = "step
         smoothing=0.05,
         dynamic_ncols=True,
         leave=False,
+        disable=hidden,
     )
 
 

@@ -120,15 +120,18 @@ class ChatModel(ChatTemplate):
             return int(image_processor.size["longest_edge"])
         return None
 
-    def set_image_size(self, side: int) -> None:
-        """Change the processor's settings, so that an exported processor resizes alike."""
+    def set_image_size(self, side: int, key: str = "chat.image_size") -> None:
+        """Change the processor's settings, so that an exported processor resizes alike.
+
+        `key` is what the user calls this size.
+        """
         image_processor = self.processor.image_processor
         config = self.model.config
         if hasattr(image_processor, "max_image_size"):  # tiles, as in SmolVLM and Idefics3
             step = config.vision_config.patch_size * config.scale_factor
             if side % step or side > config.vision_config.image_size:
                 raise CapswitchError(
-                    f"chat.image_size is {side}. Give a multiple of {step}, up to "
+                    f"{key} is {side}. Give a multiple of {step}, up to "
                     f"{config.vision_config.image_size}."
                 )
             image_processor.do_image_splitting = False
@@ -140,7 +143,7 @@ class ChatModel(ChatTemplate):
             min_area = min(size["shortest_edge"], side**2)
             image_processor.size = type(size)(shortest_edge=min_area, longest_edge=side**2)
         else:
-            raise CapswitchError("This model has one picture size. Set chat.image_size to null.")
+            raise CapswitchError(f"This model has one picture size. Leave {key} unset.")
 
     def inputs(self, prompt: str, pictures: list[Image.Image]) -> dict[str, Tensor]:
         """Return the model's inputs for a batch that has this prompt for each picture."""
@@ -198,12 +201,18 @@ class ChatModel(ChatTemplate):
         return torch.cat([tensor.flatten(0, -2) for tensor in tensors], dim=-1)
 
     def features(self, image: str, picture: Image.Image) -> ImageFeatures:
-        """Return a picture's image tokens, for the store.
+        """Return a picture's image tokens, for the store."""
+        return self.features_of_inputs(image, self.inputs("?", [picture]), picture.size)
+
+    def features_of_inputs(
+        self, image: str, inputs: dict[str, Tensor], size: Size
+    ) -> ImageFeatures:
+        """Return `features`, given the `inputs` of a picture of this size.
 
         Each token's box is the whole picture in pixels, as the prompt's tokens depend on that size.
         """
-        tokens = as_stored(self.image_tokens(self.inputs("?", [picture])))
-        box = np.array([0, 0, *picture.size], dtype=np.float32)
+        tokens = as_stored(self.image_tokens(inputs))
+        box = np.array([0, 0, *size], dtype=np.float32)
         return ImageFeatures(image, tokens, np.tile(box, (len(tokens), 1)))
 
     @cached_property

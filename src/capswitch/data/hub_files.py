@@ -108,6 +108,26 @@ def download_config(name: str, key: str) -> Path:
         raise CapswitchError(_hub_obstacle(name, error).message(key, name)) from None
 
 
+def optional_file(name: str, file: str) -> Path | None:
+    """Return the path of a file that a model on the hub may have, or None if it cannot be had."""
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, file, etag_timeout=_TIMEOUT_SECONDS))
+    except Exception:  # `download_config` names any fault that is the whole model's
+        return None
+
+
+def download_snapshot(name: str, revision: str, key: str) -> Path:
+    """Return the cache's folder with all the files of a model's revision."""
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.snapshot_download(name, revision=revision))
+    except Exception as error:  # the hub passes on whatever its transport raises
+        raise CapswitchError(_hub_obstacle(name, error).message(key, name)) from None
+
+
 def cached_file(name: str, file: str) -> Path | None:
     """Return the cache's copy of one of a model's files, without asking the hub."""
     import huggingface_hub

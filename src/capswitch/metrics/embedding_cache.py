@@ -16,7 +16,7 @@ from capswitch.data.images import is_rescaled
 
 Item = TypeVar("Item")
 _BATCH_SIZE = 32
-_SHARD_SIZE = 256
+SHARD_SIZE = 256
 
 
 def key_of(content: bytes) -> str:
@@ -59,7 +59,7 @@ class EmbeddingCache:
             return self.vectors
         with progress_bar(progress_label, len(missing), unit="item") as bar:
             while missing:
-                keys = missing[:_SHARD_SIZE]
+                keys = missing[:SHARD_SIZE]
                 batches = []
                 for start in range(0, len(keys), _BATCH_SIZE):
                     batches.append(embed([items[key] for key in keys[start : start + _BATCH_SIZE]]))

@@ -81,7 +81,10 @@ class Source:
             return source
         raise CapswitchError(
             f"{path} holds no captions that capswitch can find. Add a CSV file with an image's "
-            "name and a caption on each row, or give the path of the file that has them."
+            "name and a caption on each row, or give the path of the file that has them. Pictures "
+            "that have none need no study: `capswitch caption` writes some, as in\n  capswitch "
+            f"caption HuggingFaceTB/SmolVLM-256M-Instruct {shlex.quote(str(folder))} --method "
+            "contrastive --out captions.jsonl"
         )
 
     @classmethod

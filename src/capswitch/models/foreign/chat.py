@@ -28,6 +28,7 @@ from capswitch.models.stored import StoredModel
 
 FOLDER = "transformers"
 _LARGE_PICTURE = (3000, 3000)
+_GPU_SHARE = 1 / 3  # of the memory that the weights leave, for a batch of unseen pictures
 _TRIAL_PROMPT = "What is it?"
 _TRIAL_STEPS = 3
 
@@ -83,10 +84,18 @@ class ChatCaptioner(Captioner):
         return max(1, min(limit, int(BATCH_BYTES // needed)))
 
     def pictures_at_once(self, limit: int, width: int, max_steps: int) -> int:
-        """Return `images_at_once` for pictures that are yet unseen, and so may be large."""
-        prompt = self.chat.text_inputs(self.body.prompt, _LARGE_PICTURE)["input_ids"]
-        needed = self._bytes_for_image(prompt.shape[1], width, max_steps, trains=False)
-        return max(1, min(limit, int(BATCH_BYTES // needed)))
+        """Return `images_at_once` for pictures that are yet unseen, and so may be large.
+
+        A large GPU takes more. Its size decides, and not what is free, so that a run repeats.
+        """
+        inputs = self.chat.inputs(self.body.prompt, [Image.new("RGB", _LARGE_PICTURE)])
+        needed = self._bytes_for_image(inputs["input_ids"].shape[1], width, max_steps, trains=False)
+        model, budget = self.chat.model, BATCH_BYTES
+        if model.device.type == "cuda":
+            total = torch.cuda.get_device_properties(model.device).total_memory
+            budget = max(budget, _GPU_SHARE * (total - model.get_memory_footprint()))
+        on_host = sum(tensor.nbytes for tensor in inputs.values())  # while it waits for its turn
+        return max(1, min(limit, int(budget // needed), int(BATCH_BYTES // on_host)))
 
     def _bytes_for_image(self, prompt_tokens: int, width: int, steps: int, trains: bool) -> int:
         in_body = self.body.bytes_for_image(prompt_tokens, width * (steps + SPARE_STEPS))
