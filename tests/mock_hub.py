@@ -1,9 +1,12 @@
 """A Hugging Face hub on this machine, with a cache of its own."""
 
 import hashlib
+import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import huggingface_hub
 import transformers.utils.hub
@@ -22,16 +25,27 @@ class MockHub(ThreadingHTTPServer):
 
     def publish(self, name, folder):
         """Make the folder's files the model's newest revision, and return its commit."""
-        files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+        paths = filter(Path.is_file, sorted(folder.rglob("*")))
+        files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
         commit = hashlib.sha1(b"".join(files.values())).hexdigest()
         self.commits[commit], self.main[name] = files, commit
         return commit
+
+
+def _etag(content):
+    return hashlib.sha1(content).hexdigest()
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub = self.server
         hub.requests.append(self.path)
+        if listed := re.fullmatch(r"/api/models/.+/tree/(\w{40})\?.*", self.path):
+            tree = [
+                {"type": "file", "path": file, "size": len(content), "oid": _etag(content)}
+                for file, content in hub.commits[listed[1]].items()
+            ]
+            return self._answer(200, {}, json.dumps(tree).encode())
         name, _, rest = self.path[1:].partition("/resolve/")
         revision, _, file = rest.partition("/")
         if name not in hub.main:
@@ -42,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         content = hub.commits[commit].get(file)
         if content is None:
             return self._answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
-        headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(content).hexdigest()}
+        headers = {"X-Repo-Commit": commit, "ETag": _etag(content)}
         return self._answer(200, headers, content)
 
     do_GET = do_HEAD

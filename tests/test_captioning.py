@@ -10,8 +10,10 @@ from PIL import Image
 
 import capswitch
 from capswitch.data.features.store import FeatureStore
+from capswitch.decoding import look_alikes
 
 from helpers import command, command_json
+from mock_hub import go_offline, serving
 
 
 @pytest.fixture
@@ -76,6 +78,7 @@ def test_mistakes_are_named(folder, photos, capsys):
         ([folder, photos[0], "--method", "rerank"], "Did you mean 'reranked'?"),
         ([folder, folder / "notes.jpg"], "notes.jpg cannot be read as an image"),
         ([folder.parent, photos[0]], f"Give {folder}"),
+        ([folder.with_name("a modle"), photos[0]], f"does not exist. Give {folder}"),
     ):
         assert message in command(capsys, "caption", *arguments, fails=True).err
 
@@ -106,3 +109,27 @@ def test_each_export_has_a_model_card(complete):
     assert all("pipeline_tag: image-to-text" in card for card in cards.values())
     assert all("40 train, 8 val, 8 test" in card for card in cards.values())
     assert "then with Partial off-policy" in cards["att2in-seed0-partial_off_policy"]
+
+
+def test_an_export_on_the_hub_loads_by_its_name_and_again_offline(
+    folder, photos, tmp_path, monkeypatch
+):
+    expected = capswitch.load(folder).caption(photos, method="reranked")
+    with serving(tmp_path / "cache", monkeypatch) as hub:
+        hub.publish("someone/switched", folder)
+        assert capswitch.load("someone/switched").caption(photos, method="reranked") == expected
+        go_offline(monkeypatch)
+        assert capswitch.load("someone/switched").caption(photos, method="reranked") == expected
+
+
+def test_contrastive_is_on_the_rl_model_unless_a_switch_is_named(folder, photos, monkeypatch):
+    monkeypatch.setattr(look_alikes, "ENCODER", "pixels")
+    bare = shutil.copytree(folder, folder.with_name("bare"))
+    manifest = json.loads((bare / "switch.json").read_text())
+    (bare / "switch.json").write_text(json.dumps(manifest | {"methods": {}, "default": None}))
+    model = capswitch.load(folder)
+    on_rl = model.caption(photos, method="contrastive")
+    assert on_rl == capswitch.load(bare).caption(photos, method="contrastive")
+    assert on_rl != model.caption(photos, method="contrastive+wft_bp")
+    with pytest.raises(capswitch.CapswitchError, match="no method 'contrastive.reranked'"):
+        model.caption(photos, method="contrastive+reranked")

@@ -161,6 +161,9 @@ def test_a_study_switches_a_chat_model_and_another_grid_runs_no_body(study, tmp_
     assert ours.caption(PICTURES, 0) == generated(folder, PICTURES, "Say {it}")
     assert ours.caption(PICTURES, 1) == generated(export / "transformers", PICTURES, "Say {it}")
     assert ours.caption(PICTURES, 0) != ours.caption(PICTURES, 1)
+    with pytest.MonkeyPatch.context() as patch, serving(tmp_path / "cache", patch) as hub:
+        hub.publish("someone/switched", export)
+        assert capswitch.load("someone/switched").caption(PICTURES) == ours.caption(PICTURES)
     photos = sorted((study.data / "images").glob("test-*"))
     decoded = study.results / "decode_test" / "pretrained-seed0"
     for name, options in (
