@@ -235,6 +235,7 @@ class Bench:
         trainings = {
             "ce_att2in": ("att2in", CrossEntropy),
             "ce_transformer": ("transformer", CrossEntropy),
+            "scst_att2in": ("att2in", SelfCritical),
             "scst_transformer": ("transformer", SelfCritical),
         }
 

@@ -17,8 +17,8 @@ _TEXT = {**_SIZES, **_TOKENS, "hidden_size": 16, "num_key_value_heads": 1, "head
 _SQUARE = {"size": {"height": 16, "width": 16}}
 
 
-def _tokenizer(**named):
-    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(ID, "<unk>"))
+def _tokenizer(ids=ID, **named):
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "<unk>"))
     core.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokens = {f"{name}_token": f"<{name}>" for name in ("pad", "bos", "eos", "unk")}
     tokenizer = hf.PreTrainedTokenizerFast(
@@ -64,13 +64,23 @@ def _qwen(kind, rope, text=_TEXT, max_area=2000, **vision):
         "vision_start_token_id": 5,
         "vision_end_token_id": 6,
     }
-    vision |= {"depth": 2, "num_heads": 2, "patch_size": 4}
+    vision = {"depth": 2, "num_heads": 2, "patch_size": 4} | vision
     config = getattr(hf, f"{kind}Config")(text_config=text, vision_config=vision, **ids)
     pictures = hf.Qwen2VLImageProcessorPil(
-        patch_size=4, size={"shortest_edge": 64, "longest_edge": max_area}
+        patch_size=vision["patch_size"], size={"shortest_edge": 64, "longest_edge": max_area}
     )
-    tokenizer = _tokenizer(image_token="<image>", video_token="<video>")
+    fillers = {f"w{number}": number for number in range(len(ID), text["vocab_size"])}
+    tokenizer = _tokenizer(ID | fillers, image_token="<image>", video_token="<video>")
     return config, pictures, tokenizer, _template("<boi><image><eoi>")["chat_template"]
+
+
+def qwen_of_7b_size():
+    """Return the config, picture processor, tokenizer and template at Qwen2.5-VL-7B's sizes."""
+    text = _TOKENS | {"vocab_size": 152_064, "hidden_size": 3584, "intermediate_size": 18_944}
+    text |= {"num_hidden_layers": 28, "num_attention_heads": 28, "num_key_value_heads": 4}
+    vision = {"depth": 32, "num_heads": 16, "patch_size": 14, "hidden_size": 1280}
+    vision |= {"intermediate_size": 3420, "out_hidden_size": 3584}
+    return _qwen("Qwen2_5_VL", {"mrope_section": [16, 24, 24]}, text, 12_845_056, **vision)
 
 
 def _paligemma(**text):

@@ -8,6 +8,7 @@ It needs no network, DVC or MLflow. The jobs of two small studies run in this pr
 Then it prints the ratios of benchmarks/run.py.
 """
 
+import gc
 import io
 import os
 import shutil
@@ -125,6 +126,8 @@ def on_device(device):
             stack.enter_context(mock.patch.object(torch, "default_generator", shifted))
             stack.enter_context(mock.patch.object(cpu_tuning, "ENABLED", False))
         if device.type == "cuda":
+            gc.collect()  # the last job's model, which a study's own process would take with it
+            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         stack.enter_context(mock.patch.object(CLAIM, "release"))  # scoring would give it away
         stack.enter_context(quietly())
