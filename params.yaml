@@ -1,5 +1,5 @@
 # The one source of parameters for Snakemake and DVC. A mistyped key is an error.
-version: 2                # of the defaults for keys that this file leaves out
+version: 3                # of the defaults for keys that this file leaves out
 seed: 0                   # one value, or a list
 models: [att2in, updown, transformer] # also vinvl, adaatt, aoa, object_relation
 base: null                # a finished model, or a list of them, in place of models, ce and rl
@@ -199,6 +199,7 @@ decode:
 
 dial:                     # ours: 0 is the RL model's classifier, and 1 the switch's
   detail: [0.25, 0.5, 0.75, 1.0]
+  no_stutter: true        # no doubled word or repeated phrase; also for reranked and distilled
 
 rerank:                   # ours: every combination is tried on validation
   enabled: true

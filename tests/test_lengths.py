@@ -5,7 +5,7 @@ import json
 import pytest
 
 from capswitch.api.workspace import preset_params
-from capswitch.config.history import FORMER_DEFAULTS
+from capswitch.config.history import FORMER_DEFAULTS, PARAMS_VERSION
 from capswitch.config.loading import default_values, flatten, parse_yaml, validate
 from capswitch.data.corpus import Corpus
 from capswitch.data.lengths import captions_cut, length_cautions, with_limits, word_limit
@@ -112,7 +112,8 @@ def test_a_file_of_version_1_keeps_what_its_absent_keys_meant(header):
 
 
 def test_a_new_study_has_the_best_defaults_that_we_know():
-    bare, best = validate({"version": 2}, ""), preset("flickr8k")
+    bare, best = validate({"version": PARAMS_VERSION}, ""), preset("flickr8k")
+    assert bare.dial.no_stutter
     assert bare.rerank.prefer_ended
     assert preset("scenes").rerank.prefer_ended
     assert bare.distil.model_dump(exclude={"enabled"}) == best.distil.model_dump(

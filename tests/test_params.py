@@ -64,7 +64,7 @@ def test_a_rate_is_the_same_number_to_us_and_to_dvc(load, tmp_path):
         ("pin: [att2n]", "Did you mean 'att2in'?"),
         ("seed: 1\nseed: 2", "line 2"),
         ("seed: [1", "Correct the YAML"),
-        ("version: 3", "version"),
+        ("version: 4", "version"),
         ("", "must hold keys"),
     ],
 )

@@ -271,12 +271,13 @@ class Model:
         self, method: str | None, detail: float | None
     ) -> tuple[Captioner, Classifier]:
         """Return what a method decodes with. Only `distilled` changes the body with the detail."""
+        captioner = self._captioner.without_stutters(self._manifest.stops_stutters(method, detail))
         if method != DISTILLED:
-            return self._captioner, self._classifier(method, detail)
+            return captioner, self._classifier(method, detail)
         path = classifier_file(self._folder, DISTILLED)
         weights, _ = read_tensors(path, Captioner.kind)
         try:
-            model = self._captioner.interpolated(weights, 1.0 if detail is None else float(detail))
+            model = captioner.interpolated(weights, 1.0 if detail is None else float(detail))
         except (KeyError, RuntimeError):
             raise CapswitchError(f"{path} is another model's. Restore the folder whole.") from None
         return model, model.classifier

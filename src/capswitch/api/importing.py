@@ -48,7 +48,8 @@ def _manifest(run: ForeignRun) -> Manifest:
     # The paper decodes with the bias product at β′ = 1, and plainly below that.
     has_product = run.settings.get("beta_prime", 0) >= 1
     default = "wft_bp" if has_product else next(iter(run.classifiers), None)
-    return Manifest(dict.fromkeys(run.classifiers, run.settings), default, run.decode)
+    methods = dict.fromkeys(run.classifiers, run.settings)
+    return Manifest(methods, default, run.decode, no_stutter=True)
 
 
 def _write(imported: ForeignRun, out: Path) -> None:

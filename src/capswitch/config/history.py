@@ -9,7 +9,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-PARAMS_VERSION = 2
+PARAMS_VERSION = 3
 FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
     1: {
         "ce.max_steps": 20,
@@ -24,6 +24,7 @@ FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
         "distil.length_weight": None,
         "distil.guidance": 0.0,
     },
+    2: {"dial.no_stutter": False},
 }
 
 

@@ -37,6 +37,11 @@ def absent_if_true() -> Any:
     return Field(default=True, exclude_if=lambda value: value)
 
 
+def absent_if_false() -> Any:
+    """Return the default of a key that a job's record leaves out unless it is true."""
+    return Field(default=False, exclude_if=lambda value: not value)
+
+
 class Data(Section):
     """How the captions are read and split, wherever they are."""
 
@@ -104,12 +109,14 @@ class Rerank(Section):
     listener_weight: list[float]
     prefer_ended: bool
     guidance: float
+    no_stutter: bool = absent_if_false()  # from the section `dial`
     decode: OpenSection  # the keys that its beam takes from that section
 
     @property
     def options(self) -> dict[str, Any]:
         """The keyword arguments of `rerank.propose`."""
-        return self.decode.model_dump() | self.pick(["beam_size", "prefer_ended", "guidance"])
+        keys = {"beam_size", "prefer_ended", "guidance", "no_stutter"}
+        return self.decode.model_dump() | self.model_dump(include=keys)
 
 
 class SwitchBounds(Section):

@@ -357,6 +357,11 @@ class DecodeByModel(ByModel, Decode):
 
 class Dial(Section):
     detail: AnyNumberOf[Share] = key([], "The settings, from 0 to 1, at which to draw the curve.")
+    no_stutter: bool = key(
+        True,
+        "Keep the dial's mixes, `reranked` and `distilled` from "
+        "[stuttering](reranking.md#no-stutter).",
+    )
 
 
 class Rerank(Section):
@@ -547,9 +552,9 @@ class Chat(Section):
 class Params(Section):
     """All of params.yaml."""
 
-    version: Literal[1, 2] = key(
-        2,
-        "Which defaults apply to keys that the file leaves out. A file with 1, or without the "
+    version: Literal[1, 2, 3] = key(
+        3,
+        "Which defaults apply to keys that the file leaves out. A file with less, or without the "
         "key, keeps [the earlier ones](../src/capswitch/config/history.py).",
     )
     seed: OneOrMore[Natural] = key(

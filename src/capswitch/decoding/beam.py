@@ -12,6 +12,7 @@ from capswitch.data.batches import Regions, Sentences
 from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding.decoder_state import Decoded, DecoderState
 from capswitch.decoding.endings import BAD_ENDINGS
+from capswitch.decoding.stutter import suppress_stutters
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 
@@ -55,6 +56,8 @@ def beam_search(
             _add_bonuses(log_probs, bonuses[state.images], prefixes)
         if suppress_unknown:
             suppress(log_probs, vocabulary.unknown)
+        if model.no_stutter:
+            suppress_stutters(log_probs, prefixes, vocabulary)
         if cannot_end is not None:
             log_probs[..., vocabulary.end].masked_fill_(cannot_end[state.tokens], -torch.inf)
 

@@ -56,6 +56,7 @@ class DecoderState:
     def __init__(
         self, model: Captioner, regions: Regions, classifier: Classifier | None, width: int
     ) -> None:
+        self.model = model
         self.body = model.body
         self.classifier = model.classifier if classifier is None else classifier
         self.device = regions.features.device

@@ -17,6 +17,7 @@ from capswitch.decoding.beam import (
 )
 from capswitch.decoding.decoder_state import Decoded, DecoderState
 from capswitch.decoding.sampling import sample
+from capswitch.decoding.stutter import suppress_stutters
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 
@@ -48,6 +49,8 @@ def diverse_beam(
     for length in range(1, max_steps + 1):
         log_probs = state.advance().log_softmax(-1)
         suppress(log_probs, vocabulary.unknown)
+        if model.no_stutter:
+            suppress_stutters(log_probs, prefixes, vocabulary)
         scores = log_probs.add_(beam_scores[..., None])
         beam_scores, choices = _choose_by_group(scores, group_size, penalty)
         prefixes = extend_beams(state, prefixes, choices, len(vocabulary))

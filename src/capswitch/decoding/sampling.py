@@ -9,6 +9,7 @@ from capswitch.core.param_types import Count, Positive, Share
 from capswitch.core.registry import decoder, sampler
 from capswitch.data.batches import Regions, Sentences
 from capswitch.decoding.decoder_state import Decoded, DecoderState
+from capswitch.decoding.stutter import suppress_stutters
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 
@@ -72,6 +73,8 @@ def roll_out(
     live = torch.ones_like(state.tokens, dtype=torch.bool)
     for step in range(max_steps):
         log_probs = state.advance().log_softmax(-1)
+        if state.model.no_stutter:
+            suppress_stutters(log_probs, tokens[state.images, :, :step], state.model.vocabulary)
         state.tokens = choose(log_probs).masked_fill(~live, end)
         token_log_probs = log_probs.gather(-1, state.tokens[..., None]).squeeze(-1)
         # The results have a row for every image, and the state only for those not yet dropped.

@@ -28,6 +28,7 @@ class Captioner(StoredModel):
     """A `body` of the named architecture, and the linear `output` layer that gives the logits."""
 
     kind = "captioner"
+    no_stutter = False  # see `without_stutters`
 
     def __init__(
         self,
@@ -84,6 +85,15 @@ class Captioner(StoredModel):
                 state[key] = tensor.lerp(weights[key].to(tensor), share)
         mixed.load_state_dict(state)
         return mixed
+
+    def without_stutters(self, wanted: bool = True) -> Self:
+        """Return this model, marked so that the decoders keep its captions from stuttering.
+
+        No weight is copied. The papers' methods are never marked.
+        """
+        marked = copy.copy(self)
+        marked.no_stutter = wanted
+        return marked
 
     def with_prompt(self, prompt: str) -> Self:
         """Return this model with another prompt. Only a chat model has one."""

@@ -124,7 +124,11 @@ def _searches(params: Params, maker: CaptionMaker, switch: Variant) -> Iterator[
 
     rl_classifier = switch.model.classifier
     for detail in params.dial.detail:
-        turned = switch._replace(classifier=dial(rl_classifier, switch.classifier, detail))
+        is_mix = 0 < detail < 1  # the ends are the papers' methods
+        turned = switch._replace(
+            model=switch.model.without_stutters(params.dial.no_stutter and is_mix),
+            classifier=dial(rl_classifier, switch.classifier, detail),
+        )
         yield [_Cell("dial", {"detail": detail}, maker.generate(turned, "val"))]
         del turned  # a large model has room for few classifiers
     rerank = params.rerank

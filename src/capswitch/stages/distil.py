@@ -127,6 +127,8 @@ def run(params: Params, task: Task) -> None:
     # Choose how far to move the RL model's weights towards the student's.
     evaluation = evaluation_of(inputs, params, "val")
     bounds = reranking_bounds(task, params.select)
+    assert params.rerank
+    rl_model = rl_model.without_stutters(params.rerank.no_stutter)  # and so is each mix
     mix = partial(rl_model.interpolated, model.state_dict())
     scores_by_share = {
         str(share): _scores_for_choosing(params.decode, inputs, evaluation, bounds, mix(share))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from capswitch.config.job_params import (
     Decode,
     Rerank,
+    absent_if_false,
 )
 from capswitch.config.locations import data_name
 from capswitch.config.schema import Section
@@ -55,6 +56,7 @@ class Params(Section):
     method: str | None = None  # the objective whose chosen model is exported; None for RL's
     decode: Decode
     rerank: Rerank | None = None
+    no_stutter: bool = absent_if_false()
 
 
 def select(study: Study, run: RunId, variant: str) -> Params:
@@ -68,6 +70,7 @@ def select(study: Study, run: RunId, variant: str) -> Params:
         method=variant.removeprefix("-") or None,
         decode=study.decode,
         rerank=None if variant else study.rerank,
+        no_stutter=study.params.dial.no_stutter,
     )
 
 
@@ -196,6 +199,7 @@ def _write_bundle(
         decoder=params.decode.decoder,
         tokenizer=lineage.get("vocabulary.tokenizer", "words"),
         precision=lineage["precision"],
+        no_stutter=params.no_stutter,
     )
     manifest.save(task.out, {})
     cautions = list(_cautions(params, inputs))

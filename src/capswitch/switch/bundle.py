@@ -8,6 +8,7 @@ from typing import Any
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document, write_document
 from capswitch.models.classifier import Classifier
+from capswitch.switch.selection import DISTILLED
 
 MANIFEST = "switch.json"
 BACKBONE = "backbone"  # a copy of the feature extractor, if the study had it as a folder
@@ -27,12 +28,22 @@ class Manifest:
     decoder: str = "beam"
     tokenizer: str = "words"
     precision: str = "auto"
+    no_stutter: bool = False  # for the dial's mixes and `distilled`; `reranked` has its own options
+
+    def stops_stutters(self, method: str | None, detail: float | None) -> bool:
+        """Return whether to keep these captions from stuttering. The papers' own never are."""
+        if not (self.no_stutter and self.methods) or detail == 0:
+            return False
+        return method == DISTILLED or detail not in (None, 1)
 
     def save(self, folder: Path, classifiers: Mapping[str, Classifier]) -> None:
         """Write the manifest, and a file for each method's classifier."""
         for method, classifier in classifiers.items():
             classifier.save(classifier_file(folder, method))
-        write_document(folder / MANIFEST, "switch", asdict(self))
+        stored = asdict(self)
+        if not self.no_stutter:  # an older study's export stays as it was
+            del stored["no_stutter"]
+        write_document(folder / MANIFEST, "switch", stored)
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
