@@ -129,10 +129,12 @@ def _add_evaluation_commands(parent: Any) -> None:
         parent, "score", commands.score, "score anyone's captions, and compare systems"
     )
     add("captions", nargs="+", type=Path, metavar="CAPTIONS", help=captions_help)
-    add("--references", type=Path, required=True, metavar="FILE", help="any data set that we read")
+    add("--references", type=Path, metavar="FILE", help="people's captions: any data set we read")
     metric_names = ", ".join(name for name in METRICS if name != "tiger")
-    add("--metrics", metavar="A,B", help=f"of {metric_names}; default: up to coverage, and meteor")
-    add("--images", type=Path, metavar="DIR", help="for VSE++, the judge, CLIP and the detector")
+    defaults = "up to coverage, and meteor; without references: surface, judge and bags"
+    add("--metrics", metavar="A,B", help=f"of {metric_names}; default: {defaults}")
+    add("--images", type=Path, metavar="DIR", help="the pictures, which suffice without references")
+    add("--bags", type=Path, metavar="FILE", help="JSON lists of look-alikes; default: the judge's")
     add("--tokenizer", default="words", choices=["words", "characters"], help="default: words")
     for key, default in DEFAULT_SETTINGS.items():
         add(f"--{key.replace('_', '-')}", metavar="TEXT", help=f"default: '{default}'")

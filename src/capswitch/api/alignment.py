@@ -1,4 +1,4 @@
-"""Put anyone's captions beside their references. Nothing is left out without a word."""
+"""Put anyone's captions beside their references or pictures. Nothing is left out without a word."""
 
 import os
 from collections import Counter, defaultdict
@@ -10,15 +10,24 @@ from capswitch.api.choices import MATCHES, REFERENCES, Choices
 from capswitch.core.errors import CapswitchError, some
 from capswitch.data.assembly import examples_of, merged, with_words
 from capswitch.data.corpus import Example
+from capswitch.data.images import has_image_header
 from capswitch.data.limits import MAX_CAPTION_CHARACTERS
-from capswitch.data.names import Names
+from capswitch.data.names import Names, is_image_name
 from capswitch.data.readers.caption_files import json_entries, read_file
 from capswitch.data.readers.reading import Entry, Reading
-from capswitch.data.readers.source import Source
+from capswitch.data.readers.source import Source, files_below
 
 Warn = Callable[[str], None]
 Find = Callable[[str], list[str]]  # the ids that a name could mean
 _LARGEST_SET = 100
+
+
+class Known(NamedTuple):
+    """The images that can be scored, and the ways to find one by the name that a file gives it."""
+
+    examples: list[Example]
+    finders: dict[str, Find]  # by each of `MATCHES`
+    where: str  # ends 'the 12 images ...' in messages
 
 
 class Aligned(NamedTuple):
@@ -93,6 +102,44 @@ def read_references(given: Any, tokenizer: str, choices: Choices, warn: Warn) ->
     for warning in reading.warnings:
         warn(f"References: {warning}")
     return examples
+
+
+def known_by_references(references: list[Example]) -> Known:
+    """Return the images that have references. Each is known by its id, or its file's name."""
+    ids = Names(example.id for example in references)
+    files = Names(example.file for example in references)
+    id_of = {example.file: example.id for example in references}
+
+    def by_file(name: str) -> list[str]:
+        return [id_of[file] for file in files.find(name)]
+
+    return Known(references, {"id": ids.find, "file": by_file}, "with references")
+
+
+def known_in_folder(folder: Path) -> Known:
+    """Return the pictures below a folder, without references. An id is the path below it."""
+    names = pictures_below(folder)
+    if not names.exact:
+        raise CapswitchError(f"{folder} holds no pictures. Give the folder that has them.")
+    folder_name = Path(os.path.abspath(folder)).name
+
+    def find(name: str) -> list[str]:
+        # 'photos/1.jpg' is the 1.jpg at the top of photos/, though a subfolder has one too.
+        parts = name.replace("\\", "/").split("/")
+        starts = [0, *(place + 1 for place, part in enumerate(parts) if part == folder_name)]
+        paths = ("/".join(parts[start:]) for start in starts)
+        return names.find(next((path for path in paths if path in names.exact), name))
+
+    examples = [Example(name, name, "", [], []) for name in sorted(names.exact)]
+    return Known(examples, dict.fromkeys(MATCHES, find), f"in {folder}")
+
+
+def pictures_below(folder: Path) -> Names:
+    """Return the paths of the pictures below a folder, at any depth."""
+    if not folder.is_dir():
+        raise CapswitchError(f"{folder} is not a folder. Give the one that holds the images.")
+    files = files_below(folder)
+    return Names(name for name in files if is_image_name(name) or has_image_header(folder / name))
 
 
 def _one_per_image(entries: list[Entry], reading: Reading) -> list[Entry]:
@@ -217,30 +264,20 @@ def _drop_padding(captions: dict[str, list[str]]) -> list[str]:
     return longer
 
 
-def align(
-    systems: Mapping[str, Any], references: Sequence[Example], choices: Choices, warn: Warn
-) -> Aligned:
-    """Return the images that all systems have. An image is known by its id, or its file's name."""
-    ids = Names(example.id for example in references)
-    files = Names(example.file for example in references)
-    id_of = {example.file: example.id for example in references}
-
-    def by_file(name: str) -> list[str]:
-        return [id_of[file] for file in files.find(name)]
-
-    finders: dict[str, Find] = {"id": ids.find, "file": by_file}
+def align(systems: Mapping[str, Any], known: Known, choices: Choices, warn: Warn) -> Aligned:
+    """Return those of the known images that all systems have, with their captions."""
     by_system = {}
     for name, given in systems.items():
         match = choices.chosen(name, "match")
-        allowed = [finders[match]] if match else list(finders.values())
+        allowed = [known.finders[match]] if match else list(known.finders.values())
         by_system[name] = read_system(given, name, allowed, choices, warn)
-    shared = list(references)
+    shared = known.examples
     for name, captions in by_system.items():
         shared = [example for example in shared if example.id in captions]
-        if lacking := [example.id for example in references if example.id not in captions]:
+        if lacking := [example.id for example in known.examples if example.id not in captions]:
             warn(
-                f"{name} has no caption for {len(lacking):,} of the {len(references):,} images "
-                f"with references, which are left out: {some(lacking)}."
+                f"{name} has no caption for {len(lacking):,} of the {len(known.examples):,} images "
+                f"{known.where}, which are left out: {some(lacking)}."
             )
     if not shared:
         raise CapswitchError(f"{some(by_system)} have no image in common. Score them one by one.")

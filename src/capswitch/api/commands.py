@@ -101,7 +101,7 @@ def check(arguments: Namespace) -> int:
 
 
 def score(arguments: Namespace) -> None:
-    """Score files of captions against references, and print a table or JSON."""
+    """Score files of captions against references or pictures, and print a table or JSON."""
     from capswitch.api.scoring import score_all, scores_table
     from capswitch.core.plugins import load_plugins
     from capswitch.report.formats import terminal
@@ -126,6 +126,7 @@ def score(arguments: Namespace) -> None:
         choices,
         _warn,
         arguments.device,
+        arguments.bags,
     )
     if arguments.json:
         _print_json(scored if len(scored) > 1 else next(iter(scored.values())))

@@ -5,12 +5,10 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
-from capswitch.api.alignment import Warn, read_system
+from capswitch.api.alignment import Warn, pictures_below, read_system
 from capswitch.api.choices import Choices
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import write_document, write_text
-from capswitch.data.names import Names, is_image_name
-from capswitch.data.readers.source import files_below
 from capswitch.report.markup import render, thumbnail
 
 _PICTURE_PIXELS = 640
@@ -26,11 +24,9 @@ def export_ratings(
     systems = choices.systems
     if len(systems) < 2:
         raise CapswitchError("Give two or more files of captions. The first is the base.")
-    if not images.is_dir():
-        raise CapswitchError(f"{images} is not a folder. Give the one that holds the images.")
+    names = pictures_below(images)
     if (out / "key.json").exists():
         raise CapswitchError(f"{out} has a key already, which its ratings need. Name a new folder.")
-    names = Names(filter(is_image_name, files_below(images)))
     captions = {
         system: read_system(source, system, [names.find], choices, warn)
         for system, source in systems.items()

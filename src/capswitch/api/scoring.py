@@ -8,16 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from capswitch.api.alignment import Warn, align, named_systems, read_references
+from capswitch.api.alignment import (
+    Warn,
+    align,
+    known_by_references,
+    known_in_folder,
+    named_systems,
+    pictures_below,
+    read_references,
+)
+from capswitch.api.bag_files import read_bags
 from capswitch.api.choices import Choices
 from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError, some, suggest
 from capswitch.core.registry import METRICS
 from capswitch.data.corpus import Example
-from capswitch.data.names import Names, is_image_name
-from capswitch.data.readers.source import files_below
 from capswitch.data.tokens import TOKENIZERS, lacks_spaces
-from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, SET_ACCURACY, SETTINGS
+from capswitch.metrics import DEFAULT_SETTINGS, HUMAN_POINTS, REFERENCE_FREE, SET_ACCURACY, SETTINGS
 from capswitch.metrics.columns import Columns
 from capswitch.metrics.evaluation import Evaluation, ImageTextModel, System
 from capswitch.metrics.given_retriever import RetrieverKeys, check_retriever, load_retriever
@@ -31,10 +38,12 @@ DEFAULT_METRICS = (
     *("surface", "cider", "bleu_1", "bleu_2", "bleu_3", "bleu_4"),
     *("rouge_l", "meteor", "oor", "coverage"),
 )
+DEFAULT_WITHOUT_REFERENCES = ("surface", "judge", "bags")
 # The columns that are there, and empty, if their metric cannot run.
 _EMPTY_COLUMNS = {
     "retrieval": ("r_at_1", "r_at_5", "r_at_10"),
     "judge": ("judge_r_at_1", "judge_r_at_5", "judge_r_at_10"),
+    "bags": ("bag_r_at_1", "duplicates"),
     "tiger": ("tiger_like",),
     "chair": ("chair_s", "chair_i", "object_recall"),
     "hypernyms": ("vaguer_than_references",),
@@ -50,10 +59,11 @@ def _python_warning(message: str) -> None:
 
 def score(
     captions: Any,
-    references: Any,
+    references: Any = None,
     *,
     metrics: Iterable[str] | None = None,
     images: str | os.PathLike[str] | None = None,
+    bags: str | os.PathLike[str] | None = None,
     tokenizer: str = "words",
     choices: Mapping[str, str | int] | None = None,
     device: str = "auto",
@@ -63,9 +73,10 @@ def score(
 
     `captions` is a path, a COCO results list, or captions by image id; for several systems, a list
     of paths or a mapping from names to any of those. `references` is the path of any data set that
-    capswitch reads, or lists of captions by image id. A system with several captions for every
-    image gets the set metrics. `choices` say how to read a file that could be read in two ways,
-    such as {'captions.columns.caption': 'ours'}.
+    capswitch reads, or lists of captions by image id. Without it, the captions are scored against
+    the pictures in the folder `images`. `bags` is a JSON file that groups look-alikes. A system
+    with several captions for every image gets the set metrics. `choices` say how to read a file
+    that could be read in two ways, such as {'captions.columns.caption': 'ours'}.
     """
     named = named_systems(captions)
     systems = named or {"captions": captions}
@@ -80,6 +91,7 @@ def score(
         file_choices,
         _python_warning,
         device,
+        bags,
     )
     return scored if named else scored["captions"]
 
@@ -94,15 +106,21 @@ def score_all(
     choices: Choices,
     warn: Warn,
     device: str = "auto",
+    bags: str | os.PathLike[str] | None = None,
 ) -> dict[str, Scores]:
     """Return each system's scores by its name, with paired tests against the first system."""
-    chosen = [metrics] if isinstance(metrics, str) else list(metrics or DEFAULT_METRICS)
+    defaults = DEFAULT_WITHOUT_REFERENCES if references is None else DEFAULT_METRICS
+    chosen = [metrics] if isinstance(metrics, str) else list(metrics or defaults)
     _require_known("metric", chosen, METRICS)
     _require_known("tokenizer", [tokenizer], TOKENIZERS)
     _require_known("setting", settings, SETTINGS)
     _require_known("device", [device], ("auto", "cpu", "cuda", "mps"))
     if chair_keys := [key for key in METRICS["chair"].reads if settings.get(key)]:
         chosen.append("chair")
+    if bags:
+        chosen.append("bags")
+    if references is None:
+        _require_reference_free(chosen)
     for key in chair_keys:
         if key != "detector_model" and not Path(settings[key]).is_file():
             raise CapswitchError(f"{settings[key]} is no file. Correct {key}.")
@@ -115,13 +133,25 @@ def score_all(
     if retriever:
         chosen.append("retrieval")
 
-    all_examples = read_references(references, tokenizer, choices, warn)
-    examples, captions = align(systems, all_examples, choices, warn)
+    if references is not None:
+        known = known_by_references(read_references(references, tokenizer, choices, warn))
+    elif images:
+        known = known_in_folder(Path(images))
+    else:
+        raise CapswitchError(
+            "There is nothing to score the captions against. Give their pictures with --images, "
+            "or people's captions with --references."
+        )
+    examples, captions = align(systems, known, choices, warn)
     if tokenizer == "words":
         _require_spaces({"the references": [example.captions for example in examples], **captions})
-    evaluation = _evaluation(examples, all_examples, tokenizer, images, settings, retriever)
-    evaluation = replace(evaluation, device=device)
+    evaluation = _evaluation(examples, known.examples, tokenizer, images, settings, retriever)
+    given_bags = read_bags(Path(bags), known.finders, examples, warn) if bags else None
+    evaluation = replace(evaluation, device=device, bags=given_bags)
     tokenized = _tokenized_systems(captions, tokenizer)
+    if references is None:
+        _require_single_captions(tokenized)
+        _warn_of_copies(evaluation, warn)
     single_only = [metric for metric in chosen if metric not in SET_ACCURACY.values()]
     for name, system in tokenized.items():
         if system.sets and single_only and metrics:  # the user asked for them by name
@@ -158,6 +188,36 @@ def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> N
     for name in names:
         if name not in known:
             raise CapswitchError(f"There is no {kind} '{name}'. {suggest(name, known)}")
+
+
+def _require_reference_free(metrics: Iterable[str]) -> None:
+    """Raise if one of capswitch's metrics among these needs references."""
+    free = (*REFERENCE_FREE, *METRICS.plugged)
+    if needy := [name for name in dict.fromkeys(metrics) if name not in free]:
+        raise CapswitchError(
+            f"{some(needy)} cannot be computed without references. Give people's captions with "
+            f"--references, or choose from: {', '.join(REFERENCE_FREE)}."
+        )
+
+
+def _require_single_captions(systems: Mapping[str, System]) -> None:
+    if with_sets := [name for name, system in systems.items() if system.sets]:
+        raise CapswitchError(
+            f"{some(with_sets)} has several captions for each image, and the scores of such sets "
+            "need references. Keep one caption for each picture, or give --references."
+        )
+
+
+def _warn_of_copies(evaluation: Evaluation, warn: Warn) -> None:
+    """Name the pictures whose file is the same as another's."""
+    ids_by_digest = defaultdict(list)
+    for image, digest in zip(evaluation.ids, evaluation.image_digests, strict=True):
+        ids_by_digest[digest].append(image)
+    if copies := [image for _, *later in ids_by_digest.values() for image in later]:
+        warn(
+            f"{len(copies):,} pictures are exact copies of others, which no caption can tell "
+            f"apart. They lower R@K, and may count among the duplicates: {some(copies)}."
+        )
 
 
 def _require_spaces(captions: Mapping[str, Sequence[Sequence[str]]]) -> None:
@@ -280,9 +340,7 @@ def _name_folders_by_digest(settings: dict[str, str]) -> tuple[dict[str, str], d
 
 def _image_files(folder: Path, examples: Sequence[Example]) -> list[Path | None]:
     """Return each example's picture below the folder, or raise if one is missing or ambiguous."""
-    if not folder.is_dir():
-        raise CapswitchError(f"{folder} is not a folder. Give the one that holds the images.")
-    names = Names(filter(is_image_name, files_below(folder)))
+    names = pictures_below(folder)
     found = {example.file: names.find(example.file) for example in examples}
     if unmatched := [name for name in found if len(found[name]) != 1]:
         raise CapswitchError(
@@ -318,6 +376,8 @@ def scores_table(scored: Mapping[str, Scores]) -> Table:
             names_by_signature[signature].append(name)
 
     lines = ["In brackets, the 95% bootstrap interval over images."]
+    if any("bag_r_at_1_low" in scores for scores in systems):
+        lines[0] += " For bag_r_at_1, it is over bags."
     if len(scored) > 1:
         lines[0] += f" p is from the paired test against {next(iter(scored))}."
     for system, scores in scored.items():

@@ -196,7 +196,7 @@ SAMPLERS = sampler = Registry("sampler", "decoding", "sampling diverse_beam")
 METRICS = metric = Registry(
     "metric",
     "metrics",
-    "surface coco retrieval new_words chair hypernyms meteor spice berts tiger clip_score",
+    "surface coco retrieval new_words chair hypernyms meteor spice berts tiger clip_score bags",
 )
 REGISTRIES = (
     ARCHITECTURES,

@@ -18,6 +18,7 @@ SETTINGS = (
 )
 
 ALWAYS_COMPUTED = ("surface", "cider", "retrieval")  # a study's selection rests on these
+REFERENCE_FREE = ("surface", "judge", "bags", "retrieval", "clip_score")
 JAVA_METRICS = ("meteor", "spice")  # slow, and with no use for a GPU
 
 # Column -> the metric for single captions whose mean over a set of captions it is.

@@ -14,7 +14,7 @@ from capswitch.data.hub_files import find_obstacle
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _CORENLP_URL = "http://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"
 _SPICE_JAVA_VERSIONS = range(8, 14)
-_METRICS_THAT_NEED_IMAGES = ("clip_score", "ref_clip_score", "judge", "chair")
+_METRICS_THAT_NEED_IMAGES = ("clip_score", "ref_clip_score", "judge", "bags", "chair")
 # One answer for each process, so that a job records as missing what it really left out.
 model_obstacle = cache(find_obstacle)
 

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from numpy.typing import ArrayLike
 
+from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
 from capswitch.data.corpus import Example
 from capswitch.data.tokens import TOKENIZERS
@@ -60,6 +61,7 @@ class Evaluation:
     retriever: tuple[str, ImageTextModel] | None = None  # with its name
     # With its name: (image ids, captions) -> how well each caption grounds each region.
     matcher: tuple[str, Callable[[Sequence[str], Sequence[str]], list[Any]]] | None = None
+    bags: Sequence[Sequence[int]] | None = None  # the user's look-alikes, as places in `examples`
     tokenized: bool = False  # all text is in the official tokens already
 
     @property
@@ -93,8 +95,16 @@ class Evaluation:
         return self.places.get(value, str(value))
 
     @cached_property
+    def image_digests(self) -> list[str]:
+        """A digest of each image's file."""
+        return [file_digest(path) for path in self.images or () if path]
+
+    @cached_property
     def _common_signature(self) -> str:
         """The end of every signature: the images, the references and capswitch's version."""
+        if not any(example.captions for example in self.examples):
+            digest = digest_of(sorted(self.image_digests))[:8]
+            return f"images:{len(self.examples)}@{digest}|refs:0|capswitch:{version('capswitch')}"
         content = json.dumps(sorted(sorted(example.captions) for example in self.examples))
         digest = hashlib.sha256(content.encode()).hexdigest()[:8]
         counts = sorted({len(example.captions) for example in self.examples})

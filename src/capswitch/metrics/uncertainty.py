@@ -1,7 +1,8 @@
 """Bootstrap intervals and a paired test, both over images.
 
 A system is given as one column for each of its seeds. Its score is their mean, and an image is
-drawn, or swapped, for all the seeds at once.
+drawn, or swapped, for all the seeds at once. Where a column has a row for each bag of images, whole
+bags are drawn and swapped.
 """
 
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ class Comparison(NamedTuple):
     p: float
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # the number of images, and that of bags
 def _draws_and_swaps(num_images: int) -> tuple[Counts, Counts]:
     """Return how often each resample draws each image, and which images each shuffle swaps.
 

@@ -31,7 +31,7 @@ SET_SCORES = {
 
 # The best in any other column is the highest.
 LOWER_IS_BETTER = (
-    *("rep", "bad_endings", "oor_number", "mbleu_4", "human_distance"),
+    *("rep", "bad_endings", "duplicates", "oor_number", "mbleu_4", "human_distance"),
     *("vaguer_than_references", "vaguer_than_base", "chair_s", "chair_i"),
 )
 NO_BEST = ("length", "oor_rank", "recovered")

@@ -92,9 +92,9 @@ def score_tables(data: ReportData) -> list[Table]:
     """Return the tables of test scores: the main one, the paired tests, and one for each topic."""
     extras = ["chair_i", *score_labels("main")]  # the latter are plug-ins'
     main = [*LEADING_SCORES, *extras]
-    paired = [*_TESTED_SCORES, "bleu_4", "meteor", "spice", "object_recall", *extras]
-    # By the first letter alone, so the judge's come first and R@5 stays before R@10.
-    retrieval = sorted(score_labels("retrieval"), key=lambda score: score[0])
+    paired = [*_TESTED_SCORES, "bag_r_at_1", "bleu_4", "meteor", "spice", "object_recall", *extras]
+    # The judge's come first.
+    retrieval = sorted(score_labels("retrieval"), key=lambda score: score.startswith("r_at"))
     words = [score for score in score_labels("words") if score not in _SURFACE_SCORES]
     table = partial(_score_table, data)
     return [

@@ -23,7 +23,8 @@ _HEADINGS = {
 }
 _PRINTED_SCORES = (
     *("unique_1", "unique_s", "length", "cider", "bleu_4", "rouge_l"),
-    *("r_at_1", "r_at_5", "r_at_10", "judge_r_at_1", "chair_i", "set_cider", "self_cider"),
+    *("r_at_1", "r_at_5", "r_at_10", "judge_r_at_1", "bag_r_at_1"),
+    *("chair_i", "set_cider", "self_cider"),
 )
 # Scores that were not computed keep their column, and are empty. New columns go at the end.
 _SCORE_COLUMNS = (

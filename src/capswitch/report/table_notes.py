@@ -44,9 +44,15 @@ def paired_note(data: ReportData) -> str:
 
 
 def retrieval_note(data: ReportData) -> str:
-    if data.has("judge_r_at_1"):
-        return "The judge is a pretrained model with no part in the study."
-    return ""
+    if not data.has("judge_r_at_1") and not data.has("bag_r_at_1"):
+        return ""
+    note = "The judge is a pretrained model with no part in the study."
+    if data.has("bag_r_at_1"):
+        note += (
+            " Bag R@1 is its R@1 within small groups of look-alikes, with an interval over those. "
+            "Duplicates are captions that repeat another image's."
+        )
+    return note
 
 
 def quality_note(data: ReportData) -> str:

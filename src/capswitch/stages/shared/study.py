@@ -160,7 +160,10 @@ class Study:
 
     def metrics(self, split: str) -> list[str]:
         """Return the metrics of that split. The slow ones are left for test."""
-        requested = (name for name in METRICS if name in self.params.evaluate.metrics)
+        listed = set(self.params.evaluate.metrics)
+        if "judge" in listed:
+            listed.add("bags")  # it needs only the judge's embeddings
+        requested = (name for name in METRICS if name in listed)
         chosen = dict.fromkeys([*ALWAYS_COMPUTED, *requested])
         return [name for name in chosen if split == "test" or not METRICS[name].slow]
 
