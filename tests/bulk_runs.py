@@ -25,7 +25,7 @@ _PROCESSES.set_forkserver_preload(["capswitch.api.bulk"])
 
 
 @torch.no_grad()
-def save_captioner(folder, seed=0):
+def save_captioner(folder, seed=1):
     """A random model whose captions differ from picture to picture."""
     torch.manual_seed(seed)
     backbone = backbone_class("pixels")("pixels", 16, 2, torch.device("cpu"), "float32")
@@ -33,8 +33,8 @@ def save_captioner(folder, seed=0):
     sizes = {"embedding_size": 12, "hidden_size": 16, "attention_size": 8, "dropout": 0.0}
     model = Captioner(Vocabulary(WORDS), "att2in", size, sizes)
     for weight in model.parameters():
-        weight.normal_(std=0.6)
-    model.output.bias[model.vocabulary.end] -= 2
+        weight.normal_(std=float(weight.ndim > 1))
+    model.output.bias[model.vocabulary.end] -= 20
     model.save(folder, backbone.description())
     return folder
 

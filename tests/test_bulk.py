@@ -13,7 +13,9 @@ import pytest
 
 import capswitch
 from capswitch.api import batches, bulk
+from capswitch.api.alignment import align, known_in_folder
 from capswitch.api.batches import Shard, plan_batches
+from capswitch.api.choices import Choices
 from capswitch.api.journal import Journal
 from capswitch.decoding import look_alikes
 
@@ -73,7 +75,7 @@ def twin_folders(tmp_path):
     [
         ("plain", "c.jsonl"),
         ("sampled", "c.csv"),
-        ("contrastive", "c.json"),
+        pytest.param("contrastive", "c.json", marks=pytest.mark.full),
         ("contrastive", "c.parquet"),
         ("sampled", None),
     ],
@@ -103,6 +105,7 @@ def test_shards_end_with_the_file_of_one_process(model, tmp_path, method):
     together = [run(calm), run(shared, "--shard", "1/3"), run(shared, "--shard", "3/3")]
     assert list(map(exit_code, together)) == [0, 0, 0]
     assert 0 < len(rows(shared / "c.jsonl")) < len(rows(calm / "c.jsonl")) == 99
+    assert len({row["caption"] for row in rows(calm / "c.jsonl")}) > 20
     assert exit_code(run(shared, "--shard", "2/3")) == 0
     assert outputs(shared) == outputs(calm)
 
@@ -127,6 +130,9 @@ def test_each_format_is_read_by_pandas_and_by_score(model, photos, caption, caps
     assert list(table.columns) == ["image_id", "file", "caption"]
     assert all(map(os.path.isfile, table["file"]))
     assert list(table["caption"]) == [row["caption"] for row in expected]
+    known = known_in_folder(photos)
+    found = align({"ours": out}, known, Choices({}, {}), pytest.fail)
+    assert found.captions["ours"] == [[row["caption"]] for row in expected]
     references = {row["image_id"]: [row["caption"]] for row in expected}
     scores = capswitch.score(out, references, metrics=["rouge_l"])
     assert scores == capswitch.score(expected, references, metrics=["rouge_l"])
@@ -148,7 +154,9 @@ def test_a_broken_picture_is_named_and_the_rest_are_captioned(photos, caption):
     assert "02.png cannot be read" in told and "gone.png cannot be read" in told
     assert [row["image_id"] for row in rows()] == ["00", "01", "03", "04", "05"]
     write_noise(photos, ["02.png"])
-    assert "Captioned 1 of 7" in caption("--out", "c.jsonl", "--method=contrastive", "--skip-faulty")
+    assert "Captioned 1 of 7" in caption(
+        "--out", "c.jsonl", "--method=contrastive", "--skip-faulty"
+    )
 
 
 def test_only_new_and_changed_pictures_are_captioned_again(model, photos, caption):
@@ -237,12 +245,14 @@ def test_two_settings_are_mixed_only_on_request(photos, caption, output):
 def test_a_model_is_known_by_its_weights(model, photos, caption, capsys):
     caption("--out", "c.jsonl")
     command(capsys, "caption", shutil.copytree(model, "copy"), photos, "--out", "c.jsonl")
-    save_captioner(Path("copy"), seed=1)
+    save_captioner(Path("copy"), seed=2)
     told = command(capsys, "caption", "copy", photos, "--out", "c.jsonl", fails=True).err
     assert "other settings: model was" in told
 
 
-def test_a_second_process_is_refused_unless_it_is_another_shard(model, photos, monkeypatch, caption):
+def test_a_second_process_is_refused_unless_it_is_another_shard(
+    model, photos, monkeypatch, caption
+):
     given = [model, photos.absolute(), "--out", Path("c.jsonl").absolute()]
     others = ([], ["--shard=1/2"], ["--shard=2/2", "--prefix=x", "--overwrite"], ["--shard=2/2"])
     caption_batches, exit_codes = bulk.caption_batches, []

@@ -121,12 +121,12 @@ def known_in_folder(folder: Path) -> Known:
     names = pictures_below(folder)
     if not names.exact:
         raise CapswitchError(f"{folder} holds no pictures. Give the folder that has them.")
-    folder_name = Path(os.path.abspath(folder)).name
+    folder_names = {Path(os.path.abspath(folder)).name, folder.resolve().name}
 
     def find(name: str) -> list[str]:
         # 'photos/1.jpg' is the 1.jpg at the top of photos/, though a subfolder has one too.
         parts = name.replace("\\", "/").split("/")
-        starts = [0, *(place + 1 for place, part in enumerate(parts) if part == folder_name)]
+        starts = [0, *(place + 1 for place, part in enumerate(parts) if part in folder_names)]
         paths = ("/".join(parts[start:]) for start in starts)
         return names.find(next((path for path in paths if path in names.exact), name))
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,9 @@ def _embeddings(
             embed: Embed = partial(_embed_features, reader)
         else:
             label = f"{look_alikes.ENCODER} {ENCODER_SIDE}"
-            embed = partial(_embed_pictures, LookAlikeEncoder(captioning.device), threads)
+            # It is loaded once, and only if the cache lacks a picture.
+            encoder = cache(partial(LookAlikeEncoder, captioning.device))
+            embed = partial(_embed_pictures, encoder, threads)
         vectors = EmbeddingCache.for_model(cache_folder, label).get(by_key, embed, "look-alikes")
     return torch.stack([vectors[key] for key in keys])
 
@@ -69,8 +71,10 @@ def _in_turn(count: int, shard: Shard) -> list[int]:
     return [*range(start, stop), *range(start), *range(stop, count)]
 
 
-def _embed_pictures(encoder: LookAlikeEncoder, threads: Executor, items: Sequence[Any]) -> Tensor:
-    return encoder(threads.map(_small_picture, items))
+def _embed_pictures(
+    encoder: Callable[[], LookAlikeEncoder], threads: Executor, items: Sequence[Any]
+) -> Tensor:
+    return encoder()(threads.map(_small_picture, items))
 
 
 def _small_picture(item: Any) -> Image.Image:
