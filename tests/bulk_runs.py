@@ -19,7 +19,7 @@ from capswitch.data.vocabulary import Vocabulary
 from capswitch.decoding import look_alikes
 from capswitch.models.captioner import Captioner
 
-WORDS = "a dog cat bird horse on in the bed snow red ball runs sits UNK".split()
+WORDS = ["a", "dog", "cat", "bird", "horse", "on", "in", "the", "bed", "snow", "red", "ball", "runs", "sits", "UNK"]
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["capswitch.api.bulk"])
 

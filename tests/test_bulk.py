@@ -131,7 +131,7 @@ def test_each_format_is_read_by_pandas_and_by_score(model, photos, caption, caps
     assert all(map(os.path.isfile, table["file"]))
     assert list(table["caption"]) == [row["caption"] for row in expected]
     known = known_in_folder(photos)
-    found = align({"ours": out}, known, Choices({}, {}), pytest.fail)
+    found = align({"ours": out}, known, Choices({}, {"ours": out}), pytest.fail)
     assert found.captions["ours"] == [[row["caption"]] for row in expected]
     references = {row["image_id"]: [row["caption"]] for row in expected}
     scores = capswitch.score(out, references, metrics=["rouge_l"])

@@ -131,5 +131,5 @@ def test_contrastive_is_on_the_rl_model_unless_a_switch_is_named(folder, photos,
     on_rl = model.caption(photos, method="contrastive")
     assert on_rl == capswitch.load(bare).caption(photos, method="contrastive")
     assert on_rl != model.caption(photos, method="contrastive+wft_bp")
-    with pytest.raises(capswitch.CapswitchError, match="no method 'contrastive.reranked'"):
+    with pytest.raises(capswitch.CapswitchError, match=r"no method 'contrastive\+reranked'"):
         model.caption(photos, method="contrastive+reranked")
