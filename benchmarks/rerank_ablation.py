@@ -45,7 +45,10 @@ def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]
     name = read_selection(task.folder("selection"))["chosen"][RERANKED]
     settings = read_scores(task.folder("dial"))[name]["system"]["settings"]
     rl, switch = systems["rl"], systems["wft_bp"]
-    turned = rl._replace(classifier=dial(rl.classifier, switch.classifier, settings["detail"]))
+    turned = rl._replace(
+        model=rl.model.without_stutters(params.no_stutter),
+        classifier=dial(rl.classifier, switch.classifier, settings["detail"]),
+    )
     listener = inputs.model(Listener, "listener")
 
     def plain(system: Any) -> list[str]:
@@ -73,7 +76,7 @@ def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]
         "ce, reranked": partial(reranked, systems["ce"], {}),
     }
     if task.has(DISTILLED):
-        student = inputs.model(Captioner, DISTILLED)
+        student = inputs.model(Captioner, DISTILLED).without_stutters(params.no_stutter)
         found[DISTILLED] = partial(plain, rl._replace(model=student, classifier=student.classifier))
     return found
 

@@ -554,8 +554,8 @@ class Params(Section):
 
     version: Literal[1, 2, 3] = key(
         3,
-        "Which defaults apply to keys that the file leaves out. A file with less, or without the "
-        "key, keeps [the earlier ones](../src/capswitch/config/history.py).",
+        "Which defaults apply to keys that the file leaves out. A file with a lower number, or "
+        "without the key, keeps [the earlier ones](../src/capswitch/config/history.py).",
     )
     seed: OneOrMore[Natural] = key(
         [0], "One value or a list. Each model is trained once for each seed."
