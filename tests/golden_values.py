@@ -47,7 +47,9 @@ def step_of(objective, split, model=None):
     loss, logged, _ = objective(model, replace(batches[0], epoch=10))
     gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
     gradients = torch.cat([each.flatten() for each in gradients])
-    return [loss.item(), 1000 * gradients.abs().mean(), *(each.item() for each in logged.values())]
+    # The terms of a weighted sum count through their total.
+    totals = [each.item() for name, each in logged.items() if not name.startswith("reward_")]
+    return [loss.item(), 1000 * gradients.abs().mean(), *totals]
 
 
 def moments_of_change(before, after):

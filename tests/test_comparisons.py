@@ -113,6 +113,22 @@ def test_two_rewards_with_weights_2_and_1():
     assert total(None, None).tolist() == [[1.25, -1.0]]
 
 
+def test_each_term_is_logged_for_the_samples_and_not_for_the_greedy_baseline(split):
+    class SampleCountReward(Reward):
+        def __call__(self, samples, batch):
+            return torch.full_like(samples.lengths, samples.lengths.shape[1])
+
+    inner = WeightedSum((3.0, SampleCountReward()), (0.0, Fixed()), (1.0, CiderReward()))
+    objective = SelfCritical(WeightedSum((1.0, CiderReward()), (0.5, inner)), baseline="greedy")
+    model, batches = tiny_model(split), batches_of(split)
+    objective.prepare(model, batches)
+    logged = objective(model, batches[0]).logged
+    terms = {name: mean.item() for name, mean in logged.items() if name.startswith("reward_")}
+    cider = terms["reward_cider"]
+    assert terms == {"reward_cider": cider, "reward_sample_count": 5, "reward_cider_2": cider}
+    assert logged["reward"].item() == pytest.approx(cider + 0.5 * (3 * 5 + cider))
+
+
 def test_joint_ce_by_hand(split, setup):
     objective, chance = JointCe(setup, rl_weight=0.2), math.log(len(split.vocabulary))
     objective.rewards, objective.baselines = lambda *_: torch.full((4, 5), 3.0), lambda *_: 1.0
@@ -131,8 +147,8 @@ def test_cider_btw_by_hand(three, setup, monkeypatch):
     similar = torch.tensor([[1, 2], [0, 2], [0, 1]])
     between = reference_cider_against_similar(batches_of(three), similar)
     assert between.tolist() == [pytest.approx(row) for row in ([5, 0], [10 / 3, 0], [0, 0])]
-    stored = {"similar": similar, "between": between}, {}
-    monkeypatch.setattr("capswitch.training.objectives.cider_btw.read_tensors", lambda *_: stored)
+    stored = {"similar": similar, "between": between}
+    monkeypatch.setattr(type(setup), "similar_images", lambda _: stored)
     objective = CiderBtw(setup, alpha_r=0.4)
     assert objective.reference_weights[0].tolist() == [1.0, 1.5]
     objective.prepare(None, batches_of(three))

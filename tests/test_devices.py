@@ -1,5 +1,7 @@
 """The meta device stands in for a GPU: it is not the host, and it holds no values to read."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -102,6 +104,7 @@ def test_a_training_step_stays_on_its_device(far, tmp_path, architecture, object
 @pytest.mark.parametrize("method", ["joint_ce", "cider_btw", "nli", "disc_cap"])
 def test_a_comparisons_steps_stay_on_their_device(far, tmp_path, method):
     setup = tiny_setup(tiny_split(tmp_path / "near"), tmp_path / "aids")
+    setup = replace(setup, device=far.device)
     own = {"alpha_r": 0.4} if method == "cider_btw" else {}
     second = OBJECTIVES.load(method)(setup, **own)
     first = [getattr(second, name)() for name in getattr(second, "PRETRAINING", ())[:1]]

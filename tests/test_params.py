@@ -1,8 +1,12 @@
+import json
 import re
 import runpy
+import shlex
+import shutil
 import subprocess
 
 import pytest
+from dvc.utils.hydra import apply_overrides, get_hydra_sweeps
 from dvc.utils.serialize import load_yaml
 
 from capswitch.api.workspace import preset_params
@@ -71,6 +75,33 @@ def test_a_rate_is_the_same_number_to_us_and_to_dvc(load, tmp_path):
 def test_a_fault_is_named_with_its_remedy(load, text, message):
     with pytest.raises(CapswitchError, match=re.escape(message)):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        ("rl.lr", [1e-3, 5e-5]),
+        ("rl.per_model.transformer.lr", [0.1, 0.2]),
+        ("rl.validate_every", [None, 10]),
+        ("decode.max_steps", ["auto", 5]),
+        ("decode.decoder", ["beam", "greedy"]),
+        ("ce.frequency_bias", [True, False]),
+        ("prompt", ["Say what's there.", "Briefly, describe it."]),
+    ],
+)
+def test_a_list_for_one_value_names_a_sweep_that_dvc_reads_as_those_values(
+    load, tmp_path, key, values
+):
+    with pytest.raises(CapswitchError, match=f"^--set: {key}: it takes one value.*all$") as raised:
+        preset_params("scenes", [f"{key}={json.dumps(values)}"])
+    words = shlex.split(str(raised.value).partition("sweep: ")[2])
+    assert words[:5] == ["dvc", "exp", "run", "--queue", "-S"]
+    path = shutil.copy(CHECKOUT / "params.yaml", tmp_path)
+    swept = []
+    for experiment in get_hydra_sweeps({path: [words[5]]}):
+        apply_overrides(path, experiment[path])
+        swept.append(flatten(load_yaml(path))[key])
+    assert swept == values
 
 
 def test_all_faults_are_named_at_once(load):

@@ -11,12 +11,15 @@ import pandas as pd
 import pytest
 import torch
 from hatchling.builders.wheel import WheelBuilder
+from PIL import Image
 
 from capswitch.config.loading import flatten, parse_yaml, validate
+from capswitch.config.remarks import remarks
 from capswitch.core import plugins
 from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
-from capswitch.core.registry import CLASSIFIER_LOSSES, REGISTRIES
+from capswitch.core.registry import CLASSIFIER_LOSSES, OBJECTIVES, REGISTRIES
+from capswitch.extend import SelfCritical, Setup
 from capswitch.metrics.user_retriever import UserRetriever
 from capswitch.provenance.records import Record
 from capswitch.provenance.staleness import changes
@@ -26,12 +29,25 @@ from capswitch.stages.shared.task import Job
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import grid_cells
 
-from helpers import CHECKOUT, batches_of, command, command_json, tiny_model
+from helpers import (
+    CHECKOUT,
+    batches_of,
+    command,
+    command_json,
+    same_weights,
+    tiny_model,
+    tiny_setup,
+    trained_weights,
+)
 from studies import client_of, runs_of
 
 MANUAL = (CHECKOUT / "docs" / "plugins.md").read_text()
-CODE = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
-SETTINGS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
+# Each example's code and settings, by the name that it declares.
+CODE = {
+    re.search(r'@\w+\("(\w+)"', code)[1]: code
+    for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+}
+SETTINGS = dict(zip(CODE, re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL), strict=True))
 
 
 @pytest.fixture(autouse=True)
@@ -50,11 +66,10 @@ def from_wheel(study, tmp_path):
     return study
 
 
-def follow_the_manual(study, kind):
+def follow_the_manual(study, name):
     """Copy one example, with its settings, as the study's only plug-in."""
-    (number,) = (index for index, code in enumerate(CODE) if f"@{kind}(" in code)
-    (study.folder / "my_ideas.py").write_text(CODE[number])
-    settings = flatten(parse_yaml(SETTINGS[number], "the manual"))
+    (study.folder / "my_ideas.py").write_text(CODE[name])
+    settings = flatten(parse_yaml(SETTINGS[name], "the manual"))
     study.set(settings | {"plugins": ["my_ideas.py"]})
 
 
@@ -89,7 +104,7 @@ def test_the_wheel_alone_makes_a_study(from_wheel):
 
 def test_the_metric_alone_reaches_the_summary_mlflow_and_the_report(from_wheel):
     study = from_wheel
-    follow_the_manual(study, "metric")
+    follow_the_manual(study, "long_words")
     study.set({"report.enabled": True, "tracking.enabled": True})
     with study.watching() as worked:
         printed = study.run("snakemake")
@@ -105,12 +120,27 @@ def test_the_metric_alone_reaches_the_summary_mlflow_and_the_report(from_wheel):
     assert re.search(r"Long words.*\d\.\d{3} to", table, re.DOTALL)
     assert "Long words" in (study.results / "report" / "report.html").read_text()
 
-    (study.folder / "my_ideas.py").write_text(CODE[0].replace("> letters", "> letter"))
+    (study.folder / "my_ideas.py").write_text(CODE["long_words"].replace("> letters", "> letter"))
     assert "my_ideas.py, line 6: NameError" in study.run("snakemake", fails=True)
 
 
+def test_a_metric_on_the_pictures_scores_a_study_as_score_does(study, capsys):
+    follow_the_manual(study, "true_colours")
+    study.set({"evaluate.tolerance": 120})
+    with study.watching() as worked:
+        study.run("snakemake")
+    assert not worked & {"features", "ce", "rl"}
+    assert "results/corpus/images.json" in study.record("score_val/att2in-seed0")["read"]
+    plugin = study.folder / "my_ideas.py"
+    plugin.write_text(plugin.read_text().replace("= 40", "= 120"))
+    given = [study.results / "decode_test/att2in-seed0/ce.json", "--references", study.data]
+    given += ["--images", study.data, "--plugin", plugin, "--metrics", "true_colours"]
+    test = summary_of(study).query("split == 'test'").set_index("method")["true_colours"]
+    assert test["ce"] == command_json(capsys, "score", *given)["true_colours"] > 0
+
+
 def test_the_loss_alone_is_tried_and_exported(study):
-    follow_the_manual(study, "classifier_loss")
+    follow_the_manual(study, "smoothed")
     study.run("snakemake")
     assert tried_settings(study, "smoothed") == [{"smoothing": 0.05}, {"smoothing": 0.2}]
     manifest = json.loads((study.results / "export/att2in-seed0/switch.json").read_text())
@@ -118,7 +148,7 @@ def test_the_loss_alone_is_tried_and_exported(study):
 
 
 def test_the_objective_alone_is_compared_switched_exported_and_reported(study):
-    follow_the_manual(study, "objective")
+    follow_the_manual(study, "brevity")
     study.set({"report.enabled": True, "tracking.enabled": True})
     study.set({"comparisons.switch_on": ["brevity"]})
     with study.watching() as worked:
@@ -128,14 +158,37 @@ def test_the_objective_alone_is_compared_switched_exported_and_reported(study):
     assert {"brevity", "brevity+sft"} <= logged_test_scores(study, "cider").keys()
     assert "Brevity" in (study.results / "export/att2in-seed0-brevity/README.md").read_text()
     assert "Brevity" in (study.results / "report" / "tables" / "main.md").read_text()
+    children = (run.data for run in runs_of(client_of(study))[1])
+    (run,) = (
+        run for run in children if run.params.get("cost") == "0.1" and "rl/loss" in run.metrics
+    )
+    terms = run.metrics["rl/reward_cider"], run.metrics["rl/reward_length"]
+    assert run.metrics["rl/reward"] == pytest.approx(terms[0] - 0.1 * terms[1], abs=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("kind", "model", "decoder"),
-    [("architecture", "show_tell", "beam"), ("decoder", "att2in", "reluctant")],
+    "runner", [("snakemake",), pytest.param(("dvc", "repro"), marks=pytest.mark.full)], ids=" ".join
 )
-def test_the_architecture_or_the_decoder_alone_captions(study, capsys, kind, model, decoder):
-    follow_the_manual(study, kind)
+def test_an_objective_is_trained_again_when_its_listener_changes(study, runner):
+    follow_the_manual(study, "self_retrieval")
+    job = "retrain/att2in-seed0-self_retrieval-weight0.3"
+    command = (*runner, "rl") if "dvc" in runner else (*runner, "--until", "retrain")
+    rewards = []
+    for seed in (1, 2):
+        study.set({"listener.seed": seed})
+        with study.watching() as worked:
+            study.run(*command)
+        assert worked == {"listener", "retrain"}
+        rewards.append(study.curve(job)["points"][-1]["reward_retrieval"])
+    assert rewards[0] != rewards[1]
+
+
+@pytest.mark.parametrize(
+    ("example", "model", "decoder"),
+    [("show_tell", "show_tell", "beam"), ("reluctant", "att2in", "reluctant")],
+)
+def test_the_architecture_or_the_decoder_alone_captions(study, capsys, example, model, decoder):
+    follow_the_manual(study, example)
     study.run("snakemake")
     assert {(row["model"], row["decoder"]) for row in study.summary()} == {(model, decoder)}
     given = study.results / "export" / f"{model}-seed0", study.data / "images" / "test-00000.png"
@@ -151,7 +204,7 @@ def load(tmp_path, code, **values):
 
 
 def test_a_plugged_cross_entropy_is_sft(split, tmp_path):
-    load(tmp_path, CODE[1])
+    load(tmp_path, CODE["smoothed"])
     cells = grid_cells(["smoothed", "sft"], {"lr": [0.01], "smoothing": [0.0, 0.5]})
     plain, smoothed, sft = Grid(tiny_model(split), cells).train(batches_of(split)).values()
     torch.testing.assert_close(plain, sft, atol=1e-5, rtol=0)
@@ -162,17 +215,55 @@ def test_score_takes_a_plugins_metric(tmp_path, capsys):
     (tmp_path / "captions.csv").write_text("1.jpg,An enormous elephant!\n2.jpg,a cat")
     given = [tmp_path / "captions.csv", "--references", tmp_path / "captions.csv", "--plugin"]
     given += [tmp_path / "idea.py", "--metrics", "long_words"]
-    (tmp_path / "idea.py").write_text(CODE[0])
+    (tmp_path / "idea.py").write_text(CODE["long_words"])
     assert command_json(capsys, "score", *given)["long_words"] == 1
-    (tmp_path / "idea.py").write_text(CODE[0].replace("in captions]", "in captions[1:]]"))
+    (tmp_path / "idea.py").write_text(
+        CODE["long_words"].replace("in captions]", "in captions[1:]]")
+    )
     assert (
         "idea.py, line 4: long_words gave [0]" in command(capsys, "score", *given, fails=True).err
     )
 
 
+def test_a_metric_takes_pictures_ids_and_a_device_by_name(tmp_path, capsys):
+    for name, colour in (("7.png", "red"), ("9.png", "navy")):
+        Image.new("RGB", (4, 4), colour).save(tmp_path / name)
+    (tmp_path / "captions.csv").write_text("9.png,a red box\n7.png,a red box on lime")
+    (tmp_path / "idea.py").write_text(
+        CODE["true_colours"] + "@metric('paired')\n"
+        "def paired(said, ids, device, truth, images):\n"
+        "    assert device.type == 'cpu' and [[text] for text in said] == truth\n"
+        "    return [path.name == image for path, image in zip(images, ids)]"
+    )
+    given = [tmp_path / "captions.csv", "--references", tmp_path / "captions.csv", "--plugin"]
+    given += [tmp_path / "idea.py", "--metrics", "true_colours", "paired", "--device", "cpu"]
+    scores = command_json(capsys, "score", *given, "--images", tmp_path)
+    assert (scores["true_colours"], scores["paired"]) == (0.5, 1)
+    assert (
+        "true_colours is not computed: it needs the image" in command(capsys, "score", *given).err
+    )
+
+
+def test_self_retrieval_is_scst_at_weight_0_only(split, tmp_path):
+    load(tmp_path, CODE["self_retrieval"])
+    setup, kind = tiny_setup(split, tmp_path / "aids"), OBJECTIVES.load("self_retrieval")
+    scst = trained_weights(SelfCritical(**setup.rl), split, tmp_path)
+    assert same_weights(scst, trained_weights(kind(setup, weight=0.0), split, tmp_path))
+    assert not same_weights(scst, trained_weights(kind(setup), split, tmp_path))
+    with pytest.raises(CapswitchError, match=re.escape('Add needs=["listener"] to @objective')):
+        kind(Setup())
+
+
+def test_an_objective_that_needs_the_listener_is_cautioned(tmp_path):
+    params = load(tmp_path, CODE["self_retrieval"], comparisons={"methods": "self_retrieval"})
+    assert any("R@K columns flatter self_retrieval" in remark for remark in remarks(params))
+
+
 LOSS = "@classifier_loss('mine')\ndef mine(a, b, c, *, {}): ..."
 OBJECTIVE = "@objective('mine')\nclass Mine(SelfCritical):\n "
-BODY = CODE[3].replace("from torch import nn\n\n", "import torch.nn as nn; ")
+NEEDING = "@objective('mine', needs={})\nclass Mine(SelfCritical):\n def __init__(self, setup): ..."
+JUDGE_AS_REWARD = {"methods": "mine", "reward_model": "google/siglip-base-patch16-224"}
+BODY = CODE["show_tell"].replace("from torch import nn\n\n", "import torch.nn as nn; ")
 
 
 @pytest.mark.parametrize(
@@ -185,7 +276,12 @@ BODY = CODE[3].replace("from torch import nn\n\n", "import torch.nn as nn; ")
         ("@classifier_loss('wft_bp')\ndef mine(a, b, c): ...", {}, "'wft_bp' is taken"),
         ("@architecture('mine')\nclass Mine: ...", {}, "a subclass of capswitch.extend.Body"),
         ("@architecture('mine')\nclass Mine(Body): ...", {}, "the methods encode, start, step"),
-        ("@metric('mine')\ndef f(a): ...", {}, "Write it as f(captions, references)."),
+        ("@metric('mine')\ndef f(): ...", {}, "Write it as f(captions)."),
+        ("@metric('mine')\ndef f(a, *, images): ...", {}, "line 2: Put 'images' before the *"),
+        (NEEDING.format("'listner'"), {}, "line 2: needs: 'listner' is not known. Did you mean"),
+        (NEEDING.format("['retriever']"), {}, "line 2: The retriever scores the results"),
+        (NEEDING.format("['reward_model']"), {"comparisons": JUDGE_AS_REWARD}, "never a reward"),
+        (NEEDING.format("'entailment', keep_best='reward'"), {}, "only the training split"),
         ("@metric('mine')\ndef f(a, b, c, *, k=1): ...", {}, "idea.py, line 2: f cannot take"),
         ("@classifier_loss('mine')\ndef f(a, b): ...", {}, "f(logits, targets, frozen_logits)"),
         ("@decoder('mine')\ndef f(a, b): ...", {}, "f(model, regions, *, classifier, max_steps)"),

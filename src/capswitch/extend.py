@@ -4,28 +4,33 @@ List your file under `plugins` in params.yaml. The keyword-only arguments of wha
 become keys of params.yaml, and their annotations set the range. docs/plugins.md has examples.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from capswitch.core import registry
-from capswitch.core.errors import CapswitchError
+from capswitch.core.errors import CapswitchError, suggest
 from capswitch.core.param_types import Count, Fraction, Natural, Positive, Share, Weight
 from capswitch.core.registry import Component, Declared, load_entry
 from capswitch.core.signatures import SET_BY_THE_STUDY, check_call, check_method
 
 if TYPE_CHECKING:
+    from capswitch.data.batches import Batch, Batches, Sentences, Split
     from capswitch.decoding.decoder_state import DecoderState
     from capswitch.decoding.sampling import roll_out
     from capswitch.models.body import Body
-    from capswitch.training.objective import Objective, Outcome
+    from capswitch.training.objective import Objective, Outcome, Setup
+    from capswitch.training.objectives.cross_entropy import CrossEntropy
     from capswitch.training.objectives.self_critical import SelfCritical
     from capswitch.training.rewards.cider import CiderReward
     from capswitch.training.rewards.reward import Reward, WeightedSum
 
 __all__ = [
+    "Batch",
+    "Batches",
     "Body",
     "CiderReward",
     "Count",
+    "CrossEntropy",
     "DecoderState",
     "Fraction",
     "Natural",
@@ -34,7 +39,10 @@ __all__ = [
     "Positive",
     "Reward",
     "SelfCritical",
+    "Sentences",
+    "Setup",
     "Share",
+    "Split",
     "Weight",
     "WeightedSum",
     "architecture",
@@ -46,16 +54,24 @@ __all__ = [
 ]
 # Imported on first use, so that a file of metrics alone does not bring PyTorch.
 _MODULES = {
+    "Batch": "data.batches",
+    "Batches": "data.batches",
     "Body": "models.body",
     "CiderReward": "training.rewards.cider",
+    "CrossEntropy": "training.objectives.cross_entropy",
     "DecoderState": "decoding.decoder_state",
     "Objective": "training.objective",
     "Outcome": "training.objective",
     "Reward": "training.rewards.reward",
     "SelfCritical": "training.objectives.self_critical",
+    "Sentences": "data.batches",
+    "Setup": "training.objective",
+    "Split": "data.batches",
     "WeightedSum": "training.rewards.reward",
     "roll_out": "decoding.sampling",
 }
+_NEEDS = ("listener", "reward_model", "similar_images", "entailment")
+_SCORING_MODELS = ("retriever", "judge", "matcher")
 
 
 def __getattr__(name: str) -> Any:
@@ -67,11 +83,12 @@ def __getattr__(name: str) -> Any:
 def metric(name: str, *, label: str = "", slow: bool = False) -> Callable[[Declared], Declared]:
     """Register a function (captions, references) that gives a number for each image.
 
-    Its mean is the column `name`. A study computes a `slow` one for test rows only.
+    After `captions` it may take any of `references`, `images` (the pictures' paths), `ids` and
+    `device`. Its mean is the column `name`. A study computes a `slow` one for test rows only.
     """
 
     def adapt(function: Any, component: Component) -> Any:
-        _check_function(function, component, ["captions", "references"])
+        _check_function(function, component, ["captions", *component.arguments])
         return load_entry("capswitch.metrics.scoring:from_function")(function, component)
 
     return registry.metric(name, adapt=adapt, label=label, slow=slow)
@@ -117,6 +134,7 @@ def objective(
     name: str,
     *,
     label: str = "",
+    needs: str | Iterable[str] = (),
     select: Literal["r_at_1", "human_curve"] = "r_at_1",
     keep_best: Literal["cider", "reward", "last"] = "cider",
     architecture: str = "",
@@ -124,6 +142,9 @@ def objective(
     sampling: tuple[str, ...] = (),
 ) -> Callable[[Declared], Declared]:
     """Register a subclass of `Objective`, built from (setup), to train the CE model in RL's place.
+
+    `needs` names what it loads from `setup`, such as "listener". The study makes that first, and
+    trains the objective again when it changes.
 
     On validation, `select` chooses among its settings, and `keep_best` among its checkpoints. With
     an `architecture` it trains a new model of that kind. `pretraining` and `sampling` each name one
@@ -138,12 +159,27 @@ def objective(
         name,
         adapt=_check_objective,
         label=label,
+        needs=_checked_needs(needs),
         select=select,
         keep_best=keep_best,
         architecture=architecture,
         pretraining=pretraining,
         sampling=sampling,
     )
+
+
+def _checked_needs(needs: str | Iterable[str]) -> tuple[str, ...]:
+    """Return the names of an objective's needs. Refuse unknown ones, and models that score."""
+    names = (needs,) if isinstance(needs, str) else tuple(dict.fromkeys(needs))
+    for name in names:
+        if name in _SCORING_MODELS:
+            raise CapswitchError(
+                f"The {name} scores the results, so nothing may be trained against it. Use "
+                'needs=["listener"], a model that is made for that.'
+            )
+        if name not in _NEEDS:
+            raise CapswitchError(f"needs: '{name}' is not known. {suggest(str(name), _NEEDS)}")
+    return names
 
 
 def _check_function(
@@ -183,6 +219,11 @@ def _check_objective(declared: Any, component: Component) -> Any:
     check_method(declared, "__call__", ["model", "batch"])
     check_method(declared, "prepare", ["model", "batches"])
     check_method(declared, "trained_with", ["model"])
+    if component.keep_best == "reward" and {"similar_images", "entailment"} & {*component.needs}:
+        raise CapswitchError(
+            "similar_images and entailment cover only the training split, so they give no reward "
+            'on validation. Set keep_best to "cider" or "last".'
+        )
     for method, *keys in filter(None, (component.pretraining, component.sampling)):
         if not hasattr(declared, method) or not component.keys.keys() >= set(keys):
             raise CapswitchError(

@@ -66,7 +66,8 @@ def _comparison_conflicts(params: Params) -> Iterator[str]:
     for model in settings.models or ():
         if model not in params.models and not params.base:
             yield f"comparisons.models: '{model}' is not in models. Add it there too."
-    if "clip_reward" in settings.methods and settings.reward_model == params.evaluate.judge_model:
+    is_rewarded = any("reward_model" in comparisons()[name].needs for name in settings.methods)
+    if is_rewarded and settings.reward_model == params.evaluate.judge_model:
         yield "comparisons.reward_model: the judge is never a reward. Name another, or 'listener'."
 
 

@@ -1,12 +1,14 @@
 """The one loader of params.yaml. It reads YAML 1.2, as DVC does, so 5e-5 is a number."""
 
 import copy
+import json
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
@@ -22,6 +24,8 @@ from capswitch.data.lengths import step_limit
 from capswitch.data.readers.text_files import read_text
 
 PARAMS = Path("params.yaml")
+# Pydantic's errors for a key that takes one value, and was given something else.
+_SINGLE_VALUE_ERRORS = ("bool_type", "float_type", "int_type", "string_type", "literal_error")
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -194,8 +198,27 @@ def _describe(
             yield f"{key} is missing. Add it."
         elif fault["type"] == "model_type":
             yield f"{key}: it is {fault['input']!r}, but should be a section of indented keys."
+        elif _is_list_for_single_value(fault):
+            yield f"{key}: it takes one value. {_sweep_hint(key, fault['input'])}"
         else:
             yield f"{key}: it is {fault['input']!r}, but {fault['msg'].removeprefix('Input ')}."
+
+
+def _is_list_for_single_value(fault: ErrorDetails) -> bool:
+    """Return whether a key that takes one value was given several."""
+    is_several = isinstance(fault["input"], list) and len(fault["input"]) > 1
+    is_in_list = any(isinstance(part, int) for part in fault["loc"])
+    return is_several and not is_in_list and fault["type"] in _SINGLE_VALUE_ERRORS
+
+
+def _sweep_hint(key: str, values: Sequence[Any]) -> str:
+    """Return the commands that run the study once for each of the key's values."""
+    texts = [json.dumps(value, ensure_ascii=False, default=str) for value in values]
+    override = f"{key}={','.join(texts)}".replace("'", "'\\''")  # for the shell
+    return (
+        "To try each of these, keep one in params.yaml, and queue a sweep: "
+        f"dvc exp run --queue -S '{override}' && dvc exp run --run-all"
+    )
 
 
 def _suggest_key(name: str, parents: Sequence[str], defaults: Mapping[str, Any]) -> str:

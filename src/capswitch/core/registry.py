@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeVar
 
 from capswitch.core.catalogue import read_catalogue
 from capswitch.core.errors import CapswitchError, suggest
-from capswitch.core.signatures import Key, keys_of
+from capswitch.core.signatures import Key, keys_of, metric_arguments
 
 PACKAGE = Path(__file__).parents[1]
 Declared = TypeVar("Declared", bound=Callable[..., Any])
@@ -49,6 +49,7 @@ class Component:
     slow: bool = False  # a study computes it for test rows only
     reads: tuple[str, ...] = ()  # keys of `evaluate` that it shares with others
     table: str = "main"  # of the report
+    arguments: tuple[str, ...] = ()  # what a plug-in's function takes after the captions
     # Of an architecture:
     method_only: bool = False  # only an objective that names it can train it
     model_keys: tuple[str, ...] = ()  # keys that give the name or folder of a pretrained model
@@ -112,6 +113,8 @@ class Registry(Mapping[str, Component]):
                 return source
             place = f"{caller.f_code.co_filename}, line {component.line}"
             component = replace(component, declared_at=place)
+            if self is METRICS:
+                component = replace(component, arguments=metric_arguments(source))
             if adapt:
                 component = replace(component, source=adapt(source, component))
             registered_by_plugin.append(component)

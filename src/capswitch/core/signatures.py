@@ -9,6 +9,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.core.param_types import Value
 
 SET_BY_THE_STUDY = ("classifier", "max_steps")  # a decoder's arguments that are not its keys
+METRIC_ARGUMENTS = ("references", "images", "ids", "device")  # what may follow a metric's captions
 
 
 class Key(NamedTuple):
@@ -31,10 +32,25 @@ def keys_of(source: Callable[..., Any], *, dataclass_fields: bool = False) -> di
         is_field = has_fields and default is not parameter.empty
         if not (is_keyword or is_field):
             continue
+        if name in METRIC_ARGUMENTS and default is parameter.empty:
+            raise CapswitchError(f"Put '{name}' before the *, or give it a default to make a key.")
         if not isinstance(default, Value):
             raise CapswitchError(f"Give '{name}' a number, a truth value or text as default.")
         keys[name] = Key(type(default) if annotation is parameter.empty else annotation, default)
     return keys
+
+
+def metric_arguments(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Return which of `METRIC_ARGUMENTS` a plug-in's metric takes after the captions, in order.
+
+    An argument of any other name stands for the references.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return ("references",)
+    names = [parameter.name for parameter in parameters if parameter.kind < parameter.KEYWORD_ONLY]
+    arguments = (name if name in METRIC_ARGUMENTS else "references" for name in names[1:])
+    return tuple(dict.fromkeys(arguments))
 
 
 def check_call(

@@ -46,7 +46,8 @@ def obstacle(metric: str, settings: Mapping[str, str], has_images: bool) -> str 
         uses_detector = "detector_model" in settings and "objects" not in settings
         if not uses_detector:
             return None
-    if metric in _METRICS_THAT_NEED_IMAGES and not has_images:
+    needs_images = metric in _METRICS_THAT_NEED_IMAGES or "images" in METRICS[metric].arguments
+    if needs_images and not has_images:
         return "it needs the image files. Say where they are, with data.images or --images."
     for key in METRICS[metric].reads:
         if key.endswith("_model") and (problem := model_obstacle(settings[key])):

@@ -89,6 +89,19 @@ def _versioned_sets(columns: Columns) -> Columns:
     return {key: _versioned(columns[key], SET_ACCURACY.get(key, "cider")) for key in columns}
 
 
+def _plugin_argument(name: str, evaluation: Evaluation) -> Any:
+    """Return the value for the argument of this name of a plug-in's metric."""
+    if name == "references":
+        return [list(example.tokenized) for example in evaluation.examples]
+    if name == "images":
+        return list(evaluation.images or ())
+    if name == "ids":
+        return evaluation.ids
+    from capswitch.core.devices import choose_device  # imports PyTorch
+
+    return choose_device(evaluation.device)
+
+
 def from_function(function: Callable[..., Any], component: Component) -> Callable[..., Any]:
     """Return a metric made from a plug-in's function, which gives a number for each caption.
 
@@ -102,16 +115,16 @@ def from_function(function: Callable[..., Any], component: Component) -> Callabl
         signature = evaluation.signature(tok=evaluation.tokenizer, **options)
         for system in systems:
             # Fresh copies, as the plug-in may change them.
-            references = [list(example.tokenized) for example in evaluation.examples]
-            output = function(list(system.words), references, **options)
+            arguments = [_plugin_argument(name, evaluation) for name in component.arguments]
+            output = function(list(system.words), *arguments, **options)
             try:
                 values = np.array([float(value) for value in output])
             except (TypeError, ValueError):
                 values = np.zeros(0)
-            if len(values) != len(references) or not np.isfinite(values).all():
+            if len(values) != len(system.words) or not np.isfinite(values).all():
                 raise CapswitchError(
                     f"{component.declared_at}: {component.name} gave {output!r:.80}. Return a "
-                    f"list with a finite number for each of the {len(references)} captions."
+                    f"list with a finite number for each of the {len(system.words)} captions."
                 )
             yield {component.name: Column.mean(values, signature, scale=1)}
 

@@ -37,6 +37,7 @@ from capswitch.pipeline.file_times import STALE_NOTES, FileTimes
 from capswitch.pipeline.inventory import collecting, provide_inputs
 from capswitch.pipeline.plan import Plan
 from capswitch.pipeline.pretrained_models import revisions_of_base
+from capswitch.pipeline.queued import share_caches
 from capswitch.pipeline.resources import Resources
 from capswitch.pipeline.sources import Sources, survey
 from capswitch.pipeline.template import TEMPLATE
@@ -79,6 +80,7 @@ class Launcher:
             sources = Sources(**snapshot["sources"])
             self.context = Context(**snapshot["context"])
         else:
+            share_caches()
             params = load_params(overrides=config)
             provide_inputs(params, may_download=not workflow.output_settings.dryrun)
             sources, self.context = survey(params)

@@ -2,6 +2,7 @@
 
 `dvc exp run` begins with a forced checkout, which would wipe what a plain `snakemake` has trained
 since the last `dvc repro`. Hard links keep those files alive, and take no room until then.
+A queued experiment, which runs in a copy of the study, can also take the study's own outputs.
 """
 
 import os
@@ -11,11 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from capswitch.core.digests import Digests, file_digest
+from capswitch.config.locations import study_folder
+from capswitch.core.digests import Digests
 from capswitch.core.errors import CapswitchError
+from capswitch.core.files import link_or_copy
 from capswitch.provenance.records import InputDigests, Record
-from capswitch.provenance.staleness import changed_user_files, changes
-from capswitch.stages import COSTLY_STAGES
+from capswitch.provenance.staleness import changed_user_files, changes, newly_computable
+from capswitch.stages import CONCLUSIONS, COSTLY_STAGES
 from capswitch.stages.shared.task import RESULTS, Context, Job
 
 _BACKUPS = RESULTS / ".spares"
@@ -66,22 +69,45 @@ def _renew_backup(job_id: str) -> None:
 
 
 def restore(job: Job, read: InputDigests, context: Context, into: Path) -> dict[str, Any] | None:
-    """Under DVC, link the job's backup into a folder and return its record's notes.
+    """Under DVC, link finished work of this very job into a folder, and return its record's notes.
 
-    Return None unless the backup is intact, and was made by this very job from these very inputs.
+    Return None if there is no such work.
     """
-    if not _under_dvc():
+    if not _under_dvc() or job.stage in CONCLUSIONS:
         return None
-    backup = _BACKUPS / job.id
-    record = Record.find(backup)
-    if record is None or changes(record, job, read):
-        return None
-    if changed_user_files(record, job, context, Digests()):
-        return None
-    for name, digest in record.made.items():
-        if not (backup / name).is_file() or file_digest(backup / name) != digest:
-            return None
-    for name in record.made:
-        (into / name).unlink(missing_ok=True)
-        os.link(backup / name, into / name)
-    return record.notes
+    study = study_folder()
+    folders = [study / _BACKUPS / job.id]
+    if study != Path.cwd():
+        folders.append(study / job.folder)
+    for folder in folders:
+        record = Record.find(folder)
+        if record and _is_current(record, job, read, context) and _is_intact(record, folder):
+            for name in record.made:
+                _link(folder / name, into / name)
+            return record.notes
+    return None
+
+
+def _is_current(record: Record, job: Job, read: InputDigests, context: Context) -> bool:
+    """Return whether the job would make what the record lists, from these inputs."""
+    return not (
+        changes(record, job, read)
+        or changed_user_files(record, job, context, Digests())
+        or newly_computable(record, context)
+    )
+
+
+def _is_intact(record: Record, folder: Path) -> bool:
+    """Return whether the folder has all of the record's outputs, unaltered."""
+    digests = Digests()
+    paths = {folder / name: digest for name, digest in record.made.items()}
+    return all(path.exists() and digests.of(path) == digest for path, digest in paths.items())
+
+
+def _link(source: Path, target: Path) -> None:
+    """Make a hard link to a file, or to each file of a folder."""
+    if source.is_dir():
+        shutil.copytree(source, target, copy_function=link_or_copy)
+    else:
+        target.unlink(missing_ok=True)
+        link_or_copy(source, target)

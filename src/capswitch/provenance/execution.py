@@ -146,7 +146,7 @@ def _run(spec: JobSpec, read: InputDigests) -> None:
     may_restore = resumable is None and not spec.forced
     if may_restore and (kept_notes := backups.restore(job, read, spec.context, work)):
         write_document(work / _DONE, "notes", kept_notes)
-        say(f"{job.id}: put back as it was before DVC's checkout.")
+        say(f"{job.id}: put back from the study's finished work, which DVC had not stored.")
     # Hashing large outputs takes a while, and a kill during it must not cost the stage.
     if not (work / _DONE).exists():
         _do_work(spec, read, work)

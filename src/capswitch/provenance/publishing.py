@@ -8,7 +8,7 @@ from pathlib import Path
 
 from capswitch.core.digests import Digests, file_digest, visible_files
 from capswitch.core.errors import CapswitchError
-from capswitch.core.files import write_bytes
+from capswitch.core.files import link_or_copy, write_bytes
 from capswitch.provenance import user_files
 from capswitch.provenance.records import FOLDER_CONTENTS, RECORD, Record
 from capswitch.stages.shared.task import RESULTS, Job
@@ -66,10 +66,7 @@ def _carry_over_user_files(folder: Path, work: Path) -> None:
         if os.path.lexists(copy):
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            os.link(path, copy, follow_symlinks=False)
-        except OSError:  # not every file system has hard links
-            shutil.copy2(path, copy, follow_symlinks=False)
+        link_or_copy(path, copy)
 
 
 def _files_and_links(folder: Path) -> Iterator[Path]:

@@ -98,8 +98,9 @@ def _select_method(study: Study, method: str) -> Compare:
         return Compare(switch_on="ce", rule="r_at_1")
     section, declared = study.params.comparisons, comparisons()[method]
     # A cell's settings also name the models that it was trained with.
+    listener_key = "listener_model" if "reward_model" in declared.needs else "reward_model"
     setting_of_aid = {
-        "listener": ("reward_model", "listener"),
+        "listener": (listener_key, "listener"),
         "similar_images": ("similarity_model", "listener"),
         "entailment": ("nli_model", study.by_content(section.nli_model)),
         "reward_model": ("reward_model", study.by_content(section.reward_model)),

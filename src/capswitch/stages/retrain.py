@@ -86,13 +86,13 @@ def run(params: Params, task: Task) -> None:
     if params.rl:
         model = inputs.model(Captioner, "start")
         loop = params.rl.model_copy(update=retrain.loop)
-        setup = Setup(rl=rl_options(loop), aids=aids)
+        setup = Setup(rl=rl_options(loop), aids=aids, device=inputs.device)
         stream = "rl"
     else:
         assert params.architectures and params.ce
         model = new_captioner(inputs, params.architectures, params.ce, params.seed)
         loop = params.ce.model_copy(update=retrain.loop)
-        setup = Setup(ce=ce_options(params.ce), aids=aids)
+        setup = Setup(ce=ce_options(params.ce), aids=aids, device=inputs.device)
         stream = "ce"
 
     if retrain.loop is None:  # the CE stage of a method that changes CE too

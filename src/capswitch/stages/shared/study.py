@@ -189,7 +189,9 @@ class Study:
         return Evaluate.model_validate(values)
 
     def looks_at_images(self, split: str) -> bool:
-        """Return whether a metric of that split runs a model on the image files."""
+        """Return whether a metric of that split reads the image files."""
+        if any("images" in METRICS[name].arguments for name in self.metrics(split)):
+            return True
         settings = self.evaluate(split).settings
         return any(settings.get(key) for key in _MODELS_THAT_READ_IMAGES)
 

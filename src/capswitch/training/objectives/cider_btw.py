@@ -8,10 +8,8 @@ from torch import Tensor
 from capswitch.core.devices import to_device
 from capswitch.core.param_types import Weight
 from capswitch.core.registry import objective
-from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Batch, Batches, Sentences, Split
 from capswitch.models.matching.retriever import Retriever
-from capswitch.training.files import AID
 from capswitch.training.objective import Setup
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 from capswitch.training.objectives.self_critical import SelfCritical
@@ -43,7 +41,7 @@ class CiderBtw(SelfCritical):
         alpha_w: Weight = 0.5,
         alpha_r: Weight = 0.0,
     ) -> None:
-        stored, _ = read_tensors(setup.aids["similar_images"] / AID, "similar images")
+        stored = setup.similar_images()
         scores = stored["between"]  # [images, references], from `reference_cider_against_similar`
         highest = scores.amax(1, keepdim=True) + 1e-8
         self.reference_weights = lambda_w - alpha_w * scores / highest

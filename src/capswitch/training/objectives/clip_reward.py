@@ -1,11 +1,10 @@
 """The reward of Cho et al. (2022): CLIPScore, and the probability of being grammatical."""
 
-import torch
 from torch import Tensor
 
 from capswitch.core.param_types import Weight
 from capswitch.core.registry import objective
-from capswitch.data.batches import Batch, Batches, Sentences
+from capswitch.data.batches import Batch, Sentences
 from capswitch.models.matching.reward_model import RewardModel
 from capswitch.training.objective import Setup
 from capswitch.training.objectives.self_critical import SelfCritical
@@ -29,9 +28,8 @@ class ClipReward(SelfCritical):
         grammar_weight: Weight = 1.0,
         cider_weight: Weight = 0.0,
     ) -> None:
-        model = RewardModel.load(setup.aids["reward_model"], torch.device("cpu"))
         reward = WeightedSum(
-            (1.0, ClipAndGrammar(model, clip_weight, grammar_weight)),
+            (1.0, ClipAndGrammar(setup.reward_model(), clip_weight, grammar_weight)),
             (cider_weight, CiderReward()),
         )
         super().__init__(reward, **setup.rl)
@@ -45,12 +43,8 @@ class ClipAndGrammar(Reward):
         self.clip_weight = clip_weight
         self.grammar_weight = grammar_weight
 
-    def prepare(self, batches: Batches) -> None:
-        super().prepare(batches)
-        self.model.to(self.split.device)
-
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
-        texts = [self.split.vocabulary.decode(ids) for ids in samples.tokens.flatten(0, 1).tolist()]
+        texts = [text for captions in self.texts(samples) for text in captions]
         text_embeddings, grammar_logits = self.model(texts)
         text_embeddings = text_embeddings.unflatten(0, samples.lengths.shape)
         grammar_logits = grammar_logits.unflatten(0, samples.lengths.shape)

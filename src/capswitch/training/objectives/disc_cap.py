@@ -5,7 +5,7 @@ from torch import Tensor
 
 from capswitch.core.param_types import Weight
 from capswitch.core.registry import objective
-from capswitch.data.batches import Batch, Batches, ForcedCaptions, Sentences
+from capswitch.data.batches import Batch, ForcedCaptions, Sentences
 from capswitch.models.matching.retriever import Listener
 from capswitch.training.objective import Setup
 from capswitch.training.objectives.self_critical import SelfCritical
@@ -20,8 +20,7 @@ class DiscCap(SelfCritical):
     """SCST on CIDEr, less `weight` times the listener's loss."""
 
     def __init__(self, setup: Setup, *, weight: Weight = 1.0) -> None:
-        listener = Listener.load(setup.aids["listener"], torch.device("cpu"))
-        reward = WeightedSum((1.0, CiderReward()), (-weight, ListenerLoss(listener)))
+        reward = WeightedSum((1.0, CiderReward()), (-weight, ListenerLoss(setup.listener())))
         super().__init__(reward, **setup.rl)
 
 
@@ -30,10 +29,6 @@ class ListenerLoss(Reward):
 
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
-
-    def prepare(self, batches: Batches) -> None:
-        super().prepare(batches)
-        self.listener.to(self.split.device)
 
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
         captions = ForcedCaptions.of(samples, self.split.vocabulary.start, self.split.device)

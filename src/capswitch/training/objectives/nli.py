@@ -18,7 +18,6 @@ from capswitch.data.batches import Batch, Batches
 from capswitch.data.corpus import Example
 from capswitch.decoding.endings import BAD_ENDINGS
 from capswitch.models.captioner import Captioner
-from capswitch.training.files import AID
 from capswitch.training.objective import Outcome, Setup
 from capswitch.training.objectives.cross_entropy import CrossEntropy
 from capswitch.training.objectives.self_critical import SelfCritical
@@ -100,7 +99,7 @@ class Nli(SelfCritical):
     def __init__(
         self, setup: Setup, *, ce_damping: Fraction = 0.95, rl_damping: Fraction = 0.1
     ) -> None:
-        stored, _ = read_tensors(setup.aids["entailment"] / AID, "entailment")
+        stored = setup.entailment()
         entails = stored["entails"]
         counts = stored["counts"]
         weights = page_rank(entails, counts, rl_damping) * counts[:, None]  # their mean is 1

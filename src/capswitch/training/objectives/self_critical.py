@@ -12,7 +12,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.training.objective import Objective, Outcome
 from capswitch.training.rewards.cider import CiderReward
-from capswitch.training.rewards.reward import Reward
+from capswitch.training.rewards.reward import Reward, WeightedSum
 
 
 class Rollout(NamedTuple):
@@ -67,6 +67,7 @@ class SelfCritical(Objective[Captioner]):
         self.baseline = baseline
         self.samples = samples
         self.max_steps = max_steps
+        self.term_means: dict[str, Tensor] = {}  # of the latest samples, if the reward is a sum
 
     def prepare(self, model: Captioner, batches: Batches) -> None:
         self.reward.prepare(batches)
@@ -86,7 +87,10 @@ class SelfCritical(Objective[Captioner]):
 
     def rewards(self, rollout: Rollout, batch: Batch) -> Tensor:
         """Return the reward of each sample: [images, samples]."""
-        return self.reward(rollout.sentences, batch)
+        rewards = self.reward(rollout.sentences, batch)
+        if isinstance(self.reward, WeightedSum):  # now, as the baseline may call it again
+            self.term_means = self.reward.term_means
+        return rewards
 
     def baselines(self, model: Captioner, batch: Batch, rewards: Tensor) -> Tensor:
         """Return what to subtract from the rewards: [images, 1] or [images, samples]."""
@@ -95,10 +99,10 @@ class SelfCritical(Objective[Captioner]):
         return leave_one_out(rewards)
 
     def outcome(self, rollout: Rollout, rewards: Tensor, advantages: Tensor) -> Outcome:
-        """Return the policy-gradient loss, with the mean reward, baseline and advantage to log."""
+        """Return the policy-gradient loss, and the mean rewards, baseline and advantage to log."""
         logged = {"reward": rewards, "baseline": rewards - advantages, "advantage": advantages}
         means = {name: values.mean() for name, values in logged.items()}
-        return Outcome(rollout.loss(advantages), means, len(rollout.nll))
+        return Outcome(rollout.loss(advantages), means | self.term_means, len(rollout.nll))
 
     def greedy_captions(self, model: Captioner, regions: Regions) -> Sentences:
         """Return each image's greedy caption, decoded with dropout off."""

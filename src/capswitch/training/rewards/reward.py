@@ -1,5 +1,6 @@
 """Rewards score sampled captions. The loop never differentiates them."""
 
+import re
 from abc import ABC, abstractmethod
 
 import torch
@@ -20,17 +21,49 @@ class Reward(ABC):
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
         """Return the reward of each sampled caption: [images, samples]."""
 
+    def texts(self, samples: Sentences) -> list[list[str]]:
+        """Return each image's sampled captions as text."""
+        decode = self.split.vocabulary.decode
+        return [[decode(ids) for ids in captions] for captions in samples.tokens.tolist()]
+
 
 class WeightedSum(Reward):
-    """The sum of (weight, reward) terms. A term of weight 0 is never computed."""
+    """The sum of (weight, reward) terms. A term of weight 0 is never computed.
+
+    After a call, `term_means` has each term's mean before weighting, by the name of its curve.
+    """
 
     def __init__(self, *terms: tuple[float, Reward]) -> None:
         self.terms = [(weight, reward) for weight, reward in terms if weight != 0]
+        self.term_means: dict[str, Tensor] = {}
 
     def prepare(self, batches: Batches) -> None:
         for _, reward in self.terms:
             reward.prepare(batches)
 
     def __call__(self, samples: Sentences, batch: Batch) -> Tensor:
-        values = [weight * reward(samples, batch) for weight, reward in self.terms]
-        return torch.stack(values).sum(0)
+        self.term_means = {}
+        weighted = []
+        for weight, reward in self.terms:
+            values = reward(samples, batch)
+            weighted.append(weight * values)
+            if isinstance(reward, WeightedSum):
+                for name, mean in reward.term_means.items():
+                    self._keep_mean(name, mean)
+            else:
+                self._keep_mean(_curve_name(reward), values.float().mean())
+        return torch.stack(weighted).sum(0)
+
+    def _keep_mean(self, name: str, mean: Tensor) -> None:
+        """Add to `term_means`. A name that is taken gets a number, as in 'reward_cider_2'."""
+        free_name, number = name, 1
+        while free_name in self.term_means:
+            number += 1
+            free_name = f"{name}_{number}"
+        self.term_means[free_name] = mean
+
+
+def _curve_name(reward: Reward) -> str:
+    """Return 'reward_cider' for a CiderReward, and 'reward_max_cider' for a MaxCider."""
+    class_name = type(reward).__name__.removesuffix("Reward").strip("_")
+    return "reward_" + re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", class_name).lower()
