@@ -31,7 +31,7 @@ stages:
           persist: true
   rl:
     desc: Every model that is trained whole.
-    cmd: snakemake --until retriever matcher listener rl retrain
+    cmd: snakemake trained_models
     deps:
       - results/plan/retriever.json
       - results/plan/matcher.json

@@ -167,18 +167,17 @@ def test_the_objective_alone_is_compared_switched_exported_and_reported(study):
 
 
 @pytest.mark.parametrize(
-    "runner", [("snakemake",), pytest.param(("dvc", "repro"), marks=pytest.mark.full)], ids=" ".join
+    "line", ["dvc repro rl", pytest.param("snakemake", marks=pytest.mark.full)]
 )
-def test_an_objective_is_trained_again_when_its_listener_changes(study, runner):
+def test_an_objective_is_trained_again_when_its_listener_changes(study, line):
     follow_the_manual(study, "self_retrieval")
     job = "retrain/att2in-seed0-self_retrieval-weight0.3"
-    command = (*runner, "rl") if "dvc" in runner else (*runner, "--until", "retrain")
-    rewards = []
+    rewards, trained = [], {"listener", "retrain"}
     for seed in (1, 2):
         study.set({"listener.seed": seed})
         with study.watching() as worked:
-            study.run(*command)
-        assert worked == {"listener", "retrain"}
+            study.run(*line.split())
+        assert worked & {"features", "retriever", "ce", "rl", *trained} == trained
         rewards.append(study.curve(job)["points"][-1]["reward_retrieval"])
     assert rewards[0] != rewards[1]
 
@@ -233,10 +232,10 @@ def test_a_metric_takes_pictures_ids_and_a_device_by_name(tmp_path, capsys):
         CODE["true_colours"] + "@metric('paired')\n"
         "def paired(said, ids, device, truth, images):\n"
         "    assert device.type == 'cpu' and [[text] for text in said] == truth\n"
-        "    return [path.name == image for path, image in zip(images, ids)]"
+        "    return [path.stem == image for path, image in zip(images, ids)]"
     )
     given = [tmp_path / "captions.csv", "--references", tmp_path / "captions.csv", "--plugin"]
-    given += [tmp_path / "idea.py", "--metrics", "true_colours", "paired", "--device", "cpu"]
+    given += [tmp_path / "idea.py", "--metrics", "true_colours,paired", "--device", "cpu"]
     scores = command_json(capsys, "score", *given, "--images", tmp_path)
     assert (scores["true_colours"], scores["paired"]) == (0.5, 1)
     assert (

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from pathlib import Path
 
 import pytest
 from dvc.utils.serialize import load_yaml
@@ -128,7 +129,12 @@ def test_dvc_yaml_agrees_with_the_rules(inside):
     expected = set()
     for name in ("features", "rl"):  # each command makes its own outputs, and no later ones
         expected |= set(outs[name]) - {f"results/{stage}" for stage in BASE_STAGES}
-        made = {job.id for job in plan.jobs.values() if job.stage in stages[name]["cmd"].split()}
+        words = stages[name]["cmd"].split()
+        if "--until" in words:
+            made = {job.id for job in plan.jobs.values() if job.stage in words}
+        else:
+            records = plan._get_rule(words[1]).expand_input({})[0]
+            made = {str(Path(record).parent.relative_to("results")) for record in records}
         for job in reversed(plan.jobs.values()):
             if job.id in made:
                 made.update(job.needs)

@@ -161,4 +161,4 @@ def test_a_stage_that_dvc_yaml_lacks_stops_dvc_once_the_study_needs_it(capsys):
 def test_a_generated_file_changes_only_with_a_copy_of_its_former_text():
     """If this fails, copy the released file to workflow/former/RELEASE/PATH.txt, and renew this."""
     digest = hashlib.sha256("".join(generated_files().values()).encode()).hexdigest()
-    assert digest[:12] == "796e81c1fbb8"
+    assert digest[:12] == "f73c6e7c61aa"

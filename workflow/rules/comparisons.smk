@@ -136,3 +136,12 @@ rule compare:
         **params_of("compare"),
     shell:
         "{WORKER} compare/{wildcards.run}-{wildcards.method} {log:q}"
+
+
+# DVC asks for this rule. `--until listener retrain` would not do: Snakemake starts no job that
+# waits for one which is listed there.
+rule trained_models:
+    """Make every model that the study trains whole."""
+    input:
+        launcher.records_of("retriever", "matcher", "listener", "rl", "retrain"),
+    localrule: True

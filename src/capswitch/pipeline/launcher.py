@@ -43,7 +43,7 @@ from capswitch.pipeline.sources import Sources, survey
 from capswitch.pipeline.template import TEMPLATE
 from capswitch.provenance import backups
 from capswitch.provenance.job_spec import SPECS, JobSpec
-from capswitch.provenance.records import Record, input_digests
+from capswitch.provenance.records import RECORD, Record, input_digests
 from capswitch.provenance.staleness import ATTEMPT, attempt_at
 from capswitch.stages import CONCLUSIONS
 from capswitch.stages.shared import revisions
@@ -125,6 +125,15 @@ class Launcher:
                 return self._file_times.extra_inputs(job)
 
         return stale_note
+
+    def records_of(self, *stages: str) -> Callable[[Any], list[str]]:
+        """Return an input function that gives the record of each planned job of these stages."""
+
+        def records(_wildcards: Any) -> list[str]:
+            jobs = self.plan.jobs.values() if self.plan else ()
+            return [str(job.folder / RECORD) for job in jobs if job.stage in stages]
+
+        return records
 
     def pinned_runs(self, _wildcards: Any) -> list[str]:
         """Return the runs whose rows the summary marks as pinned."""
