@@ -79,8 +79,9 @@ def track(_: Namespace) -> None:
     from capswitch.tracking.tracker import track_results
 
     params = load_params()
-    models = track_results(params)
+    models, way_to_runs = track_results(params)
     print(f"MLflow's experiment '{params.tracking.experiment}' is up to date. Models: {models}.")
+    print(f"Compare runs: {way_to_runs}")
 
 
 def check(arguments: Namespace) -> int:

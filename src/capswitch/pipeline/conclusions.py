@@ -1,7 +1,6 @@
 """The summary and the report, as a run begins and ends."""
 
 import json
-import os
 
 from capswitch.pipeline.plan import Plan
 from capswitch.provenance.publishing import withdraw
@@ -27,7 +26,7 @@ def withdraw_conclusions(plan: Plan, working: set[str]) -> None:
             (RESULTS / f"{stage}.csv").unlink(missing_ok=True)
 
 
-def closing_message(is_tracked: bool) -> str:
+def closing_message(way_to_runs: str) -> str:
     """Return the table of test scores, and where to find the rest."""
     table = (RESULTS / "summary" / TABLE).read_text()
     lines = [f"\nTest split, each method's cell chosen on validation:\n\n{table}"]
@@ -40,7 +39,6 @@ def closing_message(is_tracked: bool) -> str:
     if exported:
         model = RESULTS / "export" / exported[0]
         lines.append(f"Caption a picture: capswitch caption {model} FILE")
-    if is_tracked:
-        has_server = "MLFLOW_TRACKING_URI" in os.environ
-        lines.append(f"Compare runs:      {'on your MLflow server' if has_server else 'mlflow ui'}")
+    if way_to_runs:
+        lines.append(f"Compare runs:      {way_to_runs}")
     return "\n".join(lines)

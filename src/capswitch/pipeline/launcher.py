@@ -44,6 +44,7 @@ from capswitch.provenance import backups
 from capswitch.provenance.job_spec import SPECS, JobSpec
 from capswitch.provenance.records import Record, input_digests
 from capswitch.provenance.staleness import ATTEMPT, attempt_at
+from capswitch.provenance.uncommitted import uncommitted_changes
 from capswitch.stages import CONCLUSIONS
 from capswitch.stages.shared import revisions
 from capswitch.stages.shared.study import Study
@@ -54,7 +55,7 @@ from capswitch.tracking.tracker import Tracker
 WORKER = f"exec {shlex.quote(sys.executable)} -m capswitch.provenance.worker"
 WORKFLOW_LOCK = SCRATCH / "locks" / "workflow"
 _SNAPSHOT = SPECS / "study"  # for a cluster's nodes, each of which reads the Snakefile again
-_TRACKED_STAGES = {"ce", "rl", "score_val", "dial", "compare", "summary", "report"}
+_TRACKED_STAGES = {"ce", "rl", "score_val", "dial", "compare", "export", "summary", "report"}
 
 
 @contextmanager
@@ -83,6 +84,7 @@ class Launcher:
             provide_inputs(params, may_download=not workflow.output_settings.dryrun)
             sources, self.context = survey(params)
         self.workflow = workflow
+        self.overrides = config
         self.study = Study(params, sources)
         self.resources = Resources(workflow, self.study, self.context)
         self.plan: Plan | None = None  # only the main process makes one
@@ -209,6 +211,9 @@ class Launcher:
     def _write_specs(self, plan: Plan, forced: set[str]) -> None:
         """Write all that jobs and nodes read, so that an edit of params.yaml cannot reach them."""
         context = replace(self.context, commit=output_of("git", "rev-parse", "HEAD"))
+        if context.commit:
+            changes = uncommitted_changes(self.overrides, self.study.params.plugins)
+            context = replace(context, uncommitted=changes)
         context = replace(context, jobs_per_gpu=self.resources.jobs_per_gpu)
         for job in plan.jobs.values():
             job_context = replace(context, threads=context.threads_of(job.id))
@@ -222,10 +227,9 @@ class Launcher:
 
     def finish(self) -> None:
         """Wait for MLflow's tracker, and print the table if this run has made it."""
-        if self._tracker:
-            self._tracker.stop()
+        way_to_runs = self._tracker.stop() if self._tracker else ""
         if self._working_stages.intersection(CONCLUSIONS) and (RESULTS / "summary.csv").exists():
-            print(closing_message(self.study.params.tracking.enabled))
+            print(closing_message(way_to_runs))
 
 
 def _refuse_known_faults(plan: Plan) -> None:

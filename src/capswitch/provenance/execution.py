@@ -171,6 +171,7 @@ def _do_work(spec: JobSpec, read: InputDigests, work: Path) -> None:
     notes: dict[str, Any] = {
         "seconds": seconds,
         "commit": spec.context.commit,
+        "uncommitted": spec.context.uncommitted,
         "code": code_digest(),
         **_package_versions(),
         "peak_megabytes": peak_megabytes(),

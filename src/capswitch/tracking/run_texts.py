@@ -8,22 +8,24 @@ from typing import Any
 import numpy as np
 
 from capswitch.core.files import read_document
+from capswitch.core.run_id import RunId
 from capswitch.provenance.records import Record
 from capswitch.stages.shared.cautions import read_cautions, read_findings
 
-_LONGEST_TAG = 5000  # in characters; every store takes that many
+LONGEST_TAG = 5000  # in characters; every store takes that many
 _SYMBOLS = {"beta_prime": "β′", "detail": "d", "length_weight": "a", "listener_weight": "w"}
 
 
-def cell_name(method: str, settings: Mapping[str, float | str], model: str, stage: str) -> str:
-    """Return a name such as 'wft_bp 1e-3 β′=1 att2in'. MLflow's table shows about 22 letters."""
+def cell_name(method: str, settings: Mapping[str, float | str], run: RunId, stage: str) -> str:
+    """Return a name such as 'wft_bp 1e-3 β′=1 att2in', which ends in the seed unless that is 0."""
     # These stages build on the chosen switch, whose settings all their cells share.
     inherited = ("lr", "beta_prime") if stage in ("dial", "distil") else ()
     words = [method]
     for key, value in settings.items():
         if key not in inherited and "_model" not in key:
             words.append(_short_setting(key, value))
-    return " ".join([*words, model])
+    words.append(f"{run.model} seed {run.seed}" if run.seed else run.model)
+    return " ".join(words)
 
 
 def _short_setting(key: str, value: float | str) -> str:
@@ -48,7 +50,7 @@ def model_description(cautions: list[str], samples: str) -> str:
     if not cautions:
         return samples
     ending = "\n\nThere are more in the report."
-    room = _LONGEST_TAG - len(samples) - len(ending) - len("\n\n")
+    room = LONGEST_TAG - len(samples) - len(ending) - len("\n\n")
     text = "Cautions:\n"
     for caution in cautions:
         # Indented, so that Markdown shows it as it is.

@@ -1,85 +1,78 @@
 """What MLflow should show for each model and seed, read from the files alone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capswitch.config.loading import values_when_absent
 from capswitch.core import locks
 from capswitch.core.digests import digest_of
 from capswitch.core.errors import CapswitchError
 from capswitch.core.files import FORMAT_VERSION, read_document
 from capswitch.core.registry import trained_as
+from capswitch.core.run_id import RunId
 from capswitch.provenance.execution import FAILED
 from capswitch.provenance.records import Record, input_digests
 from capswitch.provenance.staleness import attempt_at, changes
 from capswitch.stages.shared.outputs import read_scores
 from capswitch.stages.shared.task import Job
 from capswitch.switch.selection import RERANKED
-from capswitch.tracking.run_texts import cautions_of, cell_name, model_description, sample_captions
+from capswitch.tracking import tags
+from capswitch.tracking.identity import Result, as_text, is_grid
+from capswitch.tracking.run_texts import (
+    LONGEST_TAG,
+    cautions_of,
+    cell_name,
+    model_description,
+    sample_captions,
+)
 from capswitch.training.files import CURVE
 
-UNFINISHED = "unfinished-"  # starts the key of a model that is still being trained
-WEIGHTS = "weights_digest"  # a tag
-EXPERIMENT = "dvc_experiment"  # a tag
 Point = tuple[str, int, float]  # metric, step, value
-# The starts of the keys that span a grid or choose from it. No single cell depends on them.
-_GRID_KEYS = (
-    "finetune.methods",
-    "finetune.lr",
-    "finetune.beta_prime",
-    "finetune.tau",
-    "finetune.gamma",
-    "finetune.alpha",
-    "compare.",
-    "retrain.",
-    "dial.",
-    "select.",
-    "rerank.detail",
-    "rerank.length_weight",
-    "rerank.listener_weight",
-)
-_DESCRIPTION = "mlflow.note.content"
 # A run is found again by the digest of these, so other files of the corpus must not count.
 _DATA_FILES = ("corpus.json", "images.json", "names.json", "vocabulary.json")
+
+
+class ExportedMethod(NamedTuple):
+    """An export, and the arguments of `Model.caption` that give one winner's captions."""
+
+    export: Record
+    method: str | None
+    detail: float | None
 
 
 @dataclass(frozen=True)
 class RunView:
     """What one run of MLflow should hold."""
 
-    key: str  # the same work has the same key, so a rerun finds its run again
-    name: str
+    name: str  # without what tells it from the baseline
     status: str
     params: dict[str, str]
     tags: dict[str, str]
     points: list[Point]
     seconds: float | None = None
-    origin: tuple[str | None, ...] = ()  # what a model's key is made of, besides its parameters
+    exported: ExportedMethod | None = None
+
+    @property
+    def result(self) -> Result:
+        return Result(self.params, {name: value for name, _, value in self.points})
 
 
 @dataclass(frozen=True)
 class ModelView:
     """The runs of one model and seed: a parent for its training, and a child for each cell."""
 
+    run: str  # such as 'att2in-seed0'
     parent: RunView
-    children: list[RunView] | None = None  # None until there are scores
+    children: list[RunView] = field(default_factory=list)
+    grids: dict[str, str] = field(default_factory=dict)  # the keys that list and choose the cells
     report: str | None = None  # its digest, once there is one that shows this model
-    run: str = ""  # such as 'att2in-seed0'
-    settings: str = ""  # a digest of all that is asked for it, up to its test scores
+    origin: tuple[str | None, ...] = ()  # the digests of its corpus and its weights
 
-    def for_experiment(self, experiment: str) -> "ModelView":
-        """Return the view with other keys and names, so that a DVC experiment gets its own runs."""
-
-        def renamed(view: RunView) -> RunView:
-            tags = view.tags | {EXPERIMENT: experiment}
-            return replace(view, name=f"{experiment}: {view.name}", tags=tags)
-
-        parent = replace(renamed(self.parent), key=f"{self.parent.key}-{digest_of(experiment)}")
-        children = None if self.children is None else list(map(renamed, self.children))
-        return replace(self, parent=parent, children=children)
+    @property
+    def winners(self) -> list[RunView]:
+        """The cells that were chosen on validation. There are none until they are tested."""
+        return [cell for cell in self.children if cell.tags.get(tags.SELECTED) == "true"]
 
 
 class _ScoredCell(NamedTuple):
@@ -109,8 +102,7 @@ def model_views(
         if rl.stage != "rl" or not (trainings := _training_jobs(rl, jobs)):
             continue
         if view := _model_view(trainings, done, attempts, live, pinned=rl.name in pinned_runs):
-            last_job = jobs.get(f"score_test/{rl.name}", rl)
-            yield replace(view, run=rl.name, settings=_digest_of_settings(last_job))
+            yield view
 
 
 def _without_stale(records: dict[str, Record], jobs: Mapping[str, Job]) -> dict[str, Record]:
@@ -138,19 +130,6 @@ def _training_jobs(rl: Job, jobs: Mapping[str, Job]) -> list[Job]:
     return trainings
 
 
-def _digest_of_settings(job: Job) -> str:
-    """Return a digest of the job's settings without defaults, which a new key leaves as it is."""
-    defaults = _first_defaults()
-    settings = _settings(job)
-    return digest_of({key: value for key, value in settings.items() if value != defaults.get(key)})
-
-
-@cache
-def _first_defaults() -> dict[str, Any]:
-    """Return each key's first default, so that a better one changes no stored digest."""
-    return values_when_absent()
-
-
 def _model_view(
     trainings: list[Job],
     done: Mapping[str, Record],
@@ -170,39 +149,56 @@ def _model_view(
         return None
     finished = [done[job.id] for job in trainings if job.id in done]
     points += [(f"seconds/{record.job.stage}", 0, record.notes["seconds"]) for record in finished]
-    params = _as_text(_settings(rl))
-    tags = _provenance_tags(finished[-1] if finished else None, rl, done, pinned)
-    scoring = done.get(f"score_val/{rl.name}")
-    samples = ""
-    if scoring:
-        samples = sample_captions(read_scores(scoring.job.folder)["rl"]["samples"], done["corpus"])
-    cautions = cautions_of(rl.name, done)
-    tags["cautions"] = str(len(cautions))
-    tags[_DESCRIPTION] = model_description(cautions, samples)
+    params = _settings(rl)
+    # The test scores come last, so their commit has the parameters of all that the parent shows.
+    latest = done.get(f"score_test/{rl.name}") or (finished[-1] if finished else None)
+    own_tags = _provenance_tags(finished[-1] if finished else None, rl, done, pinned)
+    own_tags |= _git_tags(latest) | _plugin_tags(trainings) | _description_tags(rl.name, done)
     name = f"{rl.params['model']} seed {rl.params['seed']}"
     if rl.id not in done:
         status = _status([job for job in trainings if job.id not in done], attempts, live)
-        return ModelView(RunView(UNFINISHED + rl.fingerprint, name, status, params, tags, points))
+        return ModelView(rl.name, RunView(name, status, params, own_tags, points))
 
-    tags[WEIGHTS] = done[rl.id].made["weights.safetensors"]
-    origin = (done[rl.id].read["results/corpus/corpus.json"], tags[WEIGHTS])
+    own_tags[tags.WEIGHTS] = done[rl.id].made["weights.safetensors"]
+    origin = (done[rl.id].read["results/corpus/corpus.json"], own_tags[tags.WEIGHTS])
     seconds = sum(record.notes["seconds"] for record in finished)
-    key = digest_of([params, *origin])
-    parent = RunView(key, name, "FINISHED", params, tags, points, seconds, origin)
-    children = list(_cell_views(parent, rl.name, done, pinned)) if scoring else None
+    parent = RunView(name, "FINISHED", params, own_tags, points, seconds)
+    if f"score_val/{rl.name}" not in done:
+        return ModelView(rl.name, parent, origin=origin)
+    children = list(_cell_views(rl.name, done, pinned))
     report = done.get("report")
-    if report and rl.name in report.job.params["runs"]:
-        return ModelView(parent, children, report.digest)
-    return ModelView(parent, children)
+    report_digest = report.digest if report and rl.name in report.job.params["runs"] else None
+    return ModelView(rl.name, parent, children, _grids(rl.name, done), report_digest, origin)
 
 
-def _settings(job: Job, left_out: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Return the job's lineage, without the keys that start with one of `left_out`.
+def _settings(job: Job) -> dict[str, str]:
+    """Return the job's lineage as MLflow stores it.
 
-    The data folder's digest is always left out: a stray file changes it, and no result with it.
+    The data folder's digest is left out: a stray file changes it, and no result with it.
     """
-    prefixes = ("data.content", *left_out)
-    return {key: value for key, value in job.lineage.items() if not key.startswith(prefixes)}
+    return as_text({key: value for key, value in job.lineage.items() if key != "data.content"})
+
+
+def _spans_cells(key: str, value: str) -> bool:
+    return is_grid(key, value) or key.startswith("select.")
+
+
+def _grids(run: str, done: Mapping[str, Record]) -> dict[str, str]:
+    """Return the keys that list the run's cells and choose among them."""
+    latest = done.get(f"score_test/{run}") or done[f"score_val/{run}"]
+    grids = {
+        key: value
+        for key, value in _settings(latest.job).items()
+        if _spans_cells(key, value) and key.startswith(("finetune.", "rerank.", "select."))
+    }
+    for job_id, record in done.items():
+        if job_id.startswith(f"compare/{run}-"):
+            method = job_id.removeprefix(f"compare/{run}-")
+            cells = [settings for _, settings in record.job.params["compare"].get("cells", ())]
+            for key in {key for settings in cells for key in settings}:
+                values = dict.fromkeys(settings[key] for settings in cells if key in settings)
+                grids |= as_text({f"comparisons.{method}.{key}": list(values)})
+    return dict(sorted(grids.items()))
 
 
 def _curve_points(prefix: str, folder: Path | None) -> Iterator[Point]:
@@ -235,17 +231,42 @@ def _provenance_tags(
     record: Record | None, job: Job, done: Mapping[str, Record], pinned: bool
 ) -> dict[str, str]:
     notes = record.notes if record else {}
-    tags = {
+    values = {
         "fingerprint": job.fingerprint,
-        "data_digest": _data_digest(done["corpus"]) if "corpus" in done else None,
+        tags.DATA: _data_digest(done["corpus"]),
         "device": notes.get("device"),
-        "mlflow.source.git.commit": notes.get("commit"),
         "mlflow.source.name": "capswitch",
         "pinned": pinned,
         "capswitch.version": notes.get("capswitch"),
         "capswitch.format_version": FORMAT_VERSION,
     }
-    return _as_text(tags)
+    return as_text(values)
+
+
+def _git_tags(record: Record | None) -> dict[str, str]:
+    """Return the commit at which the job ran, and what differed from it if the record says so."""
+    notes = record.notes if record else {}
+    values = as_text({tags.COMMIT: notes.get("commit")})
+    if (changes := notes.get("uncommitted")) is not None:
+        values[tags.DIRTY] = "true" if changes else "false"
+        values[tags.UNCOMMITTED] = " ".join(changes)[:LONGEST_TAG] or tags.NONE
+    return values
+
+
+def _plugin_tags(trainings: list[Job]) -> dict[str, str]:
+    """Return a tag that changes with the plug-ins that these jobs run, if they run any."""
+    versions = [str(version) for job in trainings for version in job.versions.values()]
+    files = sorted({version for version in versions if version.startswith("file:")})
+    return {tags.PLUGINS: digest_of(files)} if files else {}
+
+
+def _description_tags(run: str, done: Mapping[str, Record]) -> dict[str, str]:
+    """Return a parent's description, with its cautions and the RL model's samples."""
+    samples = ""
+    if scoring := done.get(f"score_val/{run}"):
+        samples = sample_captions(read_scores(scoring.job.folder)["rl"]["samples"], done["corpus"])
+    cautions = cautions_of(run, done)
+    return {"cautions": str(len(cautions)), tags.DESCRIPTION: model_description(cautions, samples)}
 
 
 def _data_digest(corpus: Record) -> str:
@@ -272,41 +293,52 @@ def _scored_cells(run: str, done: Mapping[str, Record]) -> dict[str, _ScoredCell
     return cells
 
 
-def _cell_views(
-    parent: RunView, run: str, done: Mapping[str, Record], pinned: bool
-) -> Iterator[RunView]:
+def _cell_views(run: str, done: Mapping[str, Record], pinned: bool) -> Iterator[RunView]:
     """Yield a child run for each cell, with test scores for those that were chosen."""
     test_scoring = done.get(f"score_test/{run}")
     test_results = read_scores(test_scoring.job.folder) if test_scoring else {}
+    exported_methods = _exported_methods(run, done)
     for name, (record, result, seconds) in _scored_cells(run, done).items():
         system = dict(result["system"])
         settings = system.pop("settings")
-        # The rest of the grid does not touch this cell, nor does fine-tuning touch CE and RL.
-        unrelated = _GRID_KEYS if settings else ("finetune.",)
-        lineage = _settings(record.job, ("evaluate.metrics", *unrelated))
-        params = _as_text(lineage | system | settings)
+        params = _cell_lineage(record.job, is_tuned=bool(settings)) | as_text(system | settings)
         points = _score_points("val", result["scores"])
-        key = digest_of([parent.key, params, points])  # before any other point is added
         if record.job.stage == "distil":
             points += _curve_points("distil", record.job.folder)
         if retraining := done.get(f"retrain/{run}-{trained_as(name)}"):
             points += _curve_points("rl", retraining.job.folder)
             seconds += retraining.notes["seconds"]
+        exported = None
         if name in test_results:
             points += _score_points("test", test_results[name]["scores"])
-        tags = _provenance_tags(record, record.job, done, pinned)
-        tags["current"] = "true"
-        tags[_DESCRIPTION] = sample_captions(result["samples"], done["corpus"])
+            exported = exported_methods.get(system["method"])
+        own_tags = _provenance_tags(record, record.job, done, pinned) | _git_tags(record)
+        own_tags[tags.CURRENT] = "true"
+        own_tags[tags.DESCRIPTION] = sample_captions(result["samples"], done["corpus"])
         if test_scoring:
-            tags |= _as_text({"selected": name in test_results})
-        run_name = cell_name(system["method"], settings, params["model"], record.job.stage)
-        yield RunView(key, run_name, "FINISHED", params, tags, points, seconds)
+            own_tags |= as_text({tags.SELECTED: name in test_results})
+        run_name = cell_name(system["method"], settings, RunId.parse(run), record.job.stage)
+        yield RunView(run_name, "FINISHED", params, own_tags, points, seconds, exported)
 
 
-def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    """Return the values as MLflow stores them, without those that are None."""
+def _cell_lineage(job: Job, *, is_tuned: bool) -> dict[str, str]:
+    """Return the keys that a cell depends on: not the rest of the grid, nor for RL the switch's."""
     return {
-        key: str(value).lower() if isinstance(value, bool) else str(value)[:500]
-        for key, value in values.items()
-        if value is not None
+        key: value
+        for key, value in _settings(job).items()
+        if not _spans_cells(key, value) and (is_tuned or not key.startswith("finetune."))
     }
+
+
+def _exported_methods(run: str, done: Mapping[str, Record]) -> dict[str, ExportedMethod]:
+    """Return how to caption by each of the run's methods that an export has, by its name."""
+    methods = {}
+    for job_id, export in done.items():
+        if not f"{job_id}-".startswith(f"export/{run}-") or export.missing():
+            continue
+        objective = export.job.params.get("method")
+        methods[objective or "rl"] = ExportedMethod(export, method=None, detail=0.0)
+        for method in read_document(export.job.folder / "switch.json", "switch")["methods"]:
+            name = f"{objective}+{method}" if objective else method
+            methods[name] = ExportedMethod(export, method, detail=None)
+    return methods

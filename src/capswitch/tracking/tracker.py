@@ -5,10 +5,13 @@ that is down stops nothing.
 """
 
 import gc
+import os
 import select
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from capswitch.config.locations import data_name, user_path
 from capswitch.config.schema import Params
@@ -16,12 +19,35 @@ from capswitch.core.errors import CapswitchError
 from capswitch.provenance.job_spec import JobSpec
 from capswitch.provenance.records import all_records
 from capswitch.stages.shared.task import Job
-from capswitch.tracking.mirror import DATABASE, Mirror
 from capswitch.tracking.run_views import model_views
+
+if TYPE_CHECKING:
+    from capswitch.tracking.mirror import Mirror
 
 _POLL_SECONDS = 5
 _RETRY_SECONDS = 60
-_LAST_SYNC_SECONDS = 300
+_LAST_SYNC_SECONDS = 1800  # a chat model's weights may have to be uploaded
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # By default a server that is down is retried for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
+
+
+def open_mirror(
+    name: str, data_name: str = "", data_path: str = "", uncommitted: Sequence[str] = ()
+) -> "Mirror":
+    """Return the mirror for an experiment of this name."""
+    for variable, value in _ENVIRONMENT.items():
+        os.environ.setdefault(variable, value)
+    # Only now, as MLflow reads those settings when it is imported.
+    from capswitch.tracking.mirror import Mirror
+
+    return Mirror(name, data_name, data_path, uncommitted)
 
 
 def _mirror_arguments(params: Params) -> tuple[str, str, str]:
@@ -38,19 +64,22 @@ class Tracker:
 
     def __init__(self, params: Params) -> None:
         command = [sys.executable, "-m", __name__, *_mirror_arguments(params)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
 
-    def stop(self) -> None:
-        """Close its standard input, and wait for its last update."""
+    def stop(self) -> str:
+        """Wait for its last update. Return the way to the runs, or '' if MLflow is behind."""
         try:
-            self.process.communicate(timeout=_LAST_SYNC_SECONDS)
+            printed, _ = self.process.communicate(timeout=_LAST_SYNC_SECONDS)
         except subprocess.TimeoutExpired:
             self.process.kill()
             print("Warning: MLflow is not answering. Run `capswitch track` later.", file=sys.stderr)
+            return ""
+        return printed.decode().strip().rpartition("\n")[2]
 
 
-def track_results(params: Params) -> int:
-    """Log all that results/ holds, and return the number of models."""
+def track_results(params: Params) -> tuple[int, str]:
+    """Log all that results/ holds. Return the number of models, and the way to their runs."""
     records = all_records()
     jobs = {job_id: record.job for job_id, record in records.items()}
     views = list(model_views(jobs, records, live=False))
@@ -58,21 +87,24 @@ def track_results(params: Params) -> int:
         raise CapswitchError(
             "results/ holds no trained model. Run `snakemake` or `dvc pull` first."
         )
+    mirror = open_mirror(*_mirror_arguments(params))
     try:
-        Mirror(*_mirror_arguments(params)).show(views)
+        mirror.show(views)
+    except CapswitchError:
+        raise
     except Exception as error:  # MLflow passes on whatever its stores and transports raise
         raise CapswitchError(
             f"MLflow could not be updated: {_first_line(error)}. Check MLFLOW_TRACKING_URI; "
-            f"if {DATABASE} is damaged, move it away and run this again."
+            "if mlflow.db is damaged, move it away and run this again."
         ) from None
-    return len(views)
+    return len(views), mirror.directions()
 
 
 def _first_line(error: Exception) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
-def _sync(mirror: Mirror, jobs: Mapping[str, Job], live: bool) -> Exception | None:
+def _sync(mirror: "Mirror", jobs: Mapping[str, Job], live: bool) -> Exception | None:
     """Update MLflow once, and return the error if that fails."""
     try:
         try:
@@ -87,11 +119,12 @@ def _sync(mirror: Mirror, jobs: Mapping[str, Job], live: bool) -> Exception | No
     return None
 
 
-def follow(*mirror_arguments: str) -> None:
+def follow(name: str, data_name: str, data_path: str) -> None:
     """Update MLflow every few seconds until standard input closes, and then a last time."""
     gc.set_threshold(100_000)  # which makes MLflow's import quicker
-    jobs = {spec.job.id: spec.job for spec in JobSpec.read_all()}
-    mirror = Mirror(*mirror_arguments)
+    specs = JobSpec.read_all()
+    jobs = {spec.job.id: spec.job for spec in specs}
+    mirror = open_mirror(name, data_name, data_path, specs[0].context.uncommitted or ())
     warned = False
     live = True
     while live:
@@ -104,6 +137,9 @@ def follow(*mirror_arguments: str) -> None:
         live = not closed
     if _sync(mirror, jobs, live=False):
         print("Warning: MLflow is behind. Run `capswitch track` to catch up.", file=sys.stderr)
+    else:
+        with suppress(BrokenPipeError):  # the workflow has been killed
+            os.write(sys.stdout.fileno(), mirror.directions().encode())
     gc.freeze()
 
 

@@ -73,6 +73,7 @@ class Context:
     places: dict[str, str]  # the path of each file or folder that parameters name by its digest
     plugins: list[str]
     commit: str | None = None
+    uncommitted: list[str] | None = None  # how the study differs from that commit
     classifier_gigabytes: float = 4
     side_threads: int | None = None  # for the jobs that can run side by side; None: `threads`
     jobs_per_gpu: int = 1  # a job waits while each GPU has so many, of any study
