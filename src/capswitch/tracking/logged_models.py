@@ -75,7 +75,8 @@ def _log_model(experiment: Experiment, run: Any, exported: ExportedMethod, listi
         folder = Path(scratch)
         description.save(str(folder / "MLmodel"))
         write_document(folder / _FILES, "files", {"experiment": experiment.id, "files": listing})
-        shutil.copyfile(exported.export.job.folder / _CARD, folder / _CARD)
+        if _CARD in exported.export.made:  # the first release wrote none
+            shutil.copyfile(exported.export.job.folder / _CARD, folder / _CARD)
         client.log_model_artifacts(logged.model_id, scratch)
     return client.finalize_logged_model(logged.model_id, "READY")
 
