@@ -91,7 +91,7 @@ def test_mlflow_follows_the_list_and_the_run_stays_the_same(inside):
     original = ("corpus.json", "images.json", "names.json", "vocabulary.json")
     without_findings = replace(corpus, made={name: corpus.made[name] for name in original})
     after = model_view()
-    assert after.key == before.key
+    assert after.params == before.params
     assert after.tags["data_digest"] == without_findings.digest
     assert after.tags["cautions"] == "2"
     description = after.tags["mlflow.note.content"]

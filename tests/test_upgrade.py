@@ -58,6 +58,10 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
     assert files(study, *kept) == before
     assert study.summary() == summary
     assert run_ids(study) == runs
+    (parent,), children = runs_of(client_of(study))
+    (winner,) = (run.data for run in children if run.data.params["method"] == "wft_bp")
+    assert parent.data.metrics["test/wft_bp/cider"] == winner.metrics["test/cider"]
+    assert winner.tags["model_uri"]
 
 
 @pytest.mark.parametrize(

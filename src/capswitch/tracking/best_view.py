@@ -1,13 +1,14 @@
 """The saved view in MLflow's UI that lists every winner, and the way there."""
 
 import json
+import time
 from urllib.parse import urlsplit
 
 from capswitch.tracking import tags
 from capswitch.tracking.identity import HEADLINE
 
 _NAME = "best"
-VIEW_TAG = f"mlflow.sharedViewState.{_NAME}"  # an experiment's tag, as the UI's Share button writes
+VIEW_TAG = f"mlflow.sharedViewState.{_NAME}"  # an experiment's tag, as the UI's own saved views are
 _LOCAL_UI = "http://127.0.0.1:5000"
 
 
@@ -22,8 +23,11 @@ def view_state(*, is_shared: bool) -> str:
         "orderByAsc": False,
         "selectedColumns": columns,
         "columnOrder": columns,
+        # The usual 190 pixels would cut off a name after its label.
+        "columnWidths": {"attributes.`Run Name`": 440} | dict.fromkeys(scores, 112),
     }
-    return json.dumps(state)
+    created = int(1000 * time.time())
+    return json.dumps({"name": "Which is best?", "createdAt": created, "state": json.dumps(state)})
 
 
 def directions(tracking_uri: str | None, experiment_id: str) -> str:
