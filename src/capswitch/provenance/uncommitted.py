@@ -6,8 +6,8 @@ from typing import Any
 
 from capswitch.config.loading import PARAMS, flatten, parse_yaml
 from capswitch.core.errors import CapswitchError
-from capswitch.core.files import read_text
 from capswitch.core.machine import output_of
+from capswitch.data.readers.text_files import read_text
 
 
 def uncommitted_changes(overrides: Mapping[str, Any], plugins: Iterable[str]) -> list[str]:
