@@ -49,6 +49,8 @@ rule export:
         compared=when(
             lambda wildcards: wildcards.variant, "results/compare/{run}{variant}/scores.json"
         ),
+        captions="results/decode_test/{run}/systems.json",
+        test_scores="results/score_test/{run}/scores.json",
         stale=if_stale("export"),
     output:
         folder=update(directory("results/export/{run}{variant}")),

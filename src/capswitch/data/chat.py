@@ -61,13 +61,13 @@ class ChatTemplate:
         self.processor = load_processor(hub)
 
     @property
-    def _has_template(self) -> bool:
+    def has_template(self) -> bool:
         """PaliGemma and BLIP-2 have no chat template, and take the prompt as it is."""
         return bool(getattr(self.processor, "chat_template", None))
 
     def text(self, prompt: str, answer: str | None = None) -> str:
         """Return the conversation about one picture, as the chat template writes it."""
-        if not self._has_template:
+        if not self.has_template:
             return prompt + (answer or "")
         question = [{"type": "image"}, {"type": "text", "text": prompt}]
         messages = [{"role": "user", "content": question}]
@@ -149,7 +149,7 @@ class ChatModel(ChatTemplate):
         bos = self.processor.tokenizer.bos_token
         if bos and text.startswith(bos):  # the template wrote it, so it must not get a second
             options["add_special_tokens"] = False
-        images = [[picture] for picture in pictures] if self._has_template else pictures
+        images = [[picture] for picture in pictures] if self.has_template else pictures
         batch = self.processor(text=[text] * len(images), images=images, **options)
         return {key: batch[key] for key in batch if key != "labels"}
 

@@ -6,7 +6,7 @@ import os
 from capswitch.pipeline.plan import Plan
 from capswitch.provenance.publishing import withdraw
 from capswitch.stages import CONCLUSIONS
-from capswitch.stages.shared.outputs import REPORT, TABLE
+from capswitch.stages.shared.outputs import CAPTIONS, REPORT, TABLE
 from capswitch.stages.shared.task import RESULTS
 
 
@@ -34,7 +34,7 @@ def closing_message(is_tracked: bool) -> str:
     if REPORT.exists():
         lines.append(f"The report:        {REPORT}")
     lines.append(f"Every combination: {RESULTS / 'summary.csv'}")
-    lines.append(f"Test captions:     {RESULTS / 'decode_test'}")
+    lines.append(f"Test captions:     {RESULTS / 'summary' / CAPTIONS}")
     runs = json.loads((RESULTS / "summary" / "metrics.json").read_bytes())
     exported = [run for run in runs if (RESULTS / "export" / run).is_dir()]
     if exported:

@@ -15,6 +15,7 @@ from capswitch.report.names import model_name, plain_method_name
 from capswitch.report.report_data import ReportData
 
 _EXAMPLES_PER_SECTION = 4
+_OPENING_EXAMPLES = 3
 # The first of these that the study has measures how well a caption fits its image.
 _SIMILARITIES = {
     "judge_cosine": "the judge's cosine",
@@ -53,6 +54,15 @@ class GallerySection(NamedTuple):
     images: list[GalleryImage]
 
 
+class BeforeAndAfter(NamedTuple):
+    """A test image, with the words of its caption from RL and from the featured switch."""
+
+    id: str
+    file: str
+    before: list[str]
+    after: list[str]
+
+
 class Gallery:
     """Picks test images on which to show the captions of the first run."""
 
@@ -73,6 +83,26 @@ class Gallery:
             method: recovered_words(captions, captions if method == "ce" else self.captions["rl"])
             for method, captions in self.captions.items()
         }
+
+    def opening(self) -> tuple[str, list[BeforeAndAfter]]:
+        """Return the rule that picks the page's first examples, and those. No score has a say."""
+        before, after = self.captions["rl"], self.captions[self.data.featured]
+        images = range(len(self.data.test))
+        changed = [image for image in images if before[image] != after[image]]
+        if changed:
+            rule = (
+                f"The switch changes {len(changed):,} of {len(images):,} test captions. These are "
+                "drawn from those at random, for better or worse. Added words are bold."
+            )
+        else:
+            rule = "The switch changes no test caption. These are drawn at random."
+        pool = changed or images
+        examples = []
+        for image in random.Random(0).sample(pool, min(len(pool), _OPENING_EXAMPLES)):
+            example = self.data.test[image]
+            words = before[image].split(), after[image].split()
+            examples.append(BeforeAndAfter(example.id, example.file, *words))
+        return rule, examples
 
     def sections(self) -> Iterator[GallerySection]:
         """Yield a section for each rule that some image meets."""

@@ -1,4 +1,4 @@
-"""What the study found, in a sentence."""
+"""What the study found, in a line and then with intervals."""
 
 import math
 from typing import Any
@@ -16,7 +16,28 @@ _FEW_TRAINING_IMAGES = 1000
 
 
 def headline(data: ReportData) -> str:
-    """Return what the featured switch does to the first model's R@1 and CIDEr."""
+    """Return one line on what the featured switch does to the first model's R@1 and CIDEr."""
+    if data.sizes["train"] < _FEW_TRAINING_IMAGES:
+        return f"Too little data to learn from: {data.sizes['train']:,} training images."
+    model = data.models[0]
+    subject = f"Switching {model_name(model)}" if len(data.models) > 1 else "The switch"
+    clauses, unclear = [], []
+    for name, score in (("R@1", data.leading_recall), ("CIDEr", "cider")):
+        before, after = (data.estimate(model, method, score) for method in ("rl", data.featured))
+        if _is_decided_by_length(before, after):
+            clauses.append(f"cannot be tested on {name}")
+        elif after["p"] < _SIGNIFICANCE_LEVEL:
+            clauses.append(_clear_change(name, before, after))
+        else:
+            clauses.append(f"makes no clear difference to {name}")
+            unclear.append(name)
+    if len(unclear) == len(clauses):
+        return f"{subject} makes no clear difference to {' or '.join(unclear)}."
+    return f"{subject} {', and '.join(clauses)}."
+
+
+def finding(data: ReportData) -> str:
+    """Return the headline's changes with their intervals."""
     model = model_name(data.models[0])
     start = "the model as it came" if data.untouched_method == "rl" else f"{model} from RL"
     return (
@@ -61,22 +82,28 @@ def _effect(data: ReportData, method: str) -> str:
 def _change(name: str, before: Any, after: Any) -> str:
     """Return a clause on how one score changes between two records of the estimates."""
     values = f"{before['mean']:.1f} and {after['mean']:.1f}"
-    if pd.notna(before["caution"]) or pd.notna(after["caution"]):
+    if _is_decided_by_length(before, after):
         return f"cannot be tested on {name} ({values}), as its length penalty decides that score"
     span = f"a change of {after['difference_low']:+.1f} to {after['difference_high']:+.1f} at 95%"
     if after["p"] >= _SIGNIFICANCE_LEVEL:
         return f"makes no clear difference to {name} ({values}; {span})"
+    return f"{_clear_change(name, before, after)} ({span})"
+
+
+def _is_decided_by_length(before: Any, after: Any) -> bool:
+    return bool(pd.notna(before["caution"]) or pd.notna(after["caution"]))
+
+
+def _clear_change(name: str, before: Any, after: Any) -> str:
     verb = "raises" if after["difference"] > 0 else "lowers"
-    return f"{verb} {name} from {before['mean']:.1f} to {after['mean']:.1f} ({span})"
+    return f"{verb} {name} from {before['mean']:.1f} to {after['mean']:.1f}"
 
 
 def small_data_warning(data: ReportData) -> str:
-    """Return a warning if there are too few training images, and else ''."""
-    train = data.sizes["train"]
-    if train >= _FEW_TRAINING_IMAGES:
+    """Return what too few training images mean, or '' if there are enough."""
+    if data.sizes["train"] >= _FEW_TRAINING_IMAGES:
         return ""
     return (
-        f"Too little data to learn from: {train:,} training images. This run shows that the "
-        "pipeline works on your files, and says nothing of the methods. A captioner needs "
-        "several thousand images."
+        "This run shows that the pipeline works on your files, and says nothing of the methods. "
+        "A captioner needs several thousand images."
     )

@@ -15,9 +15,9 @@ from capswitch.report.diversity_figures import diversity_diagrams, image_scatter
 from capswitch.report.diversity_tables import claims_table, example_sets, rho_table
 from capswitch.report.formats import Table, latex, markdown, spreadsheet
 from capswitch.report.gallery import Gallery, examples_table
-from capswitch.report.headline import headline, reranking_headlines, small_data_warning
+from capswitch.report.headline import finding, headline, reranking_headlines, small_data_warning
 from capswitch.report.markup import data_url, render, thumbnail
-from capswitch.report.names import model_name
+from capswitch.report.names import model_name, plain_method_name
 from capswitch.report.paper import custom_table, table_as_csv, write_examples
 from capswitch.report.published import published_table
 from capswitch.report.report_data import ReportData
@@ -40,13 +40,21 @@ def write_report(data: ReportData, folder: Path) -> None:
 
     sets = dict(example_sets(data))
     shown_ids = {image.id for section in sections for image in section.images} | sets.keys()
+    opening_rule, opening_examples = gallery.opening()
+    shown_ids |= {example.id for example in opening_examples}
     thumbnails = {
         image: thumbnail(data.pictures[image], _THUMBNAIL_PIXELS)
         for image in shown_ids & data.pictures.keys()
     }
     page = render(
         "report.html",
-        findings=[small_data_warning(data), headline(data), *reranking_headlines(data)],
+        headline=headline(data),
+        small_data_warning=small_data_warning(data),
+        featured=plain_method_name(data.featured),
+        starts_untouched=data.untouched_method == "rl",
+        opening_rule=opening_rule,
+        opening_examples=opening_examples,
+        findings=[finding(data), *reranking_headlines(data)],
         cautions=data.cautions,
         has_dial=bool(len(data.dial)),
         data_name=data.data_name,

@@ -27,7 +27,7 @@ _SURFACE_SCORES = ("unique_1", "unique_s", "length")
 LEADING_SCORES = (*_TESTED_SCORES, *_SURFACE_SCORES)
 
 
-def _interval_cell(estimate: Any) -> Cell:
+def interval_cell(estimate: Any) -> Cell:
     """Return a score's mean and standard deviation over seeds, with its interval as the detail."""
     score = estimate["score"]
     text = number(score, estimate["mean"])
@@ -61,7 +61,7 @@ def _score_table(
     name: str,
     scores: Iterable[str],
     note: str,
-    make_cell: Callable[[Any], Cell] = _interval_cell,
+    make_cell: Callable[[Any], Cell] = interval_cell,
     with_decoding_time: bool = False,
 ) -> Table:
     """Return a table of those `scores` that the study has, for each method that has any."""

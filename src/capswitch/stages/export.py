@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -11,20 +11,9 @@ from capswitch.config.job_params import (
     Decode,
     Rerank,
 )
-from capswitch.config.locations import data_name
 from capswitch.config.schema import Section
-from capswitch.core.files import (
-    write_text,
-)
 from capswitch.core.run_id import RunId
-from capswitch.data.corpus import SPLITS
 from capswitch.data.training_pictures import TRAINING_PICTURES
-from capswitch.stages.shared.cautions import (
-    base_cautions,
-    data_cautions,
-    empty_model_cautions,
-    training_cautions,
-)
 from capswitch.stages.shared.components import (
     Components,
     chat_versions,
@@ -55,6 +44,7 @@ class Params(Section):
     method: str | None = None  # the objective whose chosen model is exported; None for RL's
     decode: Decode
     rerank: Rerank | None = None
+    remarks: list[str] | None = None  # for the model card
 
 
 def select(study: Study, run: RunId, variant: str) -> Params:
@@ -68,6 +58,7 @@ def select(study: Study, run: RunId, variant: str) -> Params:
         method=variant.removeprefix("-") or None,
         decode=study.decode,
         rerank=None if variant else study.rerank,
+        remarks=study.remarks,
     )
 
 
@@ -126,12 +117,12 @@ def _export_run(params: Params, inputs: Inputs) -> None:
         folder = task.folder("distilled")
         other_methods[DISTILLED] = read_scores(folder)[DISTILLED]["system"]["settings"]
         shutil.copyfile(folder / "weights.safetensors", classifier_file(task.out, DISTILLED))
-    _write_bundle(params, inputs, model, switches, other_methods)
     if params.model == "pretrained" and not task.has("tokens"):
         from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face
 
         hub = hub_of(task.context.place(inputs.store.origin["backbone"]), inputs.store)
         save_hugging_face(hub, _main_classifier(inputs, switches), task.out / "transformers")
+    _write_bundle(params, inputs, model, switches, other_methods)
 
 
 def _export_comparison(params: Params, inputs: Inputs, method: str) -> None:
@@ -174,13 +165,13 @@ def _write_bundle(
     switches: dict[str, Any],
     other_methods: dict[str, Any],
 ) -> None:
-    """Write the model, the manifest, the card, and any backbone of the user's.
+    """Write the model, the manifest, the cards, and any backbone of the user's.
 
     `switches` has the settings of the methods whose classifiers have been written, and
     `other_methods` those of the methods that are no classifier, such as reranked.
     """
     from capswitch.models.captioner import Captioner
-    from capswitch.report.model_card import model_card
+    from capswitch.stages.shared.cards import write_cards
     from capswitch.switch.bundle import BACKBONE, Manifest
 
     task, lineage = inputs.task, inputs.task.job.lineage
@@ -198,11 +189,7 @@ def _write_bundle(
         precision=lineage["precision"],
     )
     manifest.save(task.out, {})
-    cautions = list(_cautions(params, inputs))
-    card = model_card(manifest, _facts(inputs, model, origin), lineage, params.method, cautions)
-    write_text(task.out / "README.md", card)
-    if model.is_chat:
-        write_text(task.out / "transformers" / "README.md", card)
+    write_cards(task, inputs.corpus, model, manifest, origin["backbone"])
     if folder := task.context.places.get(inputs.store.origin["backbone"]):
         hidden = shutil.ignore_patterns(".*")
         # copyfile leaves out the source's modes, which may let only its owner read.
@@ -213,34 +200,3 @@ def _write_bundle(
             copy_function=shutil.copyfile,
             dirs_exist_ok=True,
         )
-
-
-def _cautions(params: Params, inputs: Inputs) -> Iterator[str]:
-    """Yield those of the study's cautions that concern this model."""
-    task = inputs.task
-    yield from data_cautions(task.folder("corpus"), inputs.corpus, task.job.lineage)
-    yield from base_cautions(task)
-    if params.method:
-        model = _chosen_model_folder(params, task, params.method)
-        yield from training_cautions([model], task.folder("compared"))
-    else:
-        models = [task.folder(role) for role in ("ce", "rl", "distilled") if task.has(role)]
-        yield from training_cautions(models, task.folder("selection"))
-        yield from empty_model_cautions(task.folder("val_captions"))
-
-
-def _facts(inputs: Inputs, model: Captioner, origin: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the model card's facts. A user's data goes by its digest, never by its path."""
-    lineage = inputs.task.job.lineage
-    if digest := lineage.get("data.content"):
-        facts = {"Data": f"the study's own, with the digest {digest}"}
-    else:
-        facts = {"Data": data_name(lineage.get("data.name", "scenes"), None)}
-    if "base" in lineage:
-        facts["Base"] = lineage["base"]
-    facts["Images"] = ", ".join(f"{len(inputs.corpus.split(name)):,} {name}" for name in SPLITS)
-    facts["Vocabulary"] = f"{len(model.vocabulary):,} tokens"
-    if model.is_chat:
-        facts["Prompt"] = lineage["prompt"]
-    facts["Features"] = origin["backbone"] or "imported: give .npz files in place of pictures"
-    return facts

@@ -9,6 +9,7 @@ from capswitch.config.schema import Section
 from capswitch.core.files import (
     FORMAT_VERSION,
     read_document,
+    write_bytes,
     write_json,
     write_text,
 )
@@ -21,21 +22,24 @@ from capswitch.stages.shared.cautions import (
     base_cautions,
     data_cautions,
     empty_model_cautions,
+    length_penalty_cautions,
+    missing_metric_cautions,
     score_cautions,
     training_cautions,
     write_cautions,
 )
 from capswitch.stages.shared.outputs import (
+    CAPTIONS,
+    SETS,
     TABLE,
     folders_of_run,
-    read_captions,
     read_scores,
     read_selection,
     setting_columns,
     validation_folders,
 )
 from capswitch.stages.shared.study import Study
-from capswitch.stages.shared.task import HUMAN, Task
+from capswitch.stages.shared.task import Task
 from capswitch.training.files import CURVE
 
 if TYPE_CHECKING:
@@ -69,22 +73,29 @@ def select(study: Study) -> Params:
 
 
 def run(params: Params, task: Task) -> None:
-    """Write the CSV files of scores, curves and statistics, the cautions and the closing table."""
+    """Write the CSV files, the test captions by method, the cautions and the closing table."""
     from capswitch.report.beside import Beside, beside_text
     from capswitch.report.claims import claims, correlations
     from capswitch.report.estimates import estimates
     from capswitch.report.summary import main_table, summary_frame
     from capswitch.stages.shared.setups import read_setups
-    from capswitch.stages.shared.test_results import validation_points
+    from capswitch.stages.shared.test_results import (
+        tested_rows,
+        validation_points,
+        with_length_cautions,
+    )
 
     summary = summary_frame([row for run in params.runs for row in _rows(params, task, run)])
     write_text(task.out / "summary.csv", summary.to_csv(index=False))
     _write_metrics_and_trade_off(task, params.runs, summary)
     _write_dial(task, params.runs)
     _write_curves(task, params.runs)
+    _write_test_captions(task, params.runs)
 
     corpus = Corpus.load(task.folder("corpus") / "corpus.json")
-    tested = list(_tested_rows_with_cautions(task, params.runs, corpus))
+    tokenizer = task.job.lineage.get("vocabulary.tokenizer", "words")
+    evaluation = Evaluation(corpus.split("test"), tokenizer)
+    tested = [with_length_cautions(task, row, evaluation) for row in tested_rows(task, params.runs)]
     over_seeds = estimates(tested)
     beside = Beside(over_seeds, read_setups(task, params.runs, corpus, bool(params.is_coco)))
     cautions = list(map(Caution, beside.cautions()))
@@ -182,21 +193,15 @@ def _write_curves(task: Task, runs: Sequence[str]) -> None:
         write_text(task.out / f"{name}.csv", curve.to_csv(index=False))
 
 
-def _tested_rows_with_cautions(task: Task, runs: Sequence[str], corpus: Corpus) -> Iterator[Row]:
-    """Yield the test rows, each with the columns that CIDEr's length penalty decides."""
-    from capswitch.metrics.length_penalty import columns_decided_by_length
-    from capswitch.stages.shared.test_results import tested_rows
-
-    tokenizer = task.job.lineage.get("vocabulary.tokenizer", "words")
-    evaluation = Evaluation(corpus.split("test"), tokenizer)
-    for row in tested_rows(task, runs):
-        if row.model == HUMAN:
-            yield row
-            continue
-        folder = task.folders("captions")[str(RunId(row.model, row.seed))]
-        cell = read_selection(folder)["chosen"][row.method]
-        system = read_captions(folder, cell, evaluation.ids)
-        yield row._replace(cautions=columns_decided_by_length(evaluation, system))
+def _write_test_captions(task: Task, runs: Sequence[str]) -> None:
+    """Copy each method's test captions to a path that stays, whichever cell was chosen."""
+    for run in runs:
+        decoded, copies = task.folders("captions")[run], task.out / CAPTIONS / run
+        for method, cell in read_selection(decoded)["chosen"].items():
+            for subfolder in (".", SETS):
+                source = decoded / subfolder / f"{cell}.json"
+                if source.exists():  # a method may have single captions, sets, or both
+                    write_bytes(copies / subfolder / f"{method}.json", source.read_bytes())
 
 
 def _cautions(
@@ -207,28 +212,17 @@ def _cautions(
     yield from map(Caution, base_cautions(task))
     yield from map(Caution, params.remarks or ())
     yield from map(Caution, score_cautions(task, corpus, params.pinned or ()))
+    yield from map(Caution, missing_metric_cautions(task))
     for run in params.runs:
-        yield from _length_cautions(run, tested)
+        rows = [row for row in tested if str(RunId(row.model, row.seed)) == run]
+        for text in length_penalty_cautions(run, rows):
+            yield Caution(text, run)
     for run in params.runs:
         models = [folder for role in _TRAINED for folder in folders_of_run(task, role, run)]
         for text in training_cautions(models, task.folders("captions")[run]):
             yield Caution(text, run)
         for text in empty_model_cautions(task.folders("val_captions")[run]):
             yield Caution(text, run)
-
-
-def _length_cautions(run: str, tested: Sequence[Row]) -> Iterator[Caution]:
-    """Yield one caution for all the run's methods whose CIDEr is decided by their length."""
-    rows = [row for row in tested if str(RunId(row.model, row.seed)) == run]
-    for score in ("cider", "set_cider"):
-        causes = {row.method: row.cautions[score] for row in rows if score in row.cautions}
-        if not causes:
-            continue
-        first, *others = causes
-        text = f"{run}, {first}: {causes[first]}"
-        if others:
-            text += f" Length also decides that of {', '.join(others)}."
-        yield Caution(text, run)
 
 
 def _printed_cautions(cautions: Sequence[Caution]) -> list[str]:

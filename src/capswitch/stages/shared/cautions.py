@@ -1,13 +1,15 @@
 """The one list of what a reader must know before trusting a study's results.
 
 The summary stores it, and the closing table, the report and MLflow show what was stored. An export
-can be made before any test score, so its model card takes the data's and the model's parts alone.
+rests on one run, so its model card takes the parts that concern that run.
 """
+
+from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from capswitch.core.files import read_document, write_document
 from capswitch.data.corpus import Corpus
@@ -17,6 +19,9 @@ from capswitch.models.foreign.import_caution import import_caution
 from capswitch.stages.shared.outputs import SCORES, read_scores, read_selection
 from capswitch.stages.shared.task import Task
 from capswitch.training.files import CURVE
+
+if TYPE_CHECKING:
+    from capswitch.report.estimates import Row
 
 _FILE = "warnings.json"
 _FEW_TEST_IMAGES = 200  # our rule of thumb; Flickr8k has 1,000
@@ -94,7 +99,7 @@ def empty_model_cautions(decode_val_folder: Path) -> Iterator[str]:
 
 
 def score_cautions(task: Task, corpus: Corpus, pinned: Sequence[str]) -> Iterator[str]:
-    """Yield the cautions about the test scores of the whole study. `task` is the summary's."""
+    """Yield the cautions about the test scores that the task reads."""
     lineage = task.job.lineage
     if (test_images := len(corpus.split("test"))) < _FEW_TEST_IMAGES:
         yield f"With {test_images:,} test images the intervals are rough, and R@K is easy."
@@ -109,12 +114,30 @@ def score_cautions(task: Task, corpus: Corpus, pinned: Sequence[str]) -> Iterato
     if pinned:
         yield f"Pinned, so perhaps trained by other code: {', '.join(pinned)}."
     columns: set[str] = set()
-    unavailable: dict[str, str] = {}
     for folder in task.folders("test_scores").values():
         for system in read_scores(folder).values():
             columns.update(system["scores"])
-        unavailable |= read_document(folder / SCORES, "scores")["unavailable"]
     if "set_cider" in columns and "human_distance" not in columns:
         yield "There is no human curve, so sets were chosen by their accuracy times diversity."
+
+
+def missing_metric_cautions(task: Task) -> Iterator[str]:
+    """Yield why each metric stayed empty. A reason may name a user's path, so no card has these."""
+    unavailable: dict[str, str] = {}
+    for folder in task.folders("test_scores").values():
+        unavailable |= read_document(folder / SCORES, "scores")["unavailable"]
     for metric, reason in unavailable.items():
         yield f"Not computed: {metric}, as {reason}"
+
+
+def length_penalty_cautions(run: str, rows: Sequence[Row]) -> Iterator[str]:
+    """Yield one caution for all those rows of the run whose CIDEr is decided by their length."""
+    for score in ("cider", "set_cider"):
+        causes = {row.method: row.cautions[score] for row in rows if score in row.cautions}
+        if not causes:
+            continue
+        first, *others = causes
+        text = f"{run}, {first}: {causes[first]}"
+        if others:
+            text += f" Length also decides that of {', '.join(others)}."
+        yield text

@@ -16,6 +16,7 @@ SCORES = "scores.json"
 STATISTICS = "statistics.json"
 SETS = "sets"  # a folder beside the single captions
 GRID = "finetune"  # in a comparison's folder: the classifiers of its switch
+CAPTIONS = "captions"  # in the summary's folder: the test captions, by run and method
 TABLE = "table.txt"
 DECODE_SECONDS = "decode_seconds"  # in a record's notes, by system
 REPORT = RESULTS / "report" / "report.html"
