@@ -1,5 +1,7 @@
 """Tiny data and models for the library's tests."""
 
+import contextlib
+import io
 import json
 from dataclasses import fields
 from functools import partial
@@ -246,3 +248,15 @@ def tiny_setup(split, folder):
     model.train_images.copy_(listener.embed_images(split.regions(range(len(split)))).detach())
     model.save(aids["reward_model"], {})
     return Setup({"max_steps": 6}, {}, aids)
+
+
+def code_of_card(folder):
+    """Return the Python in the folder's model card."""
+    return (folder / "README.md").read_text().partition("```python\n")[2].partition("\n```")[0]
+
+
+def printed_by(code, folder):
+    """Return the lines that the code prints, when it runs in the folder."""
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(code, {})
+    return output.getvalue().splitlines()

@@ -26,7 +26,7 @@ from helpers import CHECKOUT, same_weights
 
 STAGES = [
     *("data", "corpus", "features", "retriever", "ce", "rl", "finetune"),
-    *("decode_val", "score_val", "decode_test", "export", "score_test", "summary"),
+    *("decode_val", "score_val", "decode_test", "score_test", "export", "summary"),
 ]
 BASE_STAGES = {"image_tokens", "states", "model_features"}  # only a study with a base has these
 SMALLER_THAN_SMOKE = [
@@ -238,7 +238,9 @@ class Study:
             record = self.record(job)
             waiting |= set(Job(**record["job"]).needs)
             for name in record["made"]:
-                found[f"{job}/{name}"] = (self.results / job / name).read_bytes()
+                made = self.results / job / name
+                for path in filter(Path.is_file, [made, *made.rglob("*")]):
+                    found[str(path.relative_to(self.results))] = path.read_bytes()
         return found
 
     def from_scratch(self, root):

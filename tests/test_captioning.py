@@ -98,11 +98,3 @@ def test_pictures_of_one_name_are_told_apart_and_a_broken_one_is_skipped_on_requ
     printed = command(capsys, "caption", folder, tmp_path / "in", "--skip-faulty", "--json")
     assert [each["image_id"] for each in json.loads(printed.out)] == ["a/1.png", "b/1.png"]
     assert "2.png" in printed.err
-
-
-def test_each_export_has_a_model_card(complete):
-    cards = {n.name: (n / "README.md").read_text() for n in (complete.results / "export").iterdir()}
-    assert len(cards) == 2
-    assert all("pipeline_tag: image-to-text" in card for card in cards.values())
-    assert all("40 train, 8 val, 8 test" in card for card in cards.values())
-    assert "then with Partial off-policy" in cards["att2in-seed0-partial_off_policy"]

@@ -73,6 +73,8 @@ def test_every_reader_of_a_study_gets_its_cautions(study):
     assert f"- {RUN}, ce: CIDEr is low from length alone" in closing
     assert "Length also decides that of rl, sft, wft, wft_bp." in closing
     assert closing.count(" 0.0* ") == 5
+    assert f"- {RUN}, rl: CIDEr is low from length alone" in card
+    assert card.count("length penalty)") == 4 and "type: cider" not in card
     assert "cannot be tested on CIDEr (0.0 and 0.0)" in top_of_page
     estimates = pd.read_csv(study.results / "summary" / "estimates.csv")
     sft = estimates[estimates["method"] == "sft"].set_index("score")

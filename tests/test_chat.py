@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import torch
 import transformers as hf
+from huggingface_hub import ModelCard
 from PIL import Image
 
 import capswitch
@@ -24,9 +26,10 @@ from capswitch.decoding.sampling import greedy
 from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.foreign.chat import ChatCaptioner, verify
+from capswitch.report.card_snippets import chat_snippet
 
 from chat_models import FAMILIES, REFUSED, save_chat_model
-from helpers import CPU, command_json
+from helpers import CPU, code_of_card, command_json, printed_by
 from mock_hub import serving
 
 STEPS, PROMPT = 8, "Say it"
@@ -92,6 +95,16 @@ def test_the_exported_model_says_what_the_switch_says(adopted, tmp_path):
     model.save_with(switch, tmp_path, {})
     assert generated(tmp_path / "transformers", PICTURES) == spelt(model, regions, switch) != before
     assert spelt(Captioner.load(tmp_path, CPU), regions) == before
+
+
+def test_the_cards_code_says_what_the_model_says(adopted, tmp_path):
+    folder, model, regions = adopted
+    if "qwen" in folder.name and not find_spec("torchvision"):
+        pytest.skip("plain transformers needs torchvision for Qwen's processors")
+    model.save(tmp_path, {})
+    PICTURES[0].save(tmp_path / "transformers" / "picture.jpg", "PNG")
+    code = chat_snippet(PROMPT, STEPS, has_template=model.chat.has_template)
+    assert printed_by(code, tmp_path / "transformers") == spelt(model, regions)[:1]
 
 
 @pytest.mark.parametrize("cause", REFUSED)
@@ -161,6 +174,15 @@ def test_a_study_switches_a_chat_model_and_another_grid_runs_no_body(study, tmp_
     assert ours.caption(PICTURES, 0) == generated(folder, PICTURES, "Say {it}")
     assert ours.caption(PICTURES, 1) == generated(export / "transformers", PICTURES, "Say {it}")
     assert ours.caption(PICTURES, 0) != ours.caption(PICTURES, 1)
+    plain = export / "transformers"
+    PICTURES[0].save(plain / "picture.jpg", "PNG")
+    assert printed_by(code_of_card(plain), plain) == ours.caption(PICTURES[0])
+    card = ModelCard.load(plain / "README.md")
+    assert (card.data.library_name, card.data.pipeline_tag) == (
+        "transformers",
+        "image-text-to-text",
+    )
+    assert card.data.base_model is None and str(tmp_path) not in card.content
     photos = sorted((study.data / "images").glob("test-*"))
     decoded = study.results / "decode_test" / "pretrained-seed0"
     for name, options in (

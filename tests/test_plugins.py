@@ -143,6 +143,7 @@ def test_the_architecture_or_the_decoder_alone_captions(study, capsys, kind, mod
     options = "--detail", 0, "--plugin", study.folder / "my_ideas.py"
     expected = json.loads((study.results / f"decode_test/{model}-seed0/rl.json").read_text())
     assert command_json(capsys, "caption", *given, *options) == expected[:1]
+    assert "plugins=['my_ideas.py']" in (given[0] / "README.md").read_text()
 
 
 def load(tmp_path, code, **values):

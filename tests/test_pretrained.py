@@ -21,10 +21,11 @@ from capswitch.decoding.decoder_state import DecoderState
 from capswitch.decoding.sampling import greedy
 from capswitch.models.captioner import Captioner
 from capswitch.models.foreign.hugging_face import from_hugging_face, save_hugging_face
+from capswitch.report.card_snippets import captioner_snippet
 from capswitch.switch.finetune import Grid
 from capswitch.switch.losses import Weighted
 
-from helpers import CPU, batches_of, example, split_of
+from helpers import CPU, batches_of, code_of_card, example, printed_by, split_of
 from pretrained_models import CAPTIONERS, START, save_random
 
 STEPS = 8
@@ -78,6 +79,8 @@ def test_the_exported_model_says_what_the_switch_says(adopted, tmp_path):
     hub = captioner_hub(str(folder), None)
     save_hugging_face(hub, switch, tmp_path)
     assert generated(tmp_path, PICTURES) == spelt(model, regions, switch) != before
+    PICTURES[0].save(tmp_path / "picture.jpg", "PNG")
+    assert printed_by(captioner_snippet(STEPS), tmp_path) == spelt(model, regions, switch)[:1]
     assert spelt(model, regions) == before
     old, new = (
         load_transformers_captioner(each).state_dict()
@@ -132,6 +135,9 @@ def test_a_study_switches_one_and_exports_it(study, tmp_path):
     assert ours.caption(pictures, 0) == generated(folder, pictures)
     assert ours.caption(pictures, 1) == generated(export / "transformers", pictures)
     assert ours.caption(pictures, 0) != ours.caption(pictures, 1)
+    plain = export / "transformers"
+    pictures[0].save(plain / "picture.jpg", "PNG")
+    assert printed_by(code_of_card(plain), plain) == ours.caption(pictures[0])
 
 
 @torch.no_grad()

@@ -15,6 +15,8 @@ from capswitch.report.diversity_tables import rho_table
 from capswitch.report.estimates import Row, estimates
 from capswitch.report.figures import bias_product_loss, frequency_shares
 from capswitch.report.formats import Cell, Table, latex, markdown
+from capswitch.report.gallery import Gallery
+from capswitch.report.headline import headline
 from capswitch.report.paper import custom_table
 from capswitch.report.report_data import ReportData, TableOptions
 from capswitch.report.styles import add_legend, new_figure
@@ -57,6 +59,64 @@ def test_the_page_stands_alone_and_has_every_part(report):
     assert not re.search(r"\bnan\b", page.text)
     figures = list((report / "figures").iterdir())
     assert [path.read_bytes()[:4] for path in figures] == [b"%PDF"] * 9
+
+
+def test_the_page_opens_with_pictures_their_captions_and_the_trade_off(complete, report):
+    opening = (report / "report.html").read_text().partition('id="cautions"')[0]
+    assert "<table" not in opening and opening.count("data:image/svg+xml") == 1
+    captions = pd.read_csv(report / "captions.csv", keep_default_na=False).set_index("file")
+    pairs = captions[["att2in-seed0 rl", "att2in-seed0 wft_bp"]]
+    changed = pairs[pairs.nunique(axis=1) == 2]
+    assert f"changes {len(changed)} of 8 test captions" in opening
+    shown = re.findall(r'(?s)<figure>.*?alt="(.*?)".*?<dd>(.*?)</dd>.*?<dd>(.*?) </dd>', opening)
+    assert len(shown) == min(3, len(changed))
+    for file, before, after in shown:
+        assert [before, re.sub("</?b>", "", after)] == list(changed.loc[file])
+
+
+def test_a_switch_that_changes_no_caption_still_has_examples():
+    test = [SimpleNamespace(id="1", file="1.png")]
+    data = SimpleNamespace(featured="sft", test=test)
+    gallery = SimpleNamespace(data=data, captions={"rl": ["a dog"], "sft": ["a dog"]})
+    rule, (example,) = Gallery.opening(gallery)
+    assert "changes no test caption" in rule
+    assert example.before == example.after == ["a", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("recall", "cider", "expected"),
+    [
+        (
+            (30, 0.01),
+            (10, 0.01),
+            "raises R@1 from 20.0 to 30.0, and lowers CIDEr from 20.0 to 10.0",
+        ),
+        (
+            (10, 0.01),
+            (21, 0.5),
+            "lowers R@1 from 20.0 to 10.0, and makes no clear difference to CIDEr",
+        ),
+        ((25, 0.06), (19, 0.5), "makes no clear difference to R@1 or CIDEr"),
+        ((25, 0.06), (0, None), "makes no clear difference to R@1, and cannot be tested on CIDEr"),
+    ],
+)
+def test_the_headline_claims_only_what_the_paired_test_shows(recall, cider, expected):
+    def estimate(_model, method, score):
+        if method == "rl":
+            return {"mean": 20, "caution": None}
+        mean, p = cider if score == "cider" else recall
+        return {"mean": mean, "difference": mean - 20, "p": p, "caution": None if p else "length"}
+
+    data = SimpleNamespace(
+        sizes={"train": 6000},
+        models=["att2in"],
+        featured="wft_bp",
+        leading_recall="r_at_1",
+        estimate=estimate,
+    )
+    assert headline(data) == f"The switch {expected}."
+    data.models.append("updown")
+    assert headline(data) == f"Switching Att2in {expected}."
 
 
 def test_captions_stay_text_in_the_page_the_spreadsheet_and_latex(report):

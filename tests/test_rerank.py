@@ -153,7 +153,7 @@ def test_the_dial_runs_from_the_rl_model_to_the_chosen_switch(complete):
 def test_the_listener_grades_nothing_and_the_judge_chooses_nothing(inside):
     inside.set({"rerank.enabled": True, "evaluate.metrics": ["judge"]})
     plan = read_plan()
-    assert "judge" not in json.dumps(plan.jobs["export/att2in-seed0"].lineage)
+    assert "judge" not in json.dumps(plan.jobs["decode_test/att2in-seed0"].lineage)
     for job in plan.jobs.values():
         assert "listener" not in job.needs or job.stage in (
             "dial",

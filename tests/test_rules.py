@@ -1,5 +1,6 @@
 """Snakemake's habits, on the real Snakemake."""
 
+import json
 import re
 import zipfile
 
@@ -48,11 +49,45 @@ def test_a_users_rules_get_new_weights_and_captions_after_a_change(study):
     assert "Nothing to be done" in study.run("snakemake", *copies.values())
 
 
+def test_the_manuals_rule_follows_a_methods_captions_to_another_cell(study):
+    manual = (CHECKOUT / "docs" / "workflow.md").read_text()
+    with (study.folder / "Snakefile").open("a") as file:
+        file.write(re.search(r"(?s)```python\n(rule longest_caption.*?)```", manual)[1])
+    stable = study.results / "summary" / "captions" / RUN / "wft_bp.json"
+    decoded = study.results / "decode_test" / RUN
+    before = (decoded / "wft_bp-lr0.01-beta_prime1.0.json").read_bytes()
+    assert stable.read_bytes() == before
+    target = study.folder / "mine" / f"{RUN}.txt"
+    study.run("snakemake", f"mine/{RUN}.txt")
+    old_longest = target.read_text()
+
+    study.set({"finetune.lr": [0.1], "decode.max_steps": 2})
+    study.run("snakemake", "--until", "finetune")
+    assert not stable.exists()
+    study.run("snakemake", f"mine/{RUN}.txt")
+    assert stable.read_bytes() == (decoded / "wft_bp-lr0.1-beta_prime1.0.json").read_bytes()
+    longest = max((each["caption"] for each in json.loads(stable.read_text())), key=len)
+    assert target.read_text() == f"{longest}\n" != old_longest
+
+
+def test_every_tested_method_has_its_captions_or_sets_under_its_name(complete):
+    decoded = complete.results / "decode_test" / RUN
+    cells = json.loads((decoded / "selection.json").read_text())["chosen"]
+    stable = complete.results / "summary" / "captions" / RUN
+    files = list(stable.rglob("*.json"))
+    tested = {row["method"] for row in complete.summary() if row["split"] == "test"}
+    assert {file.stem for file in files} == tested
+    assert (stable / "sets" / "top_k.json") in files
+    for file in files:
+        source = decoded / file.relative_to(stable).with_name(f"{cells[file.stem]}.json")
+        assert file.read_bytes() == source.read_bytes()
+
+
 def test_a_file_or_an_export_is_a_target_that_runs_only_what_it_needs(study):
     study.set({"rl.lr": 0.003, "report.enabled": True})
     assert scheduled(study, WEIGHTS) == {"rl"}
     assert scheduled(study, "results/ce/att2in-seed7/weights.safetensors") == {"ce"}
-    exporting = {"rl", "finetune", "decode_val", "score_val", "decode_test", "export"}
+    exporting = {"rl", "finetune", "decode_val", "score_val", "decode_test", "score_test", "export"}
     assert scheduled(study, f"results/export/{RUN}") == exporting
     assert scheduled(study, f"results/export/{RUN}/wft_bp.safetensors") > exporting
     assert scheduled(study, "results/report/tables/main.tex") > exporting | {"report"}

@@ -58,6 +58,8 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
     assert files(study, *kept) == before
     assert study.summary() == summary
     assert run_ids(study) == runs
+    assert (study.results / "summary" / "captions" / "att2in-seed0" / "wft_bp.json").is_file()
+    assert "## Test scores" in (study.results / "export/att2in-seed0/README.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -199,7 +199,7 @@ def test_a_retrievers_weights_and_imports_rerun_the_scores(study):
     save_file({"image": torch.tensor([3.0, 4.0])}, folder / "weights.safetensors")
     with study.watching() as worked:
         study.run("dvc", "repro")
-    assert worked == {"score_val", "decode_test", "score_test", "summary"}
+    assert worked == {"score_val", "decode_test", "score_test", "export", "summary"}
     assert {round(float(row["cosine"])) for row in study.summary()} == {60}
     assert "Running stage 'report'" not in study.run("dvc", "repro")
 

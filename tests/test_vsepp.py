@@ -305,7 +305,7 @@ def test_a_study_selects_with_it_and_scores_again_when_a_file_changes(study):
     study.set({"evaluate.retriever_vocabulary": "../vocab/coco_vocab.pkl"})
     with study.watching() as worked:
         study.run("snakemake")
-    assert worked == {"score_val", "decode_test", "score_test", "summary"}
+    assert worked == {"score_val", "decode_test", "score_test", "export", "summary"}
     scores = json.loads((study.results / "score_val/att2in-seed0/scores.json").read_text())
     assert "model:vse++@" in scores["systems"]["rl"]["signatures"]["r_at_1"]
     shards = (study.results / ".embeddings").rglob("*.safetensors")

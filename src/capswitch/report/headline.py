@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from capswitch.report.estimates import advantage
-from capswitch.report.names import model_name, plain_method_name
+from capswitch.report.names import model_name, plain_method_name, score_labels
 from capswitch.report.report_data import ReportData
 from capswitch.switch.selection import DISTILLED, RERANKED
 
@@ -22,7 +22,8 @@ def headline(data: ReportData) -> str:
     model = data.models[0]
     subject = f"Switching {model_name(model)}" if len(data.models) > 1 else "The switch"
     clauses, unclear = [], []
-    for name, score in (("R@1", data.leading_recall), ("CIDEr", "cider")):
+    for score in (data.leading_recall, "cider"):
+        name = score_labels()[score]
         before, after = (data.estimate(model, method, score) for method in ("rl", data.featured))
         if _is_decided_by_length(before, after):
             clauses.append(f"cannot be tested on {name}")
