@@ -77,7 +77,7 @@ def test_every_tested_method_has_its_captions_or_sets_under_its_name(complete):
     files = list(stable.rglob("*.json"))
     tested = {row["method"] for row in complete.summary() if row["split"] == "test"}
     assert {file.stem for file in files} == tested
-    assert (stable / "sets" / "top_k.json") in files
+    assert (stable / "sets" / "rl+top_k.json") in files
     for file in files:
         source = decoded / file.relative_to(stable).with_name(f"{cells[file.stem]}.json")
         assert file.read_bytes() == source.read_bytes()
