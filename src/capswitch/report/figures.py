@@ -82,12 +82,17 @@ def losses(methods: Sequence[str]) -> Figure:
     return figure
 
 
-def trade_off(data: ReportData, model: str) -> Figure:
-    """Draw R@1 against CIDEr for the validation cells of each method, and for the dial."""
+def trade_off(data: ReportData, model: str, *, compact: bool = False) -> Figure:
+    """Draw R@1 against CIDEr for the validation cells of each method, and for the dial.
+
+    A compact figure fits half a page, and leaves out the methods that `comparisons` adds.
+    """
     summary = data.summary
     cells = summary[(summary["split"] == "val") & (summary["model"] == model)]
     cells = cells[~cells["method"].str.contains("+", regex=False)]
-    wide = cells["method"].nunique() > _MAX_METHODS_IN_NARROW_FIGURE
+    if compact:
+        cells = cells[~cells["method"].isin(data.compared)]
+    wide = not compact and cells["method"].nunique() > _MAX_METHODS_IN_NARROW_FIGURE
     figure, axes = new_figure(model_name(model), "Validation CIDEr", "Validation R@1", wide=wide)
     # A cell that babbles would squeeze all others into a corner.
     cells = cells[cells["selected"] | (cells["cider"] >= 0.5 * cells["cider"].max())]

@@ -52,6 +52,7 @@ def write_report(data: ReportData, folder: Path) -> None:
         small_data_warning=small_data_warning(data),
         featured=plain_method_name(data.featured),
         starts_untouched=data.untouched_method == "rl",
+        opening_figure=_svg_url(figures.trade_off(data, data.models[0], compact=True)),
         opening_rule=opening_rule,
         opening_examples=opening_examples,
         findings=[finding(data), *reranking_headlines(data)],
@@ -134,11 +135,17 @@ def _write_diversity_figures(data: ReportData, folder: Path) -> dict[str, dict[s
 
 def _save(figure: Figure, folder: Path, name: str) -> str:
     """Write the figure as a PDF, and return it as a data URL for the page."""
-    pdf, svg = io.BytesIO(), io.BytesIO()
+    pdf = io.BytesIO()
     with rc_context(_SAVEFIG_RC):  # type: ignore[arg-type]
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        figure.savefig(svg, format="svg", metadata={"Date": None})
     write_bytes(folder / "figures" / f"{name}.pdf", pdf.getvalue())
+    return _svg_url(figure)
+
+
+def _svg_url(figure: Figure) -> str:
+    svg = io.BytesIO()
+    with rc_context(_SAVEFIG_RC):  # type: ignore[arg-type]
+        figure.savefig(svg, format="svg", metadata={"Date": None})
     return data_url("image/svg+xml", svg.getvalue())
 
 
