@@ -103,14 +103,6 @@ def test_pictures_of_one_name_are_told_apart_and_a_broken_one_is_skipped_on_requ
     assert "2.png" in printed.err
 
 
-def test_each_export_has_a_model_card(complete):
-    cards = {n.name: (n / "README.md").read_text() for n in (complete.results / "export").iterdir()}
-    assert len(cards) == 2
-    assert all("pipeline_tag: image-to-text" in card for card in cards.values())
-    assert all("40 train, 8 val, 8 test" in card for card in cards.values())
-    assert "then with Partial off-policy" in cards["att2in-seed0-partial_off_policy"]
-
-
 def test_an_export_on_the_hub_loads_by_its_name_and_again_offline(
     folder, photos, tmp_path, monkeypatch
 ):

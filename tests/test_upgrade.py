@@ -62,6 +62,8 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
     (winner,) = (run.data for run in children if run.data.params["method"] == "wft_bp")
     assert parent.data.metrics["test/wft_bp/cider"] == winner.metrics["test/cider"]
     assert winner.tags["model_uri"]
+    assert (study.results / "summary" / "captions" / "att2in-seed0" / "wft_bp.json").is_file()
+    assert "## Test scores" in (study.results / "export/att2in-seed0/README.md").read_text()
 
 
 @pytest.mark.parametrize(
