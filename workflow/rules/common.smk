@@ -46,7 +46,8 @@ def params_of(name, **others):
         return stage.select(study, dict(wildcard_items))
 
     def getter(key):
-        return lambda wildcards: selected(tuple(wildcards.items()))[key]
+        # A job leaves out some keys while they have their default.
+        return lambda wildcards: selected(tuple(wildcards.items())).get(key)
 
     return {key: getter(key) for key in stage.keys} | others
 
