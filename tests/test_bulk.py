@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from PIL import ExifTags, Image
 
 import capswitch
 from capswitch.api import batches, bulk
@@ -17,6 +19,7 @@ from capswitch.api.alignment import align, known_in_folder
 from capswitch.api.batches import Shard, plan_batches
 from capswitch.api.choices import Choices
 from capswitch.api.journal import Journal
+from capswitch.data.batches import Regions
 from capswitch.decoding import look_alikes
 
 from bulk_runs import KILLS, exit_code, save_captioner, start, write_noise
@@ -138,6 +141,62 @@ def test_each_format_is_read_by_pandas_and_by_score(model, photos, caption, caps
     assert scores == capswitch.score(expected, references, metrics=["rouge_l"])
 
 
+def test_score_reads_a_folder_of_sidecars(model, photos, caption):
+    write_noise(photos, ["sub/00.png", "v1.2.png", f"{'long' * 62}.png"], seed=1)
+    with pytest.raises(capswitch.CapswitchError, match=r"no \.txt file beside a picture"):
+        capswitch.score(photos, images=photos, metrics=["surface"])
+    caption("--sidecars")
+    found = align(
+        {"ours": photos}, known_in_folder(photos), Choices({}, {"ours": photos}), pytest.fail
+    )
+    assert found.captions["ours"] == [[text] for text in capswitch.load(model).caption(photos)]
+
+
+def test_pictures_are_captioned_as_a_viewer_shows_them(model, photos):
+    upright = Image.open(photos / "00.png")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    upright.transpose(Image.Transpose.ROTATE_90).save("turned.png", exif=exif)
+    upright.putalpha(0)
+    upright.save("clear.png")
+    caption = capswitch.load(model).caption
+    shown = caption([photos / "00.png", Image.new("RGB", (24, 24), "white")])
+    assert caption(["turned.png", "clear.png"]) == shown and shown[0] != shown[1]
+
+
+def test_a_read_only_folder_is_named_before_any_work(photos, caption, monkeypatch):
+    # Modes would not stop root, who runs many containers.
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "photos")
+    assert "photos, which is read-only" in caption("--sidecars", fails=True)
+    assert "Give another --out" in caption("--out", photos / "new" / "c.csv", fails=True)
+    caption("--out", "c.jsonl")
+    assert len(rows()) == 6 and sorted(os.listdir(photos)) == NAMES
+
+
+def test_a_batch_that_the_gpu_cannot_hold_is_halved(model, photos, monkeypatch):
+    captioner = capswitch.load(model)
+    expected = captioner.caption(photos)
+    pad = Regions.pad
+
+    def pad_if_room(features, *more):
+        if len(features) > room:
+            raise torch.OutOfMemoryError
+        return pad(features, *more)
+
+    monkeypatch.setattr(Regions, "pad", pad_if_room)
+    room = 2
+    assert captioner.caption(photos) == expected
+    room = 0
+    with pytest.raises(capswitch.CapswitchError, match="too little free memory for a batch of 1"):
+        captioner.caption(photos)
+
+
+def test_a_shard_says_how_many_pictures_are_left(caption, monkeypatch):
+    monkeypatch.setattr(batches, "BLOCK_GROUPS", 4)
+    assert ", 2 pictures have no caption" in caption("--sidecars", "--shard", "1/2")
+    assert ", 0 pictures have no caption" in caption("--sidecars", "--shard", "2/2")
+
+
 def test_a_spreadsheet_gets_no_formula(photos, caption):
     write_noise(photos, ["=1+1.png"])
     caption("--out", "c.csv", "--prefix", "@me")
@@ -219,7 +278,7 @@ def test_a_sidecar_that_another_wrote_or_edited_is_kept(model, photos, caption, 
 
 def test_two_pictures_never_share_a_sidecar(photos, caption):
     write_noise(photos, ["00.jpg"])
-    assert "00.jpg and 00.png" in caption("--sidecars", fails=True)
+    assert "photos/00.jpg and photos/00.png" in caption("--sidecars", fails=True)
     assert sidecars(photos) == {}
 
 

@@ -149,7 +149,8 @@ def _add_caption_command(parent: Any) -> None:
 
 
 def _add_evaluation_commands(parent: Any) -> None:
-    captions_help = "COCO results, or an id and a caption on each line; the first file is the base"
+    captions_help = "COCO results, a table of ids and captions, or a folder of sidecars"
+    captions_help += "; the first is the base"
     add = _add_command(
         parent, "score", commands.score, "score anyone's captions, and compare systems"
     )

@@ -3,6 +3,8 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +14,10 @@ from capswitch.data.assembly import examples_of, merged, with_words
 from capswitch.data.corpus import Example
 from capswitch.data.images import has_image_header
 from capswitch.data.limits import MAX_CAPTION_CHARACTERS
-from capswitch.data.names import Names, is_image_name
+from capswitch.data.names import Names, is_image_name, without_suffix
 from capswitch.data.readers.caption_files import json_entries, read_file
 from capswitch.data.readers.reading import Entry, Reading
+from capswitch.data.readers.sidecars import read_sidecars
 from capswitch.data.readers.source import Source, files_below
 
 Warn = Callable[[str], None]
@@ -70,14 +73,28 @@ def _is_system(given: Any) -> bool:
 
 
 def _entries(given: Any, label: str, reading: Reading) -> list[Entry]:
-    """Return the entries of a mapping, a list of records or a file. `label` names it in errors."""
+    """Return the entries of a mapping, records, a file or a folder. `label` names it in errors."""
     if isinstance(given, Mapping):
         return json_entries({str(key): value for key, value in given.items()}, label, reading)
     if not is_path(given):
         return json_entries(list(given), label, reading)
+    if Path(given).is_dir():
+        return _sidecar_entries(Path(given), reading)
     if not Path(given).is_file():
         raise CapswitchError(f"{given} is not a file. Give the path of a file of captions.")
     return read_file(Path(given), reading)
+
+
+def _sidecar_entries(folder: Path, reading: Reading) -> list[Entry]:
+    """Return the captions in the text files beside a folder's pictures, by the pictures' paths."""
+    picture_of = {without_suffix(name): name for name in sorted(pictures_below(folder).exact)}
+    sidecars = [path for name in picture_of if (path := folder / f"{name}.txt").is_file()]
+    if not sidecars:
+        raise CapswitchError(
+            f"{folder} is a folder with no .txt file beside a picture. Give a file of captions."
+        )
+    entries = read_sidecars(sidecars, folder, reading)
+    return [replace(entry, file=picture_of.get(entry.file, entry.file)) for entry in entries]
 
 
 def read_references(given: Any, tokenizer: str, choices: Choices, warn: Warn) -> list[Example]:
@@ -111,9 +128,17 @@ def known_by_references(references: list[Example]) -> Known:
     id_of = {example.file: example.id for example in references}
 
     def by_file(name: str) -> list[str]:
-        return [id_of[file] for file in files.find(name)]
+        return [id_of[file] for file in _find_by_path(files, name)]
 
-    return Known(references, {"id": ids.find, "file": by_file}, "with references")
+    finders: dict[str, Find] = {"id": partial(_find_by_path, ids), "file": by_file}
+    return Known(references, finders, "with references")
+
+
+def _find_by_path(names: Names, name: str) -> list[str]:
+    """Return the best matches. 'photos/1.jpg' is 1.jpg, though there is also an old/1.jpg."""
+    matches = names.find(name)
+    path = f"/{without_suffix(name)}"
+    return [match for match in matches if path.endswith(f"/{without_suffix(match)}")] or matches
 
 
 def known_in_folder(folder: Path) -> Known:

@@ -6,6 +6,7 @@ batches follow from the whole list alone, whichever part of it a process has to 
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -110,28 +111,46 @@ def caption_batches(
             yield _caption_batch(captioning, batch, prepared, packed)
 
 
-@torch.no_grad()
 def _caption_batch(
     captioning: Captioning, batch: Batch, prepared: dict[int, Any], packed: PackedWeights
 ) -> Captioned:
     """Caption a batch. `prepared` has, for each input, what each reader made of it, or an error."""
     faults = {index: each for index, each in prepared.items() if isinstance(each, CapswitchError)}
-    readable = [index for index in prepared if index not in faults]
-    if not readable:
+    groups = [[index for index in group if index not in faults] for group in batch.groups]
+    readable = Batch(batch.first_input, [group for group in groups if group])
+    if not readable.groups:
         return Captioned({}, faults)
-    sizes = [sum(index not in faults for index in group) for group in batch.groups]
-    try:
-        regions = [
-            reader.batch([prepared[index][place] for index in readable])
-            for place, reader in enumerate(captioning.readers)
-        ]
-        if captioning.seed is not None:
-            seed_step(captioning.device, captioning.seed, batch.first_input)
-        with fixed_weights(packed):
-            captions = captioning.decode(regions, [size for size in sizes if size])
-    except torch.OutOfMemoryError:
+    return Captioned(_decode_in_parts(captioning, readable, prepared, packed), faults)
+
+
+def _decode_in_parts(
+    captioning: Captioning, batch: Batch, prepared: dict[int, Any], packed: PackedWeights
+) -> dict[int, list[str]]:
+    """Decode the batch whole or, if other programs leave too little of a GPU, by halves."""
+    with suppress(torch.OutOfMemoryError):  # leaving the block frees the attempt's tensors
+        return _decode(captioning, batch, prepared, packed)
+    middle = len(batch.groups) // 2
+    if middle == 0:
         raise CapswitchError(
-            f"{captioning.device} has too little free memory for a batch of {len(readable)}. "
-            "Give a smaller batch size, or end the other programs that use it."
-        ) from None
-    return Captioned(dict(zip(readable, captions, strict=True)), faults)
+            f"{captioning.device} has too little free memory for a batch of {len(batch.members)}. "
+            "End the other programs that use it, or choose another device or a smaller model."
+        )
+    captions: dict[int, list[str]] = {}
+    for groups in (batch.groups[:middle], batch.groups[middle:]):
+        captions |= _decode_in_parts(captioning, Batch(groups[0][0], groups), prepared, packed)
+    return captions
+
+
+@torch.no_grad()
+def _decode(
+    captioning: Captioning, batch: Batch, prepared: dict[int, Any], packed: PackedWeights
+) -> dict[int, list[str]]:
+    regions = [
+        reader.batch([prepared[index][place] for index in batch.members])
+        for place, reader in enumerate(captioning.readers)
+    ]
+    if captioning.seed is not None:
+        seed_step(captioning.device, captioning.seed, batch.first_input)
+    with fixed_weights(packed):
+        captions = captioning.decode(regions, [len(group) for group in batch.groups])
+    return dict(zip(batch.members, captions, strict=True))

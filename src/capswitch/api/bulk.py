@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from capswitch.api.batches import Captioning, Shard, caption_batches, plan_batches
-from capswitch.api.caption_sidecars import Sidecars, sidecar_journal
+from capswitch.api.caption_sidecars import Sidecars, check_sidecars, sidecar_journal
 from capswitch.api.caption_tables import CaptionTable
 from capswitch.api.captioning import load
 from capswitch.api.grouping import group_inputs
@@ -34,6 +34,8 @@ def run_caption(arguments: Namespace) -> None:
     if isinstance(captioning.readers[0], ChatReader):
         # Those who train image models keep .npz files of their own beside the pictures.
         files = [file for file in files if not is_feature_file(file)] or files
+    if arguments.sidecars:
+        check_sidecars(files)
     run = _Run(captioning, Shard(*arguments.shard or ()), arguments.prefix.strip())
     if table or arguments.sidecars:
         _save(run, files, table, arguments)
@@ -185,14 +187,14 @@ def _save(
     names = sorted(file_of)
     files = [file_of[name] for name in names]
     stamps = {name: file_stamp(file_of[name]) for name in names}
-    sidecars = Sidecars(journal, names, arguments.overwrite) if arguments.sidecars else None
+    sidecars = Sidecars(journal, arguments.overwrite) if arguments.sidecars else None
     outputs = [output for output in (sidecars, table) if output]
     settings = {"model": run.captioning.source.identity(), "prefix": run.prefix}
     settings |= run.captioning.settings
     with journal.adding(settings, run.shard):
         if not arguments.mix:
             _drop_other_settings(journal, settings, outputs, arguments.overwrite)
-        done = {each.name for each in journal.entries() if each.stamp == stamps.get(each.name)}
+        done = journal.captioned(stamps)
         if done:
             say(f"{len(done):,} of {len(names):,} pictures have their captions from before.")
         kept = sidecars.catch_up(stamps) if sidecars else set()
@@ -212,6 +214,9 @@ def _save(
             for output in outputs:
                 output.finish()
     say(f"Captioned {run.captioned:,} of {len(names):,} pictures, for {some(outputs)}.")
+    if run.shard.total > 1:
+        lacking = stamps.keys() - needless - journal.captioned(stamps)
+        say(f"With the work of all shards so far, {len(lacking):,} pictures have no caption.")
 
 
 def _drop_other_settings(

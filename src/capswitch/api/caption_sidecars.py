@@ -1,11 +1,11 @@
 """`caption --sidecars`: a text file beside each picture, made from a journal's captions."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from capswitch.api.journal import Entry, Journal
+from capswitch.core.digests import digest_of
 from capswitch.core.errors import CapswitchError, some
 from capswitch.core.files import UNFINISHED_SUFFIX
 from capswitch.core.progress import say
@@ -15,6 +15,30 @@ def sidecar_journal(first_input: Path) -> Journal:
     """Return the journal for sidecars alone, which lies with the first of the user's inputs."""
     folder = first_input if first_input.is_dir() else first_input.parent
     return Journal(folder.resolve() / ".sidecars.journal")
+
+
+def check_sidecars(files: Sequence[Path]) -> None:
+    """Raise unless each of the files can have a sidecar of its own."""
+    names = dict.fromkeys(map(str, files))
+    first_of: dict[str, str] = {}
+    clashes = []
+    for name in names:
+        first = first_of.setdefault(_sidecar_name(name), name)
+        if first != name:
+            clashes.append(f"{first} and {name}")
+    if clashes:
+        raise CapswitchError(
+            f"These would share one sidecar: {some(clashes)}. Rename or remove one of each, "
+            "or use --out in place of --sidecars."
+        )
+    if misnamed := [name for name in names if name.lower().endswith(".txt")]:
+        raise CapswitchError(f"{some(misnamed)} would be its own sidecar. Rename it.")
+    folders = sorted({file.parent for file in files})
+    if read_only := [folder for folder in folders if not os.access(folder, os.W_OK)]:
+        raise CapswitchError(
+            f"Sidecars cannot be written in {some(read_only)}, which is read-only for you. Use "
+            "--out FILE, in another folder, in place of --sidecars."
+        )
 
 
 def _sidecar_name(picture: str) -> str:
@@ -28,22 +52,11 @@ def _content(entry: Entry) -> bytes:
 class Sidecars:
     """A sidecar is ours while it holds what the journal has for its picture. Others are kept."""
 
-    def __init__(self, journal: Journal, names: Sequence[str], overwrite: bool) -> None:
-        """Raise at once if two of the pictures would share a sidecar."""
+    def __init__(self, journal: Journal, overwrite: bool) -> None:
         self._journal = journal
         self._overwrite = overwrite
         self._kept: set[str] = set()  # the pictures whose sidecars are another's
         self._outdated: set[tuple[str, bytes]] = set()  # ours, of pictures that have changed
-        pictures_of = defaultdict(list)
-        for name in names:
-            pictures_of[_sidecar_name(name)].append(name)
-        if clashes := [" and ".join(each) for each in pictures_of.values() if len(each) > 1]:
-            raise CapswitchError(
-                f"These would share one sidecar: {some(clashes)}. Rename or remove one of each, "
-                "or use --out in place of --sidecars."
-            )
-        if misnamed := [name for name in names if name.lower().endswith(".txt")]:
-            raise CapswitchError(f"{some(misnamed)} would be its own sidecar. Rename it.")
 
     def __str__(self) -> str:
         return "the sidecars"
@@ -98,7 +111,8 @@ class Sidecars:
 
     def _write(self, entry: Entry) -> None:
         path = self._journal.path_of(_sidecar_name(entry.name))
-        # Not `atomic`: under one name, what a kill leaves is used up by the next run.
-        scratch = path.with_name(f".{path.name}{UNFINISHED_SUFFIX}")
+        # Not `atomic`: under one name, what a kill leaves is used up by the next run. That name
+        # is a digest, as the picture's own may be as long as a name can be.
+        scratch = path.with_name(f".{digest_of(path.name)}{UNFINISHED_SUFFIX}")
         scratch.write_bytes(_content(entry))
         scratch.replace(path)

@@ -70,6 +70,11 @@ class CaptionTable:
         self._write_rows = _WRITERS[path.suffix.lower()]
         self._shown = path
         self._path = path.resolve()
+        folder = next(filter(Path.exists, self._path.parents))
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise CapswitchError(
+                f"{folder} is no folder that you can write in. Give another --out."
+            )
         self.journal = Journal(self._path.with_name(f".{self._path.name}.journal"))
         self._digests_file = self.journal.folder / "written.json"
         self._overwrite = overwrite

@@ -97,6 +97,10 @@ class Journal:
                         continue
                     yield from (Entry(*fields) for fields in batch)
 
+    def captioned(self, stamps: Mapping[str, str]) -> set[str]:
+        """Return those of the names whose files, with these stamps, have their captions."""
+        return {entry.name for entry in self.entries() if entry.stamp == stamps.get(entry.name)}
+
     def forget(self, digest: str) -> None:
         """Delete all that was saved with these settings."""
         for path in [*self.folder.glob(f"{digest}-*.jsonl"), self.folder / f"{digest}.json"]:
