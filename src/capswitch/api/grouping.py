@@ -19,7 +19,7 @@ from capswitch.core.errors import CapswitchError
 from capswitch.data.images import open_small
 from capswitch.decoding import look_alikes
 from capswitch.decoding.look_alikes import ENCODER_SIDE, Group, LookAlikeEncoder, embed_regions
-from capswitch.metrics.embedding_cache import SHARD_SIZE, EmbeddingCache, key_of
+from capswitch.metrics.embedding_cache import SHARD_SIZE, MatrixCache, key_of
 
 Embed = Callable[[Sequence[Any]], Tensor]
 
@@ -52,8 +52,7 @@ def _embeddings(
             # It is loaded once, and only if the cache lacks a picture.
             encoder = cache(partial(LookAlikeEncoder, captioning.device))
             embed = partial(_embed_pictures, encoder, threads)
-        vectors = EmbeddingCache.for_model(cache_folder, label).get(by_key, embed, "look-alikes")
-    return torch.stack([vectors[key] for key in keys])
+        return MatrixCache.for_model(cache_folder, label).matrix(keys, by_key, embed, "look-alikes")
 
 
 def _key(file: Path) -> str:

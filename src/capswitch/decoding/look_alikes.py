@@ -47,6 +47,7 @@ def group_look_alikes(embeddings: Tensor, size: int = GROUP_SIZE) -> list[Group]
     copies are grouped among themselves, then all second copies, and so on.
     """
     vectors = normalize(embeddings.float(), dim=1)
+    del embeddings  # frees them, unless the caller keeps them
     by_copy_number: dict[int, list[int]] = {}
     for picture, number in enumerate(_count_earlier_copies(vectors)):
         by_copy_number.setdefault(number, []).append(picture)
@@ -94,6 +95,7 @@ def _group_distinct(vectors: Tensor, pictures: Sequence[int], size: int) -> list
         for centre, group in zip(centres, with_room, strict=True):
             centre.copy_(normalize(vectors[group].sum(0), dim=0))
         joined = _join(with_room, _closest_pairs(centres), size)
+        del centre, centres  # before the next round's are made
         full += [group for group in joined if len(group) == size]
         with_room = [group for group in joined if len(group) < size]
     return full + with_room

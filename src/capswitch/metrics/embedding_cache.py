@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -43,7 +43,7 @@ class EmbeddingCache:
         self.loaded_shards: set[Path] = set()
 
     @classmethod
-    def for_model(cls, root: Path | None, model_label: str) -> "EmbeddingCache":
+    def for_model(cls, root: Path | None, model_label: str) -> Self:
         """Return the cache of one model, which has a folder to itself below `root`."""
         return cls(root / key_of(model_label.encode()) if root else None)
 
@@ -75,15 +75,41 @@ class EmbeddingCache:
             with suppress(CapswitchError, KeyError, ValueError):  # damaged, so embedded again
                 tensors, metadata = read_tensors(shard, "embeddings")
                 stored = dict(zip(metadata["keys"], tensors["rows"], strict=True))
-                self.vectors = stored | self.vectors
+                self._keep({key: row for key, row in stored.items() if key not in self.vectors})
         self.loaded_shards |= shards
         return [key for key in items if key not in self.vectors]
 
+    def _keep(self, vectors: dict[str, Tensor]) -> None:
+        self.vectors |= vectors
+
     def _add_shard(self, keys: list[str], rows: Tensor) -> None:
         """Keep a vector for each key, and write them to a new shard."""
-        self.vectors |= zip(keys, rows, strict=True)
+        self._keep(dict(zip(keys, rows, strict=True)))
         if self.folder:
             shard = self.folder / f"{key_of(''.join(keys).encode())}.safetensors"
             with suppress(OSError):  # a cache that cannot be written must not stop the scoring
                 write_tensors(shard, "embeddings", {"rows": rows}, {"keys": keys})
             self.loaded_shards.add(shard)
+
+
+class MatrixCache(EmbeddingCache):
+    """Copies each wanted vector into one matrix as it comes, so that none is in memory twice."""
+
+    def matrix(
+        self,
+        keys: Sequence[str],
+        items: Mapping[str, Item],
+        embed: Callable[[Sequence[Item]], Tensor],
+        progress_label: str,
+    ) -> Tensor:
+        """Return a row for each of the distinct `keys`. Call it once, in place of `get`."""
+        self._row_of = {key: row for row, key in enumerate(keys)}
+        self._matrix = torch.empty(0)
+        self.get(items, embed, progress_label)
+        return self._matrix
+
+    def _keep(self, vectors: dict[str, Tensor]) -> None:
+        for key in filter(self._row_of.__contains__, vectors):
+            if not self.vectors:  # the first vector tells their size
+                self._matrix = vectors[key].new_empty(len(self._row_of), len(vectors[key]))
+            self.vectors[key] = self._matrix[self._row_of[key]].copy_(vectors[key])
