@@ -26,7 +26,7 @@ _KILLS = 5
 _EMBEDDING_SIZE = 384  # DINOv2-small's
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["capswitch.api.bulk", "capswitch.data.features.pretrained_backbone"]
+    ["capswitch.api.bulk", "capswitch.data.chat", "transformers.models.dinov2.modeling_dinov2"]
 )
 
 
@@ -84,9 +84,9 @@ def outputs(root: Path) -> dict[Path, bytes]:
     return {f.relative_to(root): f.read_bytes() for f in files if ".journal" not in str(f)}
 
 
-def kills(model: str, scratch: Path, count: int, kinds: list[str]) -> None:
+def kills(model: str, scratch: Path, count: int, methods: list[str], kinds: list[str]) -> None:
     generate_pictures(scratch / "photos", count)
-    for method in _METHODS:
+    for method in methods:
         for output in kinds:
             calm, killed = (scratch / f"{method} {output} {name}" for name in ("calm", "killed"))
             for root in (calm, killed):
@@ -125,6 +125,7 @@ def main() -> None:
     parser.add_argument("--model", help="its folder; for kills and memory")
     parser.add_argument("--scratch", type=Path, default=Path("big_folder"), help="a new folder")
     parser.add_argument("--pictures", type=int, default=3000)
+    parser.add_argument("--methods", nargs="+", choices=_METHODS, default=list(_METHODS))
     parser.add_argument("--outputs", nargs="+", choices=_OUTPUTS, default=_OUTPUTS)
     arguments = parser.parse_args()
     if arguments.check == "grouping":
@@ -132,7 +133,13 @@ def main() -> None:
         return
     save_encoder(arguments.scratch / "encoder")
     if arguments.check == "kills":
-        kills(arguments.model, arguments.scratch, arguments.pictures, arguments.outputs)
+        kills(
+            arguments.model,
+            arguments.scratch,
+            arguments.pictures,
+            arguments.methods,
+            arguments.outputs,
+        )
     else:
         memory(arguments.model, arguments.scratch, arguments.pictures)
 
