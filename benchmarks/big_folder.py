@@ -20,10 +20,11 @@ from PIL import Image
 from capswitch import cli
 from capswitch.decoding import look_alikes
 
-_METHODS = {"plain": [], "contrastive": ["--method", "contrastive"]}
+_METHODS = {"plain": [], "contrastive": ["--method", "contrastive", "--max-tokens", "5"]}
 _OUTPUTS = ("c.jsonl", "c.json", "c.csv", "c.parquet", "sidecars")
 _KILLS = 5
 _EMBEDDING_SIZE = 384  # DINOv2-small's
+_SIDE = 14  # of the pictures that the stand-in for that encoder sees
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     ["capswitch.api.bulk", "capswitch.data.chat", "transformers.models.dinov2.modeling_dinov2"]
@@ -43,8 +44,8 @@ def save_encoder(folder: Path) -> None:
     from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
     torch.manual_seed(0)
-    sizes = {"num_hidden_layers": 1, "num_attention_heads": 6, "mlp_ratio": 1, "patch_size": 56}
-    config = Dinov2Config(hidden_size=_EMBEDDING_SIZE, image_size=look_alikes.ENCODER_SIDE, **sizes)
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 6, "mlp_ratio": 1, "patch_size": _SIDE}
+    config = Dinov2Config(hidden_size=_EMBEDDING_SIZE, image_size=_SIDE, **sizes)
     Dinov2Model(config).save_pretrained(folder)
     BitImageProcessor().save_pretrained(folder)
 
@@ -52,6 +53,7 @@ def save_encoder(folder: Path) -> None:
 def _caption(model: str, root: Path, output: str, method: str) -> None:
     """Run the command in this process, and leave its messages and its peak of memory in `root`."""
     look_alikes.ENCODER = str(root.parent / "encoder")
+    look_alikes.ENCODER_SIDE = _SIDE
     saved = ["--sidecars"] if output == "sidecars" else ["--out", str(root / output)]
     with open(root / ".log", "a") as log, redirect_stderr(log):
         status = cli.main(["caption", model, str(root / "photos"), *saved, *_METHODS[method]])
