@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, cast
@@ -318,10 +319,12 @@ class Model:
     def _contrastive_decoder(self, method: str, detail: float) -> Decode:
         """Return what decodes groups of look-alikes, on any method that follows a plus sign."""
         model, classifier = self._model_and_classifier(method.partition("+")[2] or None, 1.0)
-        options = {"classifier": classifier, "detail": detail, "max_steps": self._max_steps}
+        search = partial(
+            contrastive, classifier=classifier, detail=detail, max_steps=self._max_steps
+        )
 
         def decode(regions: Sequence[Regions], group_sizes: Sequence[int]) -> Captions:
-            return _best_captions(model, contrastive(model, regions[0], group_sizes, **options))
+            return _best_captions(model, search(model, regions[0], group_sizes))
 
         return decode
 
