@@ -30,7 +30,7 @@ from capswitch.decoding.sampling import greedy
 from capswitch.models.foreign.chat import ChatCaptioner
 
 _ROWS = ("plain", "prompted", "blank", "contrastive")
-_BATCH_SIZE, _MAX_STEPS = 20, 48
+_BATCH_SIZE, _MAX_STEPS = 16, 48  # as `capswitch caption` has them on a CPU
 
 
 class Rows:
@@ -74,6 +74,7 @@ def main() -> None:
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
     examples = Corpus.load(Path("results/corpus/corpus.json")).split(arguments.split)
+    examples = sorted(examples, key=lambda example: example.file)  # as in a folder
     files = [arguments.images / example.file for example in examples]
 
     encode = LookAlikeEncoder(device)
