@@ -100,6 +100,8 @@ def test_a_changed_end_of_a_file_costs_one_block_and_damage_is_named(tmp_path, m
         store.restore(listing, tmp_path / "restored")
         assert (tmp_path / "restored" / "weights").read_bytes() == content
     for path in stored:
-        path.write_bytes(b"lost")
+        path.write_bytes(b"cut")
     with pytest.raises(CapswitchError, match="weights is missing or damaged"):
         store.restore(listing, tmp_path / "restored")
+    store.restore(store.store(tmp_path, ["weights"]), tmp_path / "mended")
+    assert (tmp_path / "mended" / "weights").read_bytes() == content

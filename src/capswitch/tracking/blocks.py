@@ -29,16 +29,17 @@ class Blocks:
 
     def store(self, folder: Path, names: Iterable[str]) -> Listing:
         """Upload those blocks of the folder's files that are new, and return the files' listing."""
-        stored = {Path(entry.path).name for entry in self.repository.list_artifacts(_FOLDER)}
+        entries = self.repository.list_artifacts(_FOLDER)
+        sizes = {Path(entry.path).name: entry.file_size for entry in entries}
         listing: dict[str, list[str]] = {name: [] for name in names}
         for name, digests in listing.items():
             with (folder / name).open("rb") as file:
                 while block := file.read(_BLOCK_BYTES):
                     digest = _digest(block)
                     digests.append(digest)
-                    if digest not in stored:
+                    if sizes.get(digest) != len(block):  # an upload may have been cut short
                         self._upload(digest, block)
-                        stored.add(digest)
+                        sizes[digest] = len(block)
         return listing
 
     def restore(self, listing: Listing, folder: Path) -> None:

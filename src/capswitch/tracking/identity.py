@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from capswitch.config.loading import values_when_absent
+from capswitch.tracking.tags import NONE
 
 HEADLINE = ("r_at_1", "cider", "unique_1")
 _HEADLINE_ENDINGS = tuple(f"/{score}" for score in HEADLINE)
@@ -67,6 +68,11 @@ def method_key(method: str) -> str:
     return method.replace("+", "-")
 
 
+def has_test_scores(run: Any) -> bool:
+    """Return whether MLflow's run is a winner, or a parent that has winners."""
+    return any(name.startswith("test/") for name in run.data.metrics)
+
+
 def is_same_result(first: Result, second: Result) -> bool:
     """Return whether both have the same parameters, and the same headline scores on validation."""
     return (
@@ -110,8 +116,7 @@ def outcome(training: Mapping[str, str], winners: list[Result]) -> Result:
     metrics = {}
     for winner in winners:
         method = method_key(winner.params["method"])
-        if settings := _settings_of(winner, training):
-            params[CHOSEN + method] = settings
+        params[CHOSEN + method] = _settings_of(winner, training) or NONE
         for split in ("val", "test"):
             for score in HEADLINE:
                 if (value := winner.metrics.get(f"{split}/{score}")) is not None:
@@ -121,7 +126,7 @@ def outcome(training: Mapping[str, str], winners: list[Result]) -> Result:
 
 def _settings_of(cell: Result, training: Mapping[str, str]) -> str:
     """Return a text such as 'beta_prime=1.0 lr=0.001'. A cell's own keys have no section."""
-    others = {*training, "method", "base", "precision", "curve_metrics"}
+    others = {*training, "method", "base", "decoder", "precision", "curve_metrics"}
     keys = sorted(key for key in cell.params if "." not in key and key not in others)
     return " ".join(f"{key}={cell.params[key]}" for key in keys)[:500]
 

@@ -9,7 +9,13 @@ from capswitch.core.digests import digest_of
 from capswitch.core.run_id import RunId
 from capswitch.tracking import tags
 from capswitch.tracking.experiment import Experiment
-from capswitch.tracking.identity import is_same_training, outcome, training_part
+from capswitch.tracking.identity import (
+    has_test_scores,
+    is_same_result,
+    is_same_training,
+    outcome,
+    training_part,
+)
 from capswitch.tracking.run_views import ModelView
 
 _OLD_KEY = "capswitch.key"  # which only earlier releases wrote
@@ -48,24 +54,53 @@ def _has_times_of(parent: Any, view: ModelView) -> bool:
 
 
 def _migrate_parent(experiment: Experiment, parent: Any) -> None:
-    params = parent.data.params
-    children = experiment.search_all(
-        f"tags.`{tags.PARENT}` = '{parent.info.run_id}' and tags.`{_OLD_KEY}` != ''"
-    )
-    winners = [child.data for child in children if child.data.tags.get(tags.SELECTED) == "true"]
-    later_params, scores = outcome(params, winners)
-    experiment.log(parent.info.run_id, params=later_params)
-    experiment.log(parent.info.run_id, points=[(name, 0, scores[name]) for name in scores])
     shared = {
         tags.STUDY: experiment.study_id,
         tags.CHANGES: parent.data.tags.get(tags.EXPERIMENT, tags.NONE),
     }
+    children = _old_children(experiment, parent)
     for child in children:
-        # Only winners are tested. Those releases took `selected` from them at the next change.
-        was_selected = {tags.SELECTED: "true"} if "test/cider" in child.data.metrics else {}
-        experiment.set_tags(child, shared | was_selected)
-    run = str(RunId(params["model"], int(params["seed"])))
+        experiment.set_tags(child, shared)
+    tested = list(filter(has_test_scores, children))
+    if all(child.data.tags.get(tags.SELECTED) == "true" for child in tested):
+        _log_outcome(experiment, parent, tested)
+    else:
+        experiment.set_tags(parent, {tags.UNSETTLED: "true"})
+    run = str(RunId(parent.data.params["model"], int(parent.data.params["seed"])))
     experiment.set_tags(parent, shared | {tags.RUN: run})
+
+
+def settled(experiment: Experiment, parent: Any, view: ModelView) -> Any:
+    """Return the parent, with the scores of one set of winners if it is old and has had several.
+
+    That is the view's set if it has had it, so that the view needs no new parent. Else its last.
+    """
+    if not view.winners or tags.UNSETTLED not in parent.data.tags:
+        return parent
+    tested = list(filter(has_test_scores, _old_children(experiment, parent)))
+    winners = [
+        next((child for child in tested if is_same_result(child.data, cell.result)), None)
+        for cell in view.winners
+    ]
+    if not all(winners):
+        winners = [child for child in tested if child.data.tags.get(tags.SELECTED) == "true"]
+    if not has_test_scores(parent):  # which it has if an earlier call was cut short
+        _log_outcome(experiment, parent, winners)
+    for child in tested:  # those releases took the tag from a winner at the next change
+        experiment.set_tags(child, {tags.SELECTED: "true"})
+    experiment.client.delete_tag(parent.info.run_id, tags.UNSETTLED)
+    return experiment.client.get_run(parent.info.run_id)
+
+
+def _old_children(experiment: Experiment, parent: Any) -> list[Any]:
+    return experiment.search_all(
+        f"tags.`{tags.PARENT}` = '{parent.info.run_id}' and tags.`{_OLD_KEY}` != ''"
+    )
+
+
+def _log_outcome(experiment: Experiment, parent: Any, winners: list[Any]) -> None:
+    params, scores = outcome(parent.data.params, [winner.data for winner in winners])
+    experiment.log(parent.info.run_id, params, [(name, 0, scores[name]) for name in scores])
 
 
 def recognise_weights(experiment: Experiment, parent: Any, view: ModelView) -> None:

@@ -14,13 +14,14 @@ from capswitch.tracking.experiment import Experiment
 from capswitch.tracking.identity import (
     Result,
     contradict,
+    has_test_scores,
     is_same_result,
     is_same_training,
     outcome,
     params_after_training,
 )
 from capswitch.tracking.labels import new_label, numbered, run_name
-from capswitch.tracking.migration import recognise_weights
+from capswitch.tracking.migration import recognise_weights, settled
 from capswitch.tracking.run_views import ExportedMethod, ModelView, RunView
 
 # A run keeps the values that it had when it ceased to be open.
@@ -37,7 +38,8 @@ class ModelRuns:
         self.view = view
         self.dvc_experiment = dvc_experiment
         self.changes = changes
-        self.parents = experiment.search({f"tags.`{tags.RUN}`": view.run})
+        stored = experiment.search({f"tags.`{tags.RUN}`": view.run})
+        self.parents = [settled(experiment, run, view) for run in stored]
         self.parents.sort(key=lambda run: run.info.end_time or 0)
         for run in self.parents:
             recognise_weights(experiment, run, view)
@@ -150,12 +152,14 @@ class ModelRuns:
                 exported[run.info.run_id] = cell.exported
         if not self.dvc_experiment:  # which replaces none of the study's results
             for run in others:
-                self.experiment.set_tags(run, {tags.CURRENT: "false"})
+                is_sibling = run.data.tags[tags.PARENT] in parent_ids
+                if is_sibling and run.data.tags.get(tags.EXPERIMENT) == naming.get(tags.EXPERIMENT):
+                    self.experiment.set_tags(run, {tags.CURRENT: "false"})
         return exported
 
 
 def _is_open(parent: Any) -> bool:
-    return not any(name.startswith("test/") for name in parent.data.metrics)
+    return not has_test_scores(parent) and tags.UNSETTLED not in parent.data.tags
 
 
 def _tags_agree(run: Any, view: RunView, *names: str) -> bool:

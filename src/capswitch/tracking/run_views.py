@@ -167,7 +167,8 @@ def _model_view(
         return ModelView(rl.name, parent, origin=origin)
     children = list(_cell_views(rl.name, done, pinned))
     report = done.get("report")
-    report_digest = report.digest if report and rl.name in report.job.params["runs"] else None
+    is_shown = report and not report.missing() and rl.name in report.job.params["runs"]
+    report_digest = report.digest if report and is_shown else None
     return ModelView(rl.name, parent, children, _grids(rl.name, done), report_digest, origin)
 
 

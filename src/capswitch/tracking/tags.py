@@ -16,11 +16,12 @@ MODEL_URI = "model_uri"
 SELECTED = "selected"
 UNCOMMITTED = "uncommitted"
 WEIGHTS = "weights_digest"
-NONE = "none"  # the value of CHANGES or UNCOMMITTED if there is nothing to list
+NONE = "none"  # the value of a tag or parameter if there is nothing to list
 
 # For finding runs again
 PLUGINS = "capswitch.plugins"  # the digest of the plug-ins that a training runs
 POINTS = "capswitch.points"  # the digest of the points that have been logged
 RUN = "capswitch.run"  # a parent's model and seed, such as 'att2in-seed0'
 STUDY = "capswitch.study"  # the id of the study that owns the run
+UNSETTLED = "capswitch.unsettled"  # on an old parent, until it is known which winners it shows
 WORKSPACE = "capswitch.workspace"  # the digest of the machine and folder that wrote last
