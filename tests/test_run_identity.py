@@ -63,7 +63,7 @@ def test_a_name_that_dvc_made_up_gives_way_and_a_users_stays():
 
 def test_a_link_shows_no_password():
     link = directions("https://me:secret@localhost:8443/mlflow/", "7")
-    assert link == "https://localhost:8443/mlflow/#/experiments/7/runs?viewStateShareKey=best"
+    assert link.startswith("https://localhost:8443/mlflow/#/experiments/7/runs?")
 
 
 def test_uncommitted_keys_files_and_plugins_are_listed(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ Those of 5c69070 use generated scenes, and those of fe4f275 a folder of the user
 """
 
 import json
+import lzma
 import shutil
 
 import pandas as pd
@@ -15,6 +16,7 @@ from capswitch.data.training_pictures import TRAINING_PICTURES
 from capswitch.pipeline.launcher import read_plan
 from capswitch.provenance.records import Record
 
+from helpers import CHECKOUT
 from studies import ARCHIVES, Study, client_of, runs_of, unpack_study
 
 SNAKEMAKE, DVC = ("snakemake",), ("dvc", "repro")
@@ -64,6 +66,46 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
     assert winner.tags["model_uri"]
     assert (study.results / "summary" / "captions" / "att2in-seed0" / "wft_bp.json").is_file()
     assert "## Test scores" in (study.results / "export/att2in-seed0/README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "command", [("capswitch", "track"), pytest.param(SNAKEMAKE, marks=pytest.mark.full)], ids=" ".join
+)
+@pytest.mark.parametrize("release", ARCHIVES)
+def test_a_database_with_a_history_keeps_every_run_and_gains_none(
+    warm_starts, tmp_path, release, command
+):
+    study = Study.of_release(tmp_path, release, "finished")
+    history = (CHECKOUT / "tests" / "fixtures" / f"{release}.db.xz").read_bytes()
+    (study.folder / "mlflow.db").write_bytes(lzma.decompress(history))
+    client = client_of(study)
+    before = {run.info.run_id: run for runs in runs_of(client) for run in runs}
+    study.run(*command)
+    parents, children = runs_of(client)
+    assert {run.info.run_id for run in parents + children} == before.keys()
+    for run in parents + children:
+        old = before[run.info.run_id]
+        assert (run.info.run_name, run.info.status) == (old.info.run_name, old.info.status)
+        assert old.data.params.items() <= run.data.params.items()
+        assert old.data.metrics.items() <= run.data.metrics.items()
+        for tag in ("mlflow.parentRunId", "mlflow.source.git.commit", "dvc_experiment"):
+            assert run.data.tags.get(tag) == old.data.tags.get(tag)
+
+    # The filter of the releases' manuals now finds the winners that they had hidden, too.
+    query = 'tags.selected = "true" and params.method = "wft_bp"'
+    winners = [run.data for run in client.search_runs([parents[0].info.experiment_id], query)]
+    assert {(run.params["lr"], run.params["decode.beam_size"]) for run in winners} == {
+        ("0.01", "2"),
+        ("0.03", "2"),
+        ("0.01", "3"),
+    }
+    (winner,) = (run for run in winners if "model_uri" in run.tags)
+    (row,) = (row for row in study.summary() if (row["method"], row["split"]) == ("wft_bp", "test"))
+    baseline = client.get_run(winner.tags["mlflow.parentRunId"])
+    assert (baseline.info.run_name, winner.tags["current"]) == ("att2in seed 0", "true")
+    for score in (winner.metrics["test/cider"], baseline.data.metrics["test/wft_bp/cider"]):
+        assert score == pytest.approx(float(row["cider"]), abs=1e-4)
+    assert all("test/wft_bp/cider" in run.data.metrics for run in parents)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from capswitch.tracking.identity import HEADLINE
 
 _NAME = "best"
 VIEW_TAG = f"mlflow.sharedViewState.{_NAME}"  # an experiment's tag, as the UI's own saved views are
+_RUN_NAME = "attributes.`Run Name`"
 _LOCAL_UI = "http://127.0.0.1:5000"
 
 
@@ -22,9 +23,9 @@ def view_state(*, is_shared: bool) -> str:
         "orderByKey": "metrics.`val/r_at_1`",
         "orderByAsc": False,
         "selectedColumns": columns,
-        "columnOrder": columns,
+        "columnOrder": [_RUN_NAME, *columns],  # only a column that is listed here gets its width
         # The usual 190 pixels would cut off a name after its label.
-        "columnWidths": {"attributes.`Run Name`": 440} | dict.fromkeys(scores, 112),
+        "columnWidths": {_RUN_NAME: 440} | dict.fromkeys(scores, 112),
     }
     created = int(1000 * time.time())
     return json.dumps({"name": "Which is best?", "createdAt": created, "state": json.dumps(state)})
@@ -32,7 +33,9 @@ def view_state(*, is_shared: bool) -> str:
 
 def directions(tracking_uri: str | None, experiment_id: str) -> str:
     """Return the view's address, after the command that starts the UI if there is no server."""
-    page = f"/#/experiments/{experiment_id}/runs?viewStateShareKey={_NAME}"
+    # Without that type, the UI's menu is about traces, and lacks the models.
+    query = f"viewStateShareKey={_NAME}&workflowType=machine_learning"
+    page = f"/#/experiments/{experiment_id}/runs?{query}"
     if not tracking_uri:
         return f"mlflow ui, then {_LOCAL_UI}{page}"
     address = urlsplit(tracking_uri)
