@@ -229,6 +229,10 @@ distil:                   # ours: teach the captioner the choices of reranked
   guidance: 0.3           # how much of the listener's view of each word to learn too
   share: [0.5, 0.7, 0.8, 0.9, 1.0] # of the way from the RL model's weights; chosen on validation
 
+contrastive:              # ours: caption each picture against its look-alikes in the same split
+  enabled: true
+  detail: [0.25, 0.5, 0.75, 1.0] # the strength of the contrast; chosen on validation
+
 comparisons:              # docs/comparisons.md lists the methods, and the keys of each
   methods: [partial_off_policy, temperature]
   models: null            # those that get them; null: the first of models

@@ -67,6 +67,7 @@ _COMMON = [
     *("retriever.epochs=2", "retriever.batch_size=10", "listener.epochs=2"),
     *("listener.batch_size=10", "finetune.lr=[0.01]", "finetune.beta_prime=[1.0]"),
     *("decode.batch_size=5", "dial.detail=[0.5]", "rerank.listener_weight=[1.0]"),
+    *("contrastive.enabled=true", "contrastive.detail=[0.5]"),
 ]
 _CAPTIONERS = [
     *("models=[att2in, updown, transformer]", "ce.epochs=2", "ce.batch_size=4", "rl.epochs=1"),

@@ -10,6 +10,7 @@ import transformers
 from PIL import Image
 
 import capswitch
+from capswitch.api.workspace import preset_params
 from capswitch.metrics import bags
 from capswitch.metrics.evaluation import Evaluation, System
 from capswitch.metrics.retrieval import normalize
@@ -69,6 +70,19 @@ def test_two_files_are_scored_and_compared_by_their_pictures_alone(photos, judge
     assert "|bags:2x5@" in mine["bag_r_at_1_signature"]
     assert "cider" not in mine
     assert "bag_r_at_1" in command(capsys, *asked).out
+
+
+def test_the_test_of_duplicates_does_not_depend_on_the_order_of_the_images():
+    captions = ["a dog", "a cat", "a dog", "a dog", "a cow", "a cat"]
+    assert sum(bags.repeats(captions)) == pytest.approx(len(captions) - len(set(captions)))
+    assert bags.repeats(captions[::-1]) == bags.repeats(captions)[::-1]
+
+
+def test_a_study_with_the_judge_may_put_bags_into_its_own_table():
+    settings = ["evaluate.metrics=[judge]", "report.table.columns=[bag_r_at_1, duplicates]"]
+    assert "[bag_r_at_1, duplicates]" in preset_params("smoke", settings)
+    with pytest.raises(capswitch.CapswitchError, match="for bag_r_at_1, add bags"):
+        preset_params("smoke", settings[1:])
 
 
 def test_given_bags_score_as_the_models_own_logits_do(score, photos, judge):

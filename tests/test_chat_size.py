@@ -59,6 +59,7 @@ EVERY_STAGE = [
     *("rerank.enabled=true", "rerank.detail=[0.5, 1.0]", "rerank.beam_size=2", "listener.epochs=1"),
     *("distil.enabled=true", "distil.epochs=1", "distil.share=[0.5, 1.0]", "distil.batch_size=8"),
     *("comparisons.methods=[top_k]", "comparisons.top_k.k=[2]", "retriever.epochs=1"),
+    *("contrastive.enabled=true", "contrastive.detail=[0.5]"),
     *("evaluate.metrics=[oor]", f"classifier_gigabytes={4 / HEAD_SCALE:.9f}"),
 ]
 

@@ -172,5 +172,7 @@ evaluate:
      tiger, clip_score, ref_clip_score, judge]
 report:
   sampled_images: null
+contrastive:
+  enabled: false
 tracking:
   experiment: coco

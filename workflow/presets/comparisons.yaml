@@ -26,5 +26,7 @@ comparisons:
     d_warmup: 300
     lr: 1.0e-4
     epochs: 1
+contrastive:
+  enabled: false
 tracking:
   experiment: comparisons

@@ -28,5 +28,7 @@ comparisons:
     penalty: [0.2, 0.5, 1.0, 2.0, 3.0, 6.0]
 evaluate:
   metrics: [bleu_4]
+contrastive:
+  enabled: false
 tracking:
   experiment: diversity

@@ -9,5 +9,7 @@ comparisons:
   methods: [nucleus, cider_btw, disc_cap, joint_ce, only_ce]
 evaluate:
   metrics: [bleu_4]
+contrastive:
+  enabled: false
 tracking:
   experiment: flickr8k_comparisons

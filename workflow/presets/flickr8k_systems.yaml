@@ -21,5 +21,7 @@ comparisons:
     epochs: 1
 evaluate:
   metrics: [bleu_4]
+contrastive:
+  enabled: false
 tracking:
   experiment: flickr8k_systems

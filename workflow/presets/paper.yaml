@@ -36,5 +36,7 @@ evaluate:
   retriever_vocabulary: inputs/vocab/coco_vocab.pkl
 report:
   sampled_images: 0
+contrastive:
+  enabled: false
 tracking:
   experiment: paper

@@ -7,5 +7,7 @@ decode:
   batch_size: 10
 rerank:
   enabled: false
+contrastive:
+  enabled: false
 tracking:
   experiment: pretrained

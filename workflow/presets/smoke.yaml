@@ -38,5 +38,7 @@ comparisons:
   switch_on: []
 evaluate:
   metrics: [bleu_4, rouge_l, oor, coverage]
+contrastive:
+  enabled: false
 tracking:
   experiment: smoke

@@ -24,6 +24,8 @@ rerank:
   guidance: 0.0
   detail: [0.75, 1.0]
   listener_weight: [0.3, 1.0, 2.0]
+contrastive:
+  detail: [0.5]  # each further one costs two passes over the validation images
 diversity:
   enabled: false
 evaluate:

@@ -44,6 +44,10 @@ def retraining_epochs(wildcards):
     return study_of(wildcards.run).comparisons.epochs(RunId.parse(wildcards.run), wildcards.cell)
 
 
+def is_contrastive(wildcards):
+    return wildcards.method == "contrastive"
+
+
 def decodes_with_ce(wildcards):
     return TRAINS and "ce" in COMPARISONS.bases(wildcards.method)
 
@@ -119,6 +123,8 @@ rule compare:
         rl=when(decodes_with_rl, "results/rl/{run}/weights.safetensors"),
         retrained=lambda wildcards: retrained_weights(wildcards.run, wildcards.method),
         captions="results/decode_val/{run}/rl.json",
+        classifiers=when(is_contrastive, "results/finetune/{run}/grid.json"),
+        scores=when(is_contrastive, "results/score_val/{run}/scores.json"),
         stale=if_stale("compare"),
     output:
         scores=update("results/compare/{run}-{method}/scores.json"),
@@ -128,7 +134,7 @@ rule compare:
     benchmark:
         "logs/compare/{run}-{method}.tsv"
     wildcard_constraints:
-        method=one_of([*PARAMS.comparisons.methods, "ce+switch"]),
+        method=one_of([*PARAMS.comparisons.methods, "ce+switch", "contrastive"]),
     threads: THREADS
     resources:
         **sized(16, hours=12),

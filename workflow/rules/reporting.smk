@@ -3,8 +3,8 @@
 # As an input, a record stands for its whole folder, here with what was found about the data.
 CORPUS_FOLDER = "results/corpus/record.json"
 COMPARED = [(run, method) for run in study.runs for method in COMPARISONS.methods_of(run)]
-COMPARED_RUNS = [run for run in study.runs if COMPARISONS.methods_of(run)]
 OBJECTIVES = [method for method in PARAMS.comparisons.methods if COMPARISONS.trained_cells(method)]
+RETRAINED_RUNS = list(dict.fromkeys(run for run, method in COMPARED if method in OBJECTIVES))
 EXPORTS = [*study.runs, *(f"{run}-{method}" for run, method in COMPARED if method in OBJECTIVES)]
 SINGLE_JOBS = "|".join(name for name, stage in STAGES.items() if not stage.wildcards)
 COUNTS_WORDS = PARAMS.report.sampled_images != 0
@@ -111,9 +111,8 @@ rule summary:
         rl=for_runs("results/rl/{run}/weights.safetensors"),
         retrained=[
             f"results/retrain/{run}-{cell}/weights.safetensors"
-            for run in COMPARED_RUNS
+            for run in RETRAINED_RUNS
             for cell in cells_of(run)
-            if study.is_from_scratch
         ],
         val_scores=for_runs("results/score_val/{run}/scores.json"),
         dial=when(

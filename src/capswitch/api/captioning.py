@@ -40,9 +40,8 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.models.matching.retriever import Listener
 from capswitch.switch.bundle import LISTENER, Manifest, classifier_file, dial
-from capswitch.switch.selection import DISTILLED, RERANKED
+from capswitch.switch.selection import CONTRASTIVE, DISTILLED, RERANKED, is_contrastive
 
-CONTRASTIVE = "contrastive"
 _BATCH_SIZE = 16  # on a CPU, where more gain nothing
 _CANDIDATES_FOR_CAPTION = 3  # the most that a search for a set carries
 _USUAL_STEPS = 20
@@ -85,10 +84,6 @@ def _is_positive_integer(value: object) -> bool:
 def _check_size(name: str, size: object) -> None:
     if size is not None and not _is_positive_integer(size):
         raise CapswitchError(f"{name} is {size!r}. Give a whole number from 1 up.")
-
-
-def _is_contrastive(method: str | None) -> bool:
-    return method is not None and method.partition("+")[0] == CONTRASTIVE
 
 
 def _check_set_options(count: int, temperature: float | None, seed: int) -> None:
@@ -199,7 +194,7 @@ class Model:
         if method == RERANKED:
             width = beam_size or self._manifest.methods[RERANKED]["decode"]["beam_size"]
             decode = self._reranker(detail, width, count=1)
-        elif method and _is_contrastive(method):
+        elif method and is_contrastive(method):
             if beam_size not in (None, 1):
                 raise CapswitchError("contrastive has no beam. Leave the beam size out.")
             width = GROUP_SIZE
@@ -221,7 +216,7 @@ class Model:
         """Return the work of `caption_sets`, as `one_caption` does. This is internal."""
         method, detail = self._settle(method, detail)
         _check_set_options(count, temperature, seed)
-        if _is_contrastive(method):
+        if is_contrastive(method):
             raise CapswitchError(
                 "contrastive gives one caption for each picture. Leave out the count and the "
                 "temperature."
@@ -241,8 +236,9 @@ class Model:
         """Check a method and its detail, and return them with the defaults filled in."""
         if detail is not None and not (isinstance(detail, Real) and 0 <= float(detail) <= 1):
             raise CapswitchError(f"detail is {detail!r}. Give a number from 0 to 1.")
-        beneath = [name for name in self.methods if name != RERANKED]
-        known = [*self.methods, CONTRASTIVE, *(f"{CONTRASTIVE}+{name}" for name in beneath)]
+        stored = [name for name in self.methods if not is_contrastive(name)]
+        beneath = [name for name in stored if name != RERANKED]
+        known = [*stored, CONTRASTIVE, *(f"{CONTRASTIVE}+{name}" for name in beneath)]
         if method is not None and method not in known:
             hint = suggest(method, known)
             if not self.methods:
@@ -250,8 +246,10 @@ class Model:
             raise CapswitchError(f"{self._source.place} has no method '{method}'. {hint}")
         if detail is None and method == RERANKED:
             detail = self._manifest.methods[RERANKED]["detail"]
+        elif detail is None and method and is_contrastive(method):
+            detail = self._manifest.methods.get(method, {}).get("detail", DEFAULT_DETAIL)
         elif detail is None:
-            detail = DEFAULT_DETAIL if _is_contrastive(method) else 1
+            detail = 1
         return method or self._manifest.default, float(detail)
 
     def _captioning(
@@ -279,7 +277,7 @@ class Model:
             decode=decode_without_spaces if self._manifest.tokenizer == "characters" else decode,
             device=self._device,
             batch_size=self._given_batch_size or self._batch_size(options["count"], width),
-            needs_look_alikes=_is_contrastive(options["method"]),
+            needs_look_alikes=is_contrastive(options["method"]),
             seed=seed,
             settings=settings,
         )

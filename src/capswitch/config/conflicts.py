@@ -90,7 +90,7 @@ def _per_model_conflicts(params: Params) -> Iterator[str]:
 def _table_column_conflicts(params: Params) -> Iterator[str]:
     """Yield a message for each metric that `report.table` shows, but the study does not compute."""
     columns = params.report.table.columns
-    computed = (*ALWAYS_COMPUTED, *params.evaluate.metrics)
+    computed = (*ALWAYS_COMPUTED, *params.evaluate.requested)
     for name, metric in METRICS.items():
         shown = [column for column in columns if column in metric.labels]
         if shown and name not in computed:

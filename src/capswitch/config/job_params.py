@@ -119,6 +119,10 @@ class Rerank(Section):
         return self.decode.model_dump() | self.model_dump(include=keys)
 
 
+class Contrastive(Section):
+    detail: list[float]
+
+
 class SwitchBounds(Section):
     min_cider_share: float
     max_chair_rise: float | None

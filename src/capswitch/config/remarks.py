@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from capswitch.config.schema import Params
 from capswitch.core.registry import OBJECTIVES
 
+SEES_OTHER_PICTURES = (
+    "contrastive sees the other pictures of its split, which no other row does. R@K ranks those "
+    "same pictures, so its gain holds only for pictures that are captioned together."
+)
+
 
 def remarks(params: Params) -> Iterator[str]:
     """Yield a sentence for each setting that is ignored, or whose results are easy to misread."""
@@ -34,6 +39,8 @@ def remarks(params: Params) -> Iterator[str]:
             f"The retriever's R@K columns flatter {flattered}, whose listener shares that model's "
             f"features and training data. {advice}"
         )
+    if params.contrastive.enabled:
+        yield SEES_OTHER_PICTURES
     papers_setup = {
         "its detector features (features.path)": params.features.path,
         "its retriever, VSE++ (evaluate.retriever)": params.evaluate.retriever,

@@ -421,6 +421,17 @@ class Distil(Loop):
     guidance: Weight = key(0.3, "How much of the listener's view of each word it learns too.")
 
 
+class Contrastive(Section):
+    enabled: bool = key(
+        False,
+        "Whether to add the rows [`contrastive`](evaluation.md#the-rows-contrastive), on the RL "
+        "model and on the switch.",
+    )
+    detail: OneOrMore[Share] = key(
+        [0.25, 0.5, 0.75, 1.0], "The strengths of the contrast to try on validation, from 0 to 1."
+    )
+
+
 class Select(Section):
     min_cider_share: Weight = key(
         0.5, "The share of the RL model's validation CIDEr that a chosen cell must keep."
@@ -465,6 +476,11 @@ class Evaluate(OpenSection):
     )
     synonyms: Name | None = key(None, AS_ABOVE)
     detector_model: Name | None = key(None, AS_ABOVE)
+
+    @property
+    def requested(self) -> list[str]:
+        """`metrics`, and with `judge` also `bags`, which needs only the judge's embeddings."""
+        return [*self.metrics, "bags"] if "judge" in self.metrics else self.metrics
 
 
 class Table(Section):
@@ -616,6 +632,7 @@ class Params(Section):
         "The training of `distilled`. `captions_per_image` is how many of the best candidates it "
         "learns.",
     )
+    contrastive: Contrastive = Contrastive()
     comparisons: Comparisons = Comparisons()
     diversity: Diversity = Diversity()
     select: Select = Select()

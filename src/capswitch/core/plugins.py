@@ -18,8 +18,8 @@ _REGISTRIES = (registry.ARCHITECTURES, registry.DECODERS, registry.METRICS, *_ME
 _BY_KIND = {components.kind: components for components in _REGISTRIES}
 # Rows, columns and keys that no component declares.
 _RESERVED = re.compile(
-    r"ce|rl|reranked|distilled|prompted|dial|references|pretrained|human.*|models?|methods?|base|"
-    r"decoder|split|seed|"
+    r"ce|rl|reranked|distilled|prompted|contrastive|dial|references|pretrained|human.*|"
+    r"models?|methods?|base|decoder|split|seed|"
     r"selected|lr|beta_prime|settings|pinned|format_version|run|detail|images|switch_on|grammar|"
     r"\w+_model|(judge_)?cosine|set_(cider|meteor|bleu_4|spice)|self_cider.*|mbleu_4|div_[12]|rho"
 )

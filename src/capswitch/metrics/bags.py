@@ -1,5 +1,6 @@
 """Whether captions tell look-alikes apart: R@1 within bags, as in TrueMatch (Gaur et al. 2024)."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -37,10 +38,13 @@ def count_found(captions: Sequence[str], caption_vectors: Vectors, image_vectors
     return int((ranks == 0).sum())
 
 
-def repeats(captions: Sequence[str]) -> list[bool]:
-    """Return for each caption whether an earlier one is the same."""
-    first_place: dict[str, int] = {}
-    return [first_place.setdefault(text, place) != place for place, text in enumerate(captions)]
+def repeats(captions: Sequence[str]) -> list[float]:
+    """Return each caption's share of the repeats: n equal captions hold n - 1 between them.
+
+    To let the first go free would make the paired test depend on the images' order.
+    """
+    counts = Counter(captions)
+    return [1 - 1 / counts[text] for text in captions]
 
 
 @metric(

@@ -7,6 +7,7 @@ from datetime import timedelta
 from capswitch.report.formats import Cell, Table
 from capswitch.report.names import method_name, model_name, number, score_labels
 from capswitch.report.report_data import ReportData
+from capswitch.switch.selection import is_contrastive
 
 _COLUMNS = (
     *("unique_1", "unique_s", "length", "cider", "spice", "berts_plus", "berts_like", "tiger_like"),
@@ -19,6 +20,7 @@ def comparison_table(data: ReportData) -> Table:
     """Return the test scores and training time of each method, below the model that it changes."""
     scores = [score for score in _COLUMNS if data.has(score)]
     tested = data.summary[data.summary["split"] == "test"].dropna(subset="cider")
+    tested = tested[~tested["method"].map(is_contrastive)]  # no like-for-like rival of theirs
     bases = set(tested["base"]) - {"ce"}
     rows = []
     helper_models = {}  # by method: the pretrained model that it trained with

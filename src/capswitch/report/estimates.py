@@ -10,7 +10,7 @@ import pandas as pd
 
 from capswitch.metrics.columns import Column, Columns
 from capswitch.metrics.uncertainty import comparable, compare, interval, ratio_interval
-from capswitch.switch.selection import DISTILLED, PROMPTED, RERANKED
+from capswitch.switch.selection import CONTRASTIVE, DISTILLED, PROMPTED, RERANKED
 
 _COLUMNS = (
     *("model", "method", "base", "score", "seeds", "mean", "sd", "low", "high"),
@@ -93,7 +93,7 @@ def advantage(rows: Iterable[Row], model: str, score: str, method: str) -> Advan
         if row.model == model and row.base == "rl" and score in row.columns:
             seeds[row.method].append(row.columns[score])
     means = {name: fmean(column.value for column in seeds[name]) for name in seeds}
-    published = [name for name in means if name not in (RERANKED, DISTILLED, PROMPTED)]
+    published = [name for name in means if name not in (RERANKED, DISTILLED, PROMPTED, CONTRASTIVE)]
     rival = max(published, key=lambda name: means[name])
     ratio = means[method] / means[rival] if means[rival] else math.nan
     return Advantage(rival, ratio, *ratio_interval(seeds[method], seeds[rival]))

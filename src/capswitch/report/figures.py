@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from capswitch.report.names import model_name
 from capswitch.report.report_data import ReportData
 from capswitch.report.styles import add_legend, method_style, new_figure
+from capswitch.switch.selection import is_contrastive
 
 _MAX_BINS = 200
 _BINS_SHOWN = 10
@@ -85,11 +86,12 @@ def losses(methods: Sequence[str]) -> Figure:
 def trade_off(data: ReportData, model: str, *, compact: bool = False) -> Figure:
     """Draw R@1 against CIDEr for the validation cells of each method, and for the dial.
 
-    A compact figure fits half a page, and leaves out the methods that `comparisons` adds.
+    A compact figure fits half a page, and leaves out the comparisons and `contrastive`.
     """
     summary = data.summary
     cells = summary[(summary["split"] == "val") & (summary["model"] == model)]
-    cells = cells[~cells["method"].str.contains("+", regex=False)]
+    is_on_other_model = cells["method"].str.contains("+", regex=False)
+    cells = cells[~is_on_other_model | cells["method"].map(is_contrastive)]
     if compact:
         cells = cells[~cells["method"].isin(data.compared)]
     wide = not compact and cells["method"].nunique() > _MAX_METHODS_IN_NARROW_FIGURE

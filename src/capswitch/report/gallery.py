@@ -13,6 +13,7 @@ from capswitch.metrics.new_words import recovered_words
 from capswitch.report.formats import Cell, Table
 from capswitch.report.names import model_name, plain_method_name
 from capswitch.report.report_data import ReportData
+from capswitch.switch.selection import is_contrastive
 
 _EXAMPLES_PER_SECTION = 4
 _OPENING_EXAMPLES = 3
@@ -74,7 +75,7 @@ class Gallery:
         self.captions = {
             method: captions
             for method, captions in data.captions[str(RunId(model, seed))].items()
-            if method not in data.compared
+            if method not in data.compared or is_contrastive(method)
         }
         self.columns = {
             row.method: row.columns for row in data.rows if (row.model, row.seed) == (model, seed)

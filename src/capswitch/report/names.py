@@ -65,6 +65,7 @@ def method_labels() -> dict[str, str]:
         **_labels([*CLASSIFIER_LOSSES.values(), *single_samplers], "+ "),
         "reranked": "+ reranked",
         "distilled": "+ distilled",
+        "contrastive": "+ contrastive",
         "dial": "The dial",
         **_labels(SAMPLERS.values(), "+ "),
         **_labels(OBJECTIVES.values()),

@@ -22,6 +22,7 @@ from capswitch.report.names import (
 )
 from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import LEADING_SCORES
+from capswitch.report.table_notes import with_caution
 from capswitch.switch.selection import RERANKED
 
 _EXAMPLES_IN_FIGURE = 4
@@ -97,6 +98,7 @@ def custom_table(data: ReportData) -> Table:
     seeds = data.num_seeds
     over_seeds = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
     note = f"Test split of {data.data_name}, {over_seeds}. The best in each column is bold."
+    note = with_caution(note, (method for _, method in rows))
     return Table("custom", note, headings, cells, labels=len(label_columns))
 
 

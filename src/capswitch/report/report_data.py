@@ -49,7 +49,7 @@ class ReportData:
     claims: pd.DataFrame
     correlations: pd.DataFrame
     beside: pd.DataFrame  # our figures beside the published ones; empty unless the data is COCO
-    compared: Set[str]  # the methods that `comparisons` adds
+    compared: Set[str]  # the methods that `comparisons` and `contrastive` add
     costs: Mapping[tuple[str, str], float]  # seconds of training, by model and method
     decoding: Mapping[tuple[str, str], float]  # likewise, of captioning the test images
     test: Sequence[Example]

@@ -20,7 +20,7 @@ from capswitch.report.names import (
     score_labels,
 )
 from capswitch.report.report_data import JobRecord, ReportData
-from capswitch.switch.selection import DISTILLED, RERANKED
+from capswitch.switch.selection import DISTILLED, RERANKED, is_contrastive
 
 _TESTED_SCORES = ("cider", "judge_r_at_1", "r_at_1")
 _SURFACE_SCORES = ("unique_1", "unique_s", "length")
@@ -69,7 +69,7 @@ def _score_table(
     headings = ["Model", "Method", *(score_labels()[score] for score in shown)]
     if with_decoding_time:
         headings.append("Decoding, ms")
-    rows = []
+    rows, methods = [], []
     for (model, method), group in data.by_method(data.estimates):
         estimates = {record["score"]: record for record in group.to_dict("records")}
         cells = [make_cell(estimates[score]) if score in estimates else Cell("") for score in shown]
@@ -85,7 +85,8 @@ def _score_table(
                 Cell("" if seconds is None else f"{1000 * seconds / data.sizes['test']:.1f}")
             )
         rows.append(row)
-    return Table(name, note, headings, rows, labels=2)
+        methods.append(method)
+    return Table(name, table_notes.with_caution(note, methods), headings, rows, labels=2)
 
 
 def score_tables(data: ReportData) -> list[Table]:
@@ -113,7 +114,8 @@ def grid_table(data: ReportData) -> Table:
     """Return the validation scores of every setting that was tried, the chosen ones in bold."""
     cells = data.summary[data.summary["split"] == "val"].copy()
     # For these methods, the two settings only repeat those of the chosen switch.
-    cells.loc[cells["method"].isin([RERANKED, DISTILLED]), ["lr", "beta_prime"]] = None
+    inherits = cells["method"].isin([RERANKED, DISTILLED]) | cells["method"].map(is_contrastive)
+    cells.loc[inherits, ["lr", "beta_prime"]] = None
     cells = pd.concat(group for _, group in data.by_method(cells))
     scores = ["cider", "r_at_1", "unique_1"]
     scores += filter(data.has, ("chair_i", "set_cider", "self_cider", "human_distance"))

@@ -18,6 +18,7 @@ _STYLES = {
     "wft_bp": ("#0072b2", "o"),
     "reranked": ("#cc79a7", "P"),
     "distilled": ("#e69f00", "P"),
+    "contrastive": ("#6a3d9a", "P"),
     "dial": ("#0072b2", "."),
     "partial_off_policy": ("#d55e00", "o"),
     "entropy": ("#009e73", "v"),

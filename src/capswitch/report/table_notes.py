@@ -1,14 +1,24 @@
 """The note below each table of scores. It explains only the scores and methods that ran."""
 
+from collections.abc import Iterable
+
+from capswitch.config.remarks import SEES_OTHER_PICTURES
 from capswitch.metrics.uncertainty import RESAMPLES
 from capswitch.report.names import score_labels
 from capswitch.report.report_data import ReportData
-from capswitch.switch.selection import RERANKED
+from capswitch.switch.selection import CONTRASTIVE, RERANKED, is_contrastive
 
 
 def _tested_methods(data: ReportData) -> set[str]:
     """Return the methods that have test scores, people's rows among them."""
     return set(data.estimates["method"])
+
+
+def with_caution(note: str, methods: Iterable[str]) -> str:
+    """Return the note of a table of these methods. A table may be copied without the cautions."""
+    if any(map(is_contrastive, methods)):
+        return f"{note} {SEES_OTHER_PICTURES}".strip()
+    return note
 
 
 def main_note(data: ReportData) -> str:
@@ -35,8 +45,10 @@ def paired_note(data: ReportData) -> str:
     note = "Each method minus RL."
     if "ce" in methods:
         note += " RL itself is set against CE."
-    if any("+" in method for method in methods):
+    if any("+" in method and not is_contrastive(method) for method in methods):
         note += " A change to another model is set against that one."
+    if CONTRASTIVE in methods:
+        note += " On top of the switch, contrastive is set against the switch."
     return (
         f"{note} p is from a paired test with {RESAMPLES:,} shuffles, not corrected for the number "
         "of tests. Bold is below 0.05."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from capswitch.config import schema
 from capswitch.config.job_params import (
+    Contrastive,
     Decode,
     Evaluate,
     SetSize,
@@ -33,6 +34,7 @@ from capswitch.stages.shared.components import (
     decoder,
     metrics,
     named,
+    tuned_model,
 )
 from capswitch.stages.shared.outputs import (
     GRID,
@@ -42,6 +44,7 @@ from capswitch.stages.shared.outputs import (
 )
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import RESULTS, Lineage, Task
+from capswitch.switch.selection import CONTRASTIVE
 
 if TYPE_CHECKING:
     from capswitch.models.captioner import Captioner
@@ -50,6 +53,7 @@ if TYPE_CHECKING:
     from capswitch.stages.shared.variants import Variant
 
 VERSION = 1
+CONTRASTIVE_VERSION = 1  # of that decoder and its groups, which only one job of a run uses
 
 
 class Compare(Section):
@@ -72,11 +76,13 @@ class Params(Section):
     # For the switch:
     vocabulary: WordLimit | None = None
     finetune: schema.Finetune | None = None
+    contrastive: Contrastive | None = None
     compare: Compare
 
 
 def select(study: Study, run: RunId, method: str) -> Params:
     switch = finetune.select(study, run) if study.comparisons.has_switch(method) else None
+    is_contrastive = method == CONTRASTIVE
     return Params(
         model=run.model,
         seed=run.seed,
@@ -88,6 +94,7 @@ def select(study: Study, run: RunId, method: str) -> Params:
         precision=switch.precision if switch else study.scoring_precision("val"),
         vocabulary=switch.vocabulary if switch else None,
         finetune=switch.finetune if switch else None,
+        contrastive=part_of(study.params.contrastive, Contrastive) if is_contrastive else None,
         compare=_select_method(study, method),
     )
 
@@ -96,6 +103,8 @@ def _select_method(study: Study, method: str) -> Compare:
     """Return one method's parameters: what it trains or samples, its grid, and how to choose."""
     if method == SWITCH_ON_CE:
         return Compare(switch_on="ce", rule="r_at_1")
+    if method == CONTRASTIVE:
+        return Compare(rule="r_at_1")
     section, declared = study.params.comparisons, comparisons()[method]
     # A cell's settings also name the models that it was trained with.
     listener_key = "listener_model" if "reward_model" in declared.needs else "reward_model"
@@ -117,12 +126,15 @@ def _select_method(study: Study, method: str) -> Compare:
 
 
 def other_versions(lineage: Lineage) -> dict[str, int]:
-    return chat_versions(lineage)
+    versions = chat_versions(lineage)
+    if "contrastive.detail" in lineage:
+        versions[CONTRASTIVE] = CONTRASTIVE_VERSION
+    return versions
 
 
 def components(params: Params, lineage: Lineage) -> Components:
     objective = OBJECTIVES[params.compare.method] if params.compare.method else None
-    used = body(params.model)
+    used = tuned_model(params.model, lineage) if params.contrastive else body(params.model)
     if objective and objective.architecture in ARCHITECTURES.plugged:
         used |= named(ARCHITECTURES, objective.architecture)
     if params.finetune:
@@ -148,7 +160,22 @@ def run(params: Params, task: Task) -> None:
         trial.test(cells(params, inputs))
     if params.compare.switch_on:
         _try_switch(params, inputs, trial)
+    if params.contrastive:
+        _try_contrastive(params, inputs, trial)
     trial.write()
+
+
+def _try_contrastive(params: Params, inputs: Inputs, trial: Trial) -> None:
+    """Try each strength of `contrastive` on the RL model, and then on its chosen switch."""
+    from capswitch.stages.shared.variants import chosen_switch, contrastive_variants, untuned
+
+    assert params.contrastive
+    switch = chosen_switch(inputs, params.select)
+    for base in (untuned("rl", None, switch.model), switch):
+        cells = contrastive_variants(base, params.contrastive.detail)
+        base_captions = read_captions(inputs.task.folder("captions"), base.name, inputs.ids("val"))
+        trial.validate(cells, base_captions)
+        trial.test(cells)
 
 
 def _objective_cells(params: Params, inputs: Inputs) -> Iterator[Variant]:

@@ -29,7 +29,7 @@ from capswitch.stages.shared.outputs import (
 )
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Lineage, Task
-from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
+from capswitch.switch.selection import DISTILLED, RERANKED, is_contrastive, main_switch
 
 if TYPE_CHECKING:
     from capswitch.models.captioner import Captioner
@@ -94,7 +94,7 @@ def _copy_training_pictures(task: Task) -> None:
 
 
 def _export_run(params: Params, inputs: Inputs) -> None:
-    """Export the RL model with its chosen switches, and what reranked and distilled need."""
+    """Export the RL model with its chosen switches, and what our own methods need."""
     from capswitch.models.captioner import Captioner
     from capswitch.models.matching.retriever import Listener
     from capswitch.stages.shared.variants import chosen_variants
@@ -120,6 +120,9 @@ def _export_run(params: Params, inputs: Inputs) -> None:
         folder = task.folder("distilled")
         other_methods[DISTILLED] = read_scores(folder)[DISTILLED]["system"]["settings"]
         shutil.copyfile(folder / "weights.safetensors", classifier_file(task.out, DISTILLED))
+    for entry in read_scores(task.folder("test_scores")).values():
+        if is_contrastive(entry["system"]["method"]):
+            other_methods[entry["system"]["method"]] = entry["system"]["settings"]
     if params.model == "pretrained" and not task.has("tokens"):
         from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face
 

@@ -9,6 +9,12 @@ from capswitch.core.errors import CapswitchError
 RERANKED = "reranked"  # a listener chooses among a wide beam's captions; stores no classifier
 DISTILLED = "distilled"  # a captioner that has been taught the choices of `reranked`
 PROMPTED = "prompted"  # a chat model as it came, asked for distinctive detail
+CONTRASTIVE = "contrastive"  # decoded against the image's look-alikes; stores no classifier
+
+
+def is_contrastive(method: str | None) -> bool:
+    """Return whether it is `contrastive`, alone or on top of another, as 'contrastive+wft_bp'."""
+    return method is not None and method.partition("+")[0] == CONTRASTIVE
 
 
 def main_switch(methods: Sequence[str]) -> str:

@@ -20,6 +20,7 @@ _GRID_KEYS = (
     "comparisons.",
     "retrain.",
     "dial.",
+    "contrastive.",
     "rerank.detail",
     "rerank.length_weight",
     "rerank.listener_weight",

@@ -11,6 +11,7 @@ from capswitch.core.files import read_document
 from capswitch.core.run_id import RunId
 from capswitch.provenance.records import Record
 from capswitch.stages.shared.cautions import read_cautions, read_findings
+from capswitch.switch.selection import is_contrastive
 
 LONGEST_TAG = 5000  # in characters; every store takes that many
 _SYMBOLS = {"beta_prime": "β′", "detail": "d", "length_weight": "a", "listener_weight": "w"}
@@ -18,8 +19,9 @@ _SYMBOLS = {"beta_prime": "β′", "detail": "d", "length_weight": "a", "listene
 
 def cell_name(method: str, settings: Mapping[str, float | str], run: RunId, stage: str) -> str:
     """Return a name such as 'wft_bp 1e-3 β′=1 att2in', which ends in the seed unless that is 0."""
-    # These stages build on the chosen switch, whose settings all their cells share.
-    inherited = ("lr", "beta_prime") if stage in ("dial", "distil") else ()
+    # These build on the chosen switch, whose settings all their cells share.
+    is_on_switch = stage in ("dial", "distil") or is_contrastive(method)
+    inherited = ("lr", "beta_prime") if is_on_switch else ()
     words = [method]
     for key, value in settings.items():
         if key not in inherited and "_model" not in key:

@@ -186,10 +186,11 @@ def _spans_cells(key: str, value: str) -> bool:
 def _grids(run: str, done: Mapping[str, Record]) -> dict[str, str]:
     """Return the keys that list the run's cells and choose among them."""
     latest = done.get(f"score_test/{run}") or done[f"score_val/{run}"]
+    sections = ("finetune.", "rerank.", "contrastive.", "select.")
     grids = {
         key: value
         for key, value in _settings(latest.job).items()
-        if _spans_cells(key, value) and key.startswith(("finetune.", "rerank.", "select."))
+        if _spans_cells(key, value) and key.startswith(sections)
     }
     for job_id, record in done.items():
         if job_id.startswith(f"compare/{run}-"):

@@ -1,4 +1,4 @@
-"""The jobs that the section `comparisons` asks for.
+"""The jobs that the section `comparisons` asks for, and that of `contrastive`.
 
 A cell is one combination of a method's settings. Its name is the method's and an ending, as in
 'partial_off_policy-epsilon0.1'.
@@ -12,6 +12,7 @@ from capswitch.config.component_keys import cells_of
 from capswitch.config.job_params import Retrain, Settings
 from capswitch.core.registry import OBJECTIVES, SAMPLERS, trained_as
 from capswitch.core.run_id import RunId
+from capswitch.switch.selection import CONTRASTIVE
 
 SWITCH_ON_CE = "ce+switch"  # it has a `compare` job, as a method does
 _LOOP_KEYS = ("lr", "epochs", "batch_size")
@@ -22,7 +23,11 @@ class ComparisonPlan:
     params: schema.Params
 
     def methods_of(self, run: str) -> list[str]:
-        """Return the methods that are tried on this run."""
+        """Return the methods that are tried on this run. Each has a `compare` job."""
+        methods = self._comparisons_of(run)
+        return [*methods, CONTRASTIVE] if self.params.contrastive.enabled else methods
+
+    def _comparisons_of(self, run: str) -> list[str]:
         section = self.params.comparisons
         if self.params.base:  # it brings no CE model to train from
             return [method for method in section.methods if method in SAMPLERS]
@@ -93,6 +98,8 @@ class ComparisonPlan:
     @staticmethod
     def bases(method: str) -> list[str]:
         """Return which of the CE and the RL model a comparison decodes with."""
+        if method == CONTRASTIVE:
+            return ["rl"]
         if method in SAMPLERS:
             return ["rl"] if SAMPLERS[method].single else ["ce", "rl"]
         return [] if method in OBJECTIVES else ["ce"]

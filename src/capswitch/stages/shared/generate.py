@@ -8,12 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+import torch
+
 from capswitch.config import job_params
 from capswitch.core.cpu_tuning.packing import fixed_weights
 from capswitch.core.progress import say
 from capswitch.core.registry import DECODERS, OBJECTIVES, SAMPLERS
 from capswitch.data.batches import Split
-from capswitch.decoding.captions import Decode, caption_sets_for_split, caption_split
+from capswitch.decoding.captions import Decode, caption_sets_for_split, caption_split, decoded_texts
+from capswitch.decoding.contrastive import contrastive
+from capswitch.decoding.look_alikes import (
+    GROUP_SIZE,
+    Group,
+    batches_of_groups,
+    embed_regions,
+    group_look_alikes,
+)
 from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import sample
 from capswitch.decoding.together import caption_together
@@ -24,6 +34,7 @@ from capswitch.models.matching.retriever import Listener
 from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import DECODE_SECONDS, Description, write_captions
 from capswitch.stages.shared.variants import Variant
+from capswitch.switch.selection import CONTRASTIVE
 from capswitch.training.objective import Setup
 from capswitch.training.seeding import seed_step
 
@@ -67,8 +78,12 @@ class CaptionMaker:
         """Return one caption for each image, and a set of them if the study wants sets.
 
         A variant that names a sampler uses that for both, and has only sets unless the sampler is
-        `single`. `known_captions` spare the search for single captions.
+        `single`. `known_captions` spare the search for single captions. `contrastive` has no sets.
         """
+        if variant.description.get("decoder") == CONTRASTIVE:
+            with self.timed(split_name, variant.name):
+                contrasted = self._contrast(variant, split_name)
+            return System(contrasted, contrasted)
         params, device, model = self.params, self.inputs.device, variant.model
         sampler = SAMPLERS.get(variant.description.get("decoder", ""))
         draw = self._sampling_of(variant)
@@ -86,6 +101,33 @@ class CaptionMaker:
             batch_size = model.images_at_once(decode.batch_size, split, count, decode.max_steps)
             sets = caption_sets_for_split(model, split, partial(draw, count=count), batch_size)
         return System(captions, captions, sets=sets)
+
+    def _contrast(self, variant: Variant, split_name: str) -> list[str]:
+        """Return the split's captions, each decoded against its look-alikes in that split."""
+        model, decode = variant.model.eval(), self.params.decode
+        split = self.inputs.split(split_name, model)
+        batch_size = model.images_at_once(decode.batch_size, split, GROUP_SIZE, decode.max_steps)
+        search = partial(
+            contrastive,
+            classifier=variant.classifier,
+            detail=variant.description["settings"]["detail"],
+            max_steps=decode.max_steps,
+        )
+        captions = [""] * len(split)
+        seed_step(self.inputs.device, self.params.seed, 0)  # for a plug-in body with noise
+        with fixed_weights():
+            for groups in batches_of_groups(self._look_alikes(split), batch_size):
+                images = [image for group in groups for image in group]
+                decoded = search(model, split.regions(images), [len(group) for group in groups])
+                for image, (caption,) in zip(images, decoded_texts(model, decoded), strict=True):
+                    captions[image] = caption
+        return captions
+
+    def _look_alikes(self, split: Split) -> list[Group]:
+        """Return the split's groups by the study's features, so the same for every model."""
+        on_cpu = Split(split.examples, self.inputs.store, split.vocabulary, torch.device("cpu"))
+        batches = on_cpu.in_order(self.params.decode.batch_size)
+        return group_look_alikes(torch.cat([embed_regions(regions) for regions in batches]))
 
     def _sampling_of(self, variant: Variant) -> partial[Any]:
         """Return what draws its samples: its sampler, its objective's method, or plain sampling."""
@@ -128,9 +170,9 @@ class CaptionMaker:
         return descriptions | self._write_group(group, split, folder)
 
     def _is_searched_together(self, variant: Variant) -> bool:
-        """Return whether its single captions come from a search that draws no random numbers."""
-        names_a_sampler = variant.description.get("decoder", "") in SAMPLERS
-        return self.params.decode.decoder in ("beam", "greedy") and not names_a_sampler
+        """Return whether it takes the study's decoder, and that draws no random numbers."""
+        has_own_decoder = variant.description.get("decoder", "") in (*SAMPLERS, CONTRASTIVE)
+        return self.params.decode.decoder in ("beam", "greedy") and not has_own_decoder
 
     def _group_size(self, variant: Variant) -> int:
         """Return how many classifiers are to share its body's pass over the images."""

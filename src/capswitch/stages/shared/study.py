@@ -162,10 +162,7 @@ class Study:
 
     def metrics(self, split: str) -> list[str]:
         """Return the metrics of that split. The slow ones are left for test."""
-        listed = set(self.params.evaluate.metrics)
-        if "judge" in listed:
-            listed.add("bags")  # it needs only the judge's embeddings
-        requested = (name for name in METRICS if name in listed)
+        requested = (name for name in METRICS if name in self.params.evaluate.requested)
         chosen = dict.fromkeys([*ALWAYS_COMPUTED, *requested])
         return [name for name in chosen if split == "test" or not METRICS[name].slow]
 

@@ -1,6 +1,6 @@
 """A run's variants: each a body with one classifier, whose captions are scored as a system."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import Description, read_scores, read_selection
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
-from capswitch.switch.selection import PROMPTED, RERANKED, choose_cells, main_switch
+from capswitch.switch.selection import CONTRASTIVE, PROMPTED, RERANKED, choose_cells, main_switch
 
 
 class Variant(NamedTuple):
@@ -84,6 +84,20 @@ def grid_variants(
         for method in list(classifiers):  # each leaves the dictionary, so that it can be freed
             description = Description(method=prefix + method, base=base, settings=cell["settings"])
             yield Variant(prefix + method + ending, description, model, classifiers.pop(method))
+
+
+def contrastive_variants(base: Variant, details: Iterable[float]) -> list[Variant]:
+    """Return a variant for each strength of `contrastive`, with the base's model and classifier."""
+    base_method = base.description["method"]
+    method = CONTRASTIVE if base_method == "rl" else f"{CONTRASTIVE}+{base_method}"
+    variants = []
+    for detail in details:
+        settings = base.description["settings"] | {"detail": detail}
+        description = Description(
+            method=method, base=base_method, settings=settings, decoder=CONTRASTIVE
+        )
+        variants.append(base._replace(name=f"{method}-detail{detail}", description=description))
+    return variants
 
 
 def variant_named(inputs: Inputs, name: str) -> Variant:
