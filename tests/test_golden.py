@@ -398,3 +398,14 @@ def test_a_stage_with_guidance_gives_its_stored_values(
     assert files
     values = [number for path in sorted(files) for number in values_of(path)]
     golden(f"job {stage} with guidance", reranking_versions(stage), values)
+
+
+def test_contrastive_gives_its_stored_captions(golden, stored_study, tmp_path, monkeypatch):
+    monkeypatch.chdir(stored_study[0])
+    plan = read_plan({"contrastive": {"enabled": True, "detail": [0.5]}})
+    job = plan.jobs["compare/att2in-seed0-contrastive"]
+    run_stage(Task(job, plan.context, tmp_path))
+    files = sorted(tmp_path.rglob("contrastive*.json"))
+    assert len(files) == 4  # two rows, on two splits
+    values = [number for path in files for number in values_of(path)]
+    golden("job compare for contrastive", job.versions["contrastive"], values)
