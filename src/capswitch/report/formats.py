@@ -75,7 +75,7 @@ def markdown(table: Table) -> str:
 
     def cell_text(cell: Cell) -> str:
         text = markdown_text(cell.one_line())
-        return f"**{text}**" if cell.strong else text
+        return f"**{text}**" if cell.strong and text else text
 
     alignments = ["---" if i < table.labels else "---:" for i in range(len(table.headings))]
     lines = [list(map(markdown_text, table.headings)), alignments]

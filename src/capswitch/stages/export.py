@@ -12,6 +12,7 @@ from capswitch.config.job_params import (
     Rerank,
     absent_if_false,
 )
+from capswitch.config.remarks import SEES_OTHER_PICTURES
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
 from capswitch.data.training_pictures import TRAINING_PICTURES
@@ -54,6 +55,9 @@ def select(study: Study, run: RunId, variant: str) -> Params:
 
     `variant` is empty for the RL model, or else a hyphen and an objective's name.
     """
+    remarks = study.remarks
+    if variant:  # an objective's card has no row of `contrastive`
+        remarks = [remark for remark in remarks if remark != SEES_OTHER_PICTURES]
     return Params(
         model=run.model,
         seed=run.seed,
@@ -61,7 +65,7 @@ def select(study: Study, run: RunId, variant: str) -> Params:
         decode=study.decode,
         rerank=None if variant else study.rerank,
         no_stutter=study.params.dial.no_stutter,
-        remarks=study.remarks,
+        remarks=remarks,
     )
 
 
