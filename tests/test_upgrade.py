@@ -69,7 +69,9 @@ def test_a_finished_study_keeps_its_work_its_scores_and_its_runs(
 
 
 @pytest.mark.parametrize(
-    "command", [("capswitch", "track"), pytest.param(SNAKEMAKE, marks=pytest.mark.full)], ids=" ".join
+    "command",
+    [("capswitch", "track"), pytest.param(SNAKEMAKE, marks=pytest.mark.full)],
+    ids=" ".join,
 )
 @pytest.mark.parametrize("release", ARCHIVES)
 def test_a_database_with_a_history_keeps_every_run_and_gains_none(
@@ -87,7 +89,8 @@ def test_a_database_with_a_history_keeps_every_run_and_gains_none(
         old = before[run.info.run_id]
         assert (run.info.run_name, run.info.status) == (old.info.run_name, old.info.status)
         assert old.data.params.items() <= run.data.params.items()
-        assert old.data.metrics.items() <= run.data.metrics.items()
+        kept = {name: run.data.metrics[name] for name in old.data.metrics}
+        assert kept == pytest.approx(old.data.metrics)  # another processor wrote some of them
         for tag in ("mlflow.parentRunId", "mlflow.source.git.commit", "dvc_experiment"):
             assert run.data.tags.get(tag) == old.data.tags.get(tag)
 
