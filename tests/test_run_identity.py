@@ -56,6 +56,15 @@ def test_a_label_says_what_differs_and_is_never_given_twice():
         taken[label] = BASELINE | changed
 
 
+def test_a_label_names_a_dropped_method_only_if_it_must_and_never_its_switches():
+    old, new = (
+        {f"chosen.{method}": "none", f"chosen.{method}-sft": "lr=0.01"} for method in ("old", "new")
+    )
+    taken = {"": BASELINE | old}
+    assert new_label(BASELINE | new, [], taken) == "+new"
+    assert new_label(BASELINE, [], taken) == "-old"
+
+
 def test_a_name_that_dvc_made_up_gives_way_and_a_users_stays():
     assert run_name("att2in seed 0", "rl.lr=0.1", "pupal-roma") == "rl.lr=0.1: att2in seed 0"
     assert run_name("att2in seed 0", "rl.lr=0.1", "faster") == "faster: att2in seed 0"

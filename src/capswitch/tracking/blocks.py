@@ -5,10 +5,12 @@ copy of the weights, even where they share a file with a changed last layer.
 """
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -63,7 +65,9 @@ class Blocks:
             f"A part of the model's {name} is missing or damaged: {self.location}/{_FOLDER}/"
             f"{digest}. Load it with the MLFLOW_TRACKING_URI that it was logged to, or restore it."
         )
-        with TemporaryDirectory() as scratch:
+        # MLflow would print a bar for each block.
+        no_bar = patch.dict(os.environ, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false")
+        with TemporaryDirectory() as scratch, no_bar:
             try:
                 path = self.repository.download_artifacts(f"{_FOLDER}/{digest}", scratch)
             except (MlflowException, OSError) as error:

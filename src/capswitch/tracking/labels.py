@@ -22,6 +22,9 @@ def new_label(
     words = [change.removeprefix("comparisons.") for change in changes]
     while (label := _joined(words)) in taken:
         more = [word for word in _differences(taken[label], params) if word not in words]
+        if not more:  # dropped methods can be many, so they are named only if nothing else differs
+            dropped = (f"-{method}" for method in _methods_only_in(taken[label], params))
+            more = [word for word in dropped if word not in words]
         if not more:  # the same parameters have given other results, as after an edit of a plug-in
             return numbered(label, taken)
         words += more
@@ -44,7 +47,7 @@ def run_name(name: str, label: str, dvc_experiment: str) -> str:
 
 
 def _differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Return 'key=value' for each changed key, and '+method' or '-method' for a changed method."""
+    """Return 'key=value' for each changed key, and '+method' for each new method."""
     sections = set(map(section_of, before))
     words = []
     for key, value in now.items():
@@ -57,11 +60,15 @@ def _differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]
             has_changed = section_of(key) in sections and not (is_default or is_grid(key, value))
         if has_changed:
             words.append(f"{key.removeprefix('comparisons.')}={_short(value)}")
-    old_methods, methods = _methods(before), _methods(now)
-    if old_methods and methods:
-        words += [f"+{method}" for method in sorted(methods - old_methods)]
-        words += [f"-{method}" for method in sorted(old_methods - methods)]
-    return words
+    return words + [f"+{method}" for method in _methods_only_in(now, before)]
+
+
+def _methods_only_in(first: Mapping[str, str], second: Mapping[str, str]) -> list[str]:
+    """Return the methods that only the first parent has, without the switches on top of them."""
+    if not _methods(second):  # it has no winners yet
+        return []
+    methods = _methods(first) - _methods(second)
+    return sorted(name for name in methods if name.rpartition("-")[0] not in methods)
 
 
 def _methods(params: Mapping[str, str]) -> set[str]:
