@@ -64,7 +64,7 @@ def _log_model(experiment: Experiment, run: Any, exported: ExportedMethod, listi
     params = {key: value for key, value in run.data.params.items() if "." not in key}
     logged = client.create_logged_model(experiment.id, params["method"], run_id, params=params)
     description = mlflow.models.Model(run_id=run_id, model_id=logged.model_id)
-    options = {
+    options: dict[str, Any] = {
         "method": exported.method,
         "detail": exported.detail,
         "device": "auto",

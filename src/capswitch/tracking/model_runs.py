@@ -92,7 +92,7 @@ class ModelRuns:
         """Write a view with winners. Return its parent, and the tags that name new cells."""
         training = self.view.parent
         later_params, scores = outcome(training.params, [cell.result for cell in self.view.winners])
-        params = training.params | later_params | self.view.grids
+        params = {**training.params, **later_params, **self.view.grids}
         points = training.points + [(name, 0, score) for name, score in scores.items()]
         view = replace(training, params=params, points=points)
         for run in candidates:
