@@ -19,7 +19,7 @@ from capswitch.core import plugins
 from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
 from capswitch.core.registry import CLASSIFIER_LOSSES, OBJECTIVES, REGISTRIES
-from capswitch.extend import SelfCritical, Setup
+from capswitch.extend import Reward, SelfCritical, Setup, WeightedSum
 from capswitch.metrics.user_retriever import UserRetriever
 from capswitch.provenance.records import Record
 from capswitch.provenance.staleness import changes
@@ -147,6 +147,39 @@ def test_the_loss_alone_is_tried_and_exported(study):
     assert "smoothed" in manifest["methods"]
 
 
+OTHERS = """
+from capswitch.extend import metric
+sampler("one_min_p", single=True)(min_p)
+
+@metric("distinct", label="Distinct", lower_is_better=True)
+def distinct(captions):
+    return len(set(captions))
+"""
+
+
+@pytest.mark.full
+def test_a_tuning_samplers_and_a_score_of_all_captions_reach_the_report(study, capsys):
+    follow_the_manual(study, "min_p")
+    follow_the_manual(study, "less_bias")
+    (study.folder / "my_ideas.py").write_text(CODE["less_bias"] + CODE["min_p"] + OTHERS)
+    study.set({"comparisons.methods": ["min_p", "one_min_p"], "evaluate.metrics": ["distinct"]})
+    study.set({"report.enabled": True, "tracking.enabled": True})
+    study.set({"report.table.columns": ["distinct"]})
+    study.run("snakemake")
+    assert tried_settings(study, "less_bias") == [{"keep": 0.0}, {"keep": 0.5}]
+    assert tried_settings(study, "rl+min_p") == [{"share": 0.05}, {"share": 0.2}]
+    test = summary_of(study).query("split == 'test'").set_index("method")
+    assert test.loc["ce+min_p", "self_cider"] > 0
+    assert test.loc["one_min_p", "distinct"] == test.loc["one_min_p", "unique_s"]
+    table = (study.results / "report" / "tables" / "custom.md").read_text()
+    assert set(re.findall(r"\*\*([\d.]+)\*\*", table)) == {f"{test['distinct'].min():.3f}"}
+
+    given = study.results / "export/att2in-seed0", study.data / "images" / "test-00000.png"
+    expected = (study.results / "summary/captions/att2in-seed0/less_bias.json").read_text()
+    captions = command_json(capsys, "caption", *given, "--method", "less_bias")
+    assert captions == json.loads(expected)[:1]
+
+
 def test_the_objective_alone_is_compared_switched_exported_and_reported(study):
     follow_the_manual(study, "brevity")
     study.set({"report.enabled": True, "tracking.enabled": True})
@@ -211,12 +244,22 @@ def test_a_plugged_cross_entropy_is_sft(split, tmp_path):
     assert not torch.allclose(smoothed.weight, sft.weight, atol=1e-3)
 
 
+def test_a_plugged_tuning_trains_as_the_built_in_of_its_form(split, tmp_path):
+    code = CODE["less_bias"].replace("(Tuning)", "(Trained)")
+    load(tmp_path, code)
+    cells = grid_cells(["less_bias", "sft"], {"lr": [0.01], "keep": [0.5]})
+    assert list(cells) == ["less_bias-lr0.01-keep0.5", "sft-lr0.01"]
+    torch.testing.assert_close(*Grid(tiny_model(split), cells).train(batches_of(split)).values())
+
+
 def test_score_takes_a_plugins_metric(tmp_path, capsys):
     (tmp_path / "captions.csv").write_text("1.jpg,An enormous elephant!\n2.jpg,a cat")
     given = [tmp_path / "captions.csv", "--references", tmp_path / "captions.csv", "--plugin"]
     given += [tmp_path / "idea.py", "--metrics", "long_words"]
     (tmp_path / "idea.py").write_text(CODE["long_words"])
     assert command_json(capsys, "score", *given)["long_words"] == 1
+    (tmp_path / "idea.py").write_text(CODE["long_words"].replace("return [", "return 7  # "))
+    assert command_json(capsys, "score", *given)["long_words"] == 7
     (tmp_path / "idea.py").write_text(
         CODE["long_words"].replace("in captions]", "in captions[1:]]")
     )
@@ -254,6 +297,25 @@ def test_self_retrieval_is_scst_at_weight_0_only(split, tmp_path):
         kind(Setup())
 
 
+def test_a_reward_may_give_lists_but_no_other_shape(split, tmp_path):
+    class Tokens(Reward):
+        def __call__(self, samples, batch):
+            return samples.lengths.float()
+
+    class Listed(Reward):
+        def __call__(self, samples, batch):
+            return samples.lengths.tolist()
+
+    class OfImage(Reward):
+        def __call__(self, samples, batch):
+            return samples.lengths[:, :1]
+
+    weights = [trained_weights(SelfCritical(kind()), split, tmp_path) for kind in (Tokens, Listed)]
+    assert same_weights(*weights)
+    with pytest.raises(CapswitchError, match=r"OfImage gave the shape \[\d+, 1\]"):
+        trained_weights(SelfCritical(WeightedSum((1, Tokens()), (1, OfImage()))), split, tmp_path)
+
+
 def test_an_objective_that_needs_the_listener_is_cautioned(tmp_path):
     params = load(tmp_path, CODE["self_retrieval"], comparisons={"methods": "self_retrieval"})
     assert any("R@K columns flatter self_retrieval" in remark for remark in remarks(params))
@@ -285,6 +347,10 @@ BODY = CODE["show_tell"].replace("from torch import nn\n\n", "import torch.nn as
         ("@metric('mine')\ndef f(a, b, c, *, k=1): ...", {}, "idea.py, line 2: f cannot take"),
         ("@classifier_loss('mine')\ndef f(a, b): ...", {}, "f(logits, targets, frozen_logits)"),
         ("@decoder('mine')\ndef f(a, b): ...", {}, "f(model, regions, *, classifier, max_steps)"),
+        ("@sampler('mine')\ndef f(a, b): ...", {}, "f(model, regions, count, *, classifier, max"),
+        (CODE["less_bias"].replace("@dataclass", "#"), {}, "Put @dataclass(frozen=True) above"),
+        (CODE["less_bias"].replace(" = 0.5", ""), {}, "Give 'keep' a number"),
+        (CODE["less_bias"].replace("tuned, ", ""), {}, "methods(self, tuned, frozen)"),
         (OBJECTIVE + "pass", {}, "line 2: Give 'mine' a method __init__(self, setup)"),
         (OBJECTIVE + "def __init__(self): ...", {}, "Write it as __init__(self, setup)"),
         (BODY.replace("size, feature_size,", "size,"), {}, "feature_size, *, hidden_size)"),

@@ -1,10 +1,11 @@
-"""Declare your own metrics, architectures, objectives, classifier losses and decoders.
+"""Declare your own metrics, architectures, objectives, classifier losses, decoders and samplers.
 
 List your file under `plugins` in params.yaml. The keyword-only arguments of what you declare
 become keys of params.yaml, and their annotations set the range. docs/plugins.md has examples.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from capswitch.core import registry
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from capswitch.decoding.decoder_state import DecoderState
     from capswitch.decoding.sampling import roll_out
     from capswitch.models.body import Body
+    from capswitch.models.classifier import Classifier
+    from capswitch.switch.losses import Trained, Tuning
     from capswitch.training.objective import Objective, Outcome, Setup
     from capswitch.training.objectives.cross_entropy import CrossEntropy
     from capswitch.training.objectives.self_critical import SelfCritical
@@ -29,6 +32,7 @@ __all__ = [
     "Batches",
     "Body",
     "CiderReward",
+    "Classifier",
     "Count",
     "CrossEntropy",
     "DecoderState",
@@ -43,6 +47,8 @@ __all__ = [
     "Setup",
     "Share",
     "Split",
+    "Trained",
+    "Tuning",
     "Weight",
     "WeightedSum",
     "architecture",
@@ -51,6 +57,7 @@ __all__ = [
     "metric",
     "objective",
     "roll_out",
+    "sampler",
 ]
 # Imported on first use, so that a file of metrics alone does not bring PyTorch.
 _MODULES = {
@@ -58,6 +65,7 @@ _MODULES = {
     "Batches": "data.batches",
     "Body": "models.body",
     "CiderReward": "training.rewards.cider",
+    "Classifier": "models.classifier",
     "CrossEntropy": "training.objectives.cross_entropy",
     "DecoderState": "decoding.decoder_state",
     "Objective": "training.objective",
@@ -67,6 +75,8 @@ _MODULES = {
     "Sentences": "data.batches",
     "Setup": "training.objective",
     "Split": "data.batches",
+    "Trained": "switch.losses",
+    "Tuning": "switch.losses",
     "WeightedSum": "training.rewards.reward",
     "roll_out": "decoding.sampling",
 }
@@ -80,24 +90,34 @@ def __getattr__(name: str) -> Any:
     return load_entry(f"capswitch.{_MODULES[name]}:{name}")
 
 
-def metric(name: str, *, label: str = "", slow: bool = False) -> Callable[[Declared], Declared]:
+def metric(
+    name: str, *, label: str = "", slow: bool = False, lower_is_better: bool = False
+) -> Callable[[Declared], Declared]:
     """Register a function (captions, references) that gives a number for each image.
 
     After `captions` it may take any of `references`, `images` (the pictures' paths), `ids` and
-    `device`. Its mean is the column `name`. A study computes a `slow` one for test rows only.
+    `device`. Its mean is the column `name`. It may give one number for all images instead, which
+    gets no interval. A study computes a `slow` one for test rows only.
     """
 
     def adapt(function: Any, component: Component) -> Any:
         _check_function(function, component, ["captions", *component.arguments])
         return load_entry("capswitch.metrics.scoring:from_function")(function, component)
 
-    return registry.metric(name, adapt=adapt, label=label, slow=slow)
+    return registry.metric(
+        name, adapt=adapt, label=label, slow=slow, lower_is_better=lower_is_better
+    )
 
 
 def classifier_loss(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
-    """Register a function (logits, targets, frozen_logits) that gives a batch's loss."""
+    """Register a function (logits, targets, frozen_logits) that gives a batch's loss.
+
+    Or register a dataclass, a subclass of `Tuning`, which makes the classifier to decode with.
+    """
 
     def adapt(function: Any, component: Component) -> Any:
+        if isinstance(function, type):
+            return _check_tuning(function, component)
         _check_function(function, component, ["logits", "targets", "frozen_logits"])
         return load_entry("capswitch.switch.losses:from_function")(function, component)
 
@@ -115,6 +135,23 @@ def decoder(name: str, *, label: str = "") -> Callable[[Declared], Declared]:
         return function
 
     return registry.decoder(name, adapt=check, label=label)
+
+
+def sampler(name: str, *, label: str = "", single: bool = False) -> Callable[[Declared], Declared]:
+    """Register a function (model, regions, count, *, classifier, max_steps) for `comparisons`.
+
+    It returns `count` captions for each image, as `roll_out` does. The study scores them as sets,
+    from the CE and the RL model. Of a `single` one, it scores the RL model's one caption.
+    """
+
+    def check(function: Any, component: Component) -> Any:
+        _check_function(function, component, ["model", "regions", "count"], SET_BY_THE_STUDY)
+        if single:  # the study then leaves `count` out
+            _check_function(function, component, ["model", "regions"], SET_BY_THE_STUDY)
+        return function
+
+    select = "r_at_1" if single else "human_curve"
+    return registry.sampler(name, adapt=check, label=label, select=select, single=single)
 
 
 def architecture(
@@ -190,17 +227,34 @@ def _check_function(
     check_call(function, name, positional, [*keywords, *component.keys])
 
 
-def _check_class(declared: Any, component: Component, base: str, arguments: list[str]) -> None:
-    """Check that it is a complete subclass of `base`, which can be built from these arguments."""
+def _check_subclass(declared: Any, component: Component, base: str) -> None:
+    """Check that it is a subclass of `base`, with all methods that this leaves abstract."""
     if not (isinstance(declared, type) and issubclass(declared, __getattr__(base))):
         raise CapswitchError(f"Make '{component.name}' a subclass of capswitch.extend.{base}.")
     if missing := sorted(getattr(declared, "__abstractmethods__", ())):
         raise CapswitchError(f"Give '{component.name}' the methods {', '.join(missing)}.")
+
+
+def _check_class(declared: Any, component: Component, base: str, arguments: list[str]) -> None:
+    """Check that it is a complete subclass of `base`, which can be built from these arguments."""
+    _check_subclass(declared, component, base)
     init_owner = next(parent for parent in declared.__mro__ if "__init__" in vars(parent))
     if init_owner.__module__.startswith("torch.") or init_owner is __getattr__("SelfCritical"):
         expected = ", ".join(["self", *arguments])
         raise CapswitchError(f"Give '{component.name}' a method __init__({expected}).")
     check_method(declared, "__init__", arguments, component.keys)
+
+
+def _check_tuning(declared: Any, component: Component) -> Any:
+    """Return a plug-in's subclass of `Tuning`, having checked its fields and its method."""
+    _check_subclass(declared, component, "Tuning")
+    if "__dataclass_fields__" not in vars(declared):
+        raise CapswitchError(f"Put @dataclass(frozen=True) above the class {declared.__name__}.")
+    for field in fields(declared):
+        if field.name not in ("lr", "beta_prime", *component.keys):  # those two are finetune's
+            raise CapswitchError(f"Give '{field.name}' a number, a truth value or text as default.")
+    check_method(declared, "methods", ["tuned", "frozen"])
+    return declared
 
 
 def _check_body(declared: Any, component: Component) -> Any:

@@ -50,6 +50,7 @@ class Component:
     reads: tuple[str, ...] = ()  # keys of `evaluate` that it shares with others
     table: str = "main"  # of the report
     arguments: tuple[str, ...] = ()  # what a plug-in's function takes after the captions
+    lower_is_better: bool = False  # of a plug-in's one column
     # Of an architecture:
     method_only: bool = False  # only an objective that names it can train it
     model_keys: tuple[str, ...] = ()  # keys that give the name or folder of a pretrained model

@@ -1,7 +1,9 @@
 """Run chosen metrics over several systems."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,9 +105,9 @@ def _plugin_argument(name: str, evaluation: Evaluation) -> Any:
 
 
 def from_function(function: Callable[..., Any], component: Component) -> Callable[..., Any]:
-    """Return a metric made from a plug-in's function, which gives a number for each caption.
+    """Return a metric made from a plug-in's function, with one column.
 
-    The metric's one column is the mean of those numbers.
+    That is the mean of the function's number for each caption, or its one number for them all.
     """
 
     def score(evaluation: Evaluation, systems: Sequence[System]) -> Iterator[Columns]:
@@ -117,6 +119,9 @@ def from_function(function: Callable[..., Any], component: Component) -> Callabl
             # Fresh copies, as the plug-in may change them.
             arguments = [_plugin_argument(name, evaluation) for name in component.arguments]
             output = function(list(system.words), *arguments, **options)
+            if isinstance(output, Real) and math.isfinite(output):
+                yield {component.name: Column(float(output), signature)}
+                continue
             try:
                 values = np.array([float(value) for value in output])
             except (TypeError, ValueError):

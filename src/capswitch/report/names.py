@@ -30,7 +30,7 @@ SET_SCORES = {
 }
 
 # The best in any other column is the highest.
-LOWER_IS_BETTER = (
+_LOWER_IS_BETTER = (
     *("rep", "bad_endings", "duplicates", "oor_number", "mbleu_4", "human_distance"),
     *("vaguer_than_references", "vaguer_than_base", "chair_s", "chair_i"),
 )
@@ -98,6 +98,13 @@ def method_order(method: str) -> tuple[int, int]:
 def plain_method_name(method: str) -> str:
     """Return a method's label without a leading plus, for use away from the row of its base."""
     return method_name(method).removeprefix("+ ")
+
+
+def is_lower_better(score: str) -> bool:
+    """Return whether the best value of a score is its lowest."""
+    if score in METRICS.plugged:
+        return METRICS[score].lower_is_better
+    return score in _LOWER_IS_BETTER
 
 
 def decimals(score: str) -> int:

@@ -13,8 +13,8 @@ from capswitch.data.names import Names
 from capswitch.report.formats import Cell, Table, latex_text, spreadsheet
 from capswitch.report.markup import small_jpeg
 from capswitch.report.names import (
-    LOWER_IS_BETTER,
     NO_BEST,
+    is_lower_better,
     model_name,
     number,
     plain_method_name,
@@ -68,7 +68,7 @@ def _score_cells(data: ReportData, rows: list[tuple[str, str]], score: str) -> l
     competing = [
         mean for mean, (model, _) in zip(means, rows, strict=True) if mean and model != "human"
     ]
-    choose = min if score in LOWER_IS_BETTER else max
+    choose = min if is_lower_better(score) else max
     best = choose(competing, key=lambda text: float(text.replace(",", "")), default=None)
     cells = []
     for estimate, mean, (model, method) in zip(estimates, means, rows, strict=True):

@@ -121,9 +121,12 @@ def _greedy_reward(objective: SelfCritical, batches: Batches, model: Captioner) 
     """Return 100 times the mean reward of greedy captions, on the split that it is prepared for."""
     import torch
 
+    from capswitch.training.rewards.reward import rewards_of
+
     rewards = []
     with torch.no_grad():
         for step in range(batches.per_epoch):
             batch = batches[step]
-            rewards.append(objective.reward(objective.greedy_captions(model, batch.regions), batch))
+            captions = objective.greedy_captions(model, batch.regions)
+            rewards.append(rewards_of(objective.reward, captions, batch))
     return {"reward": 100 * float(torch.cat(rewards).mean())}

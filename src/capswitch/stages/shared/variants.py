@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from capswitch.config import schema
 from capswitch.config.job_params import SwitchBounds
+from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.core.registry import CLASSIFIER_LOSSES
 from capswitch.models.captioner import Captioner
@@ -81,6 +82,10 @@ def grid_variants(
         tuning = loss.load()(**cell["settings"])
         path = folder / f"{name}.safetensors"
         classifiers = tuning.methods(Classifier.load(path, device, dtype), frozen)
+        if not isinstance(classifiers, dict) or classifiers.keys() != loss.labels.keys():
+            raise CapswitchError(
+                f'{loss.declared_at}: let methods return {{"{loss.name}": classifier}}.'
+            )
         for method in list(classifiers):  # each leaves the dictionary, so that it can be freed
             description = Description(method=prefix + method, base=base, settings=cell["settings"])
             yield Variant(prefix + method + ending, description, model, classifiers.pop(method))

@@ -12,7 +12,7 @@ from capswitch.models.captioner import Captioner
 from capswitch.models.classifier import Classifier
 from capswitch.training.objective import Objective, Outcome
 from capswitch.training.rewards.cider import CiderReward
-from capswitch.training.rewards.reward import Reward, WeightedSum
+from capswitch.training.rewards.reward import Reward, WeightedSum, rewards_of
 
 
 class Rollout(NamedTuple):
@@ -87,7 +87,7 @@ class SelfCritical(Objective[Captioner]):
 
     def rewards(self, rollout: Rollout, batch: Batch) -> Tensor:
         """Return the reward of each sample: [images, samples]."""
-        rewards = self.reward(rollout.sentences, batch)
+        rewards = rewards_of(self.reward, rollout.sentences, batch)
         if isinstance(self.reward, WeightedSum):  # now, as the baseline may call it again
             self.term_means = self.reward.term_means
         return rewards
@@ -95,7 +95,7 @@ class SelfCritical(Objective[Captioner]):
     def baselines(self, model: Captioner, batch: Batch, rewards: Tensor) -> Tensor:
         """Return what to subtract from the rewards: [images, 1] or [images, samples]."""
         if self.baseline == "greedy":
-            return self.reward(self.greedy_captions(model, batch.regions), batch)
+            return rewards_of(self.reward, self.greedy_captions(model, batch.regions), batch)
         return leave_one_out(rewards)
 
     def outcome(self, rollout: Rollout, rewards: Tensor, advantages: Tensor) -> Outcome:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from capswitch.core.errors import CapswitchError
 from capswitch.data.batches import Batch, Batches, Sentences
 
 
@@ -27,6 +28,17 @@ class Reward(ABC):
         return [[decode(ids) for ids in captions] for captions in samples.tokens.tolist()]
 
 
+def rewards_of(reward: Reward, samples: Sentences, batch: Batch) -> Tensor:
+    """Call a reward, which may be a plug-in's, and return floats on the samples' device."""
+    values = torch.as_tensor(reward(samples, batch), device=samples.tokens.device)
+    if values.shape != samples.lengths.shape:  # which could broadcast, and so train in silence
+        raise CapswitchError(
+            f"The reward {type(reward).__name__} gave the shape {list(values.shape)}. Return a "
+            f"number for each caption, [images, samples], which is {list(samples.lengths.shape)}."
+        )
+    return values if values.is_floating_point() else values.float()
+
+
 class WeightedSum(Reward):
     """The sum of (weight, reward) terms. A term of weight 0 is never computed.
 
@@ -45,13 +57,15 @@ class WeightedSum(Reward):
         self.term_means = {}
         weighted = []
         for weight, reward in self.terms:
-            values = reward(samples, batch)
+            values = rewards_of(reward, samples, batch)
             weighted.append(weight * values)
             if isinstance(reward, WeightedSum):
                 for name, mean in reward.term_means.items():
                     self._keep_mean(name, mean)
             else:
                 self._keep_mean(_curve_name(reward), values.float().mean())
+        if not weighted:
+            return torch.zeros_like(samples.lengths, dtype=torch.float32)
         return torch.stack(weighted).sum(0)
 
     def _keep_mean(self, name: str, mean: Tensor) -> None:
