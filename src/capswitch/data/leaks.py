@@ -26,10 +26,8 @@ def _copied_pictures(corpus: Corpus, groups: Mapping[str | None, int]) -> Iterat
         elif len(copies) > 1:
             within_split.append(copies)
     if leaked:
-        yield (
-            f"Your split has {len(leaked):,} pictures in two splits, which flatters the scores: "
-            f"{some(leaked, 3)}."
-        )
+        count = "one picture" if len(leaked) == 1 else f"{len(leaked):,} pictures"
+        yield f"Your split has {count} in two splits, which flatters the scores: {some(leaked, 3)}."
     if within_split:
         extra = Counter(example.split for copies in within_split for example in copies[1:])
         example_pair = " = ".join(example.file for example in within_split[0][:2])

@@ -87,7 +87,8 @@ def _change(name: str, before: Any, after: Any) -> str:
         return f"cannot be tested on {name} ({values}), as its length penalty decides that score"
     span = f"a change of {after['difference_low']:+.1f} to {after['difference_high']:+.1f} at 95%"
     if after["p"] >= _SIGNIFICANCE_LEVEL:
-        return f"makes no clear difference to {name} ({values}; {span})"
+        # The test decides, so name it: near the limit, the interval may just leave out 0.
+        return f"makes no clear difference to {name} ({values}; {span}; p = {after['p']:.3f})"
     return f"{_clear_change(name, before, after)} ({span})"
 
 

@@ -13,7 +13,7 @@ from capswitch.report.score_tables import interval_cell
 
 # The scores that a card shows, if its study has them, and what each means.
 _SCORES = {
-    "cider": "CIDEr is agreement with people's captions.",
+    "cider": "CIDEr is agreement with the reference captions.",
     "bleu_4": "",
     "r_at_1": (
         "R@1 is the percentage of captions by which the study's retriever finds their own picture "
