@@ -15,7 +15,7 @@ PAGE = (CHECKOUT / "docs" / "experiments.md").read_text()
 PLUGIN, *SCRIPT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 (SETTINGS,) = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 COMMANDS = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
-LIST_RUNS = "print(runs.to_json(orient='records'))"
+LIST_RUNS = "print(runs.to_json(orient='records', date_format='iso'))"
 
 
 def test_its_plugin_is_that_of_the_guide():
