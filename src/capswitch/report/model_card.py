@@ -185,7 +185,8 @@ def _metadata(card: Card, library: str, task: str) -> str:
         model_name=card.title,
         eval_results=list(_hub_results(card, task)),
     )
-    return metadata.to_yaml()
+    text: str = metadata.to_yaml()
+    return text
 
 
 def _hub_results(card: Card, task: str) -> Iterator[EvalResult]:
