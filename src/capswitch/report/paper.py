@@ -13,8 +13,8 @@ from capswitch.data.names import Names
 from capswitch.report.formats import Cell, Table, latex_text, spreadsheet
 from capswitch.report.markup import small_jpeg
 from capswitch.report.names import (
-    LOWER_IS_BETTER,
     NO_BEST,
+    is_lower_better,
     model_name,
     number,
     plain_method_name,
@@ -22,6 +22,7 @@ from capswitch.report.names import (
 )
 from capswitch.report.report_data import ReportData
 from capswitch.report.score_tables import LEADING_SCORES
+from capswitch.report.table_notes import with_caution
 from capswitch.switch.selection import RERANKED
 
 _EXAMPLES_IN_FIGURE = 4
@@ -68,7 +69,7 @@ def _score_cells(data: ReportData, rows: list[tuple[str, str]], score: str) -> l
     competing = [
         mean for mean, (model, _) in zip(means, rows, strict=True) if mean and model != "human"
     ]
-    choose = min if score in LOWER_IS_BETTER else max
+    choose = min if is_lower_better(score) else max
     best = choose(competing, key=lambda text: float(text.replace(",", "")), default=None)
     cells = []
     for estimate, mean, (model, method) in zip(estimates, means, rows, strict=True):
@@ -97,6 +98,7 @@ def custom_table(data: ReportData) -> Table:
     seeds = data.num_seeds
     over_seeds = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
     note = f"Test split of {data.data_name}, {over_seeds}. The best in each column is bold."
+    note = with_caution(note, (method for _, method in rows))
     return Table("custom", note, headings, cells, labels=len(label_columns))
 
 

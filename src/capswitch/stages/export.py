@@ -12,6 +12,7 @@ from capswitch.config.job_params import (
     Rerank,
     absent_if_false,
 )
+from capswitch.config.remarks import SEES_OTHER_PICTURES
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
 from capswitch.data.training_pictures import TRAINING_PICTURES
@@ -29,7 +30,7 @@ from capswitch.stages.shared.outputs import (
 )
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Lineage, Task
-from capswitch.switch.selection import DISTILLED, RERANKED, main_switch
+from capswitch.switch.selection import DISTILLED, RERANKED, is_contrastive, main_switch
 
 if TYPE_CHECKING:
     from capswitch.models.captioner import Captioner
@@ -54,6 +55,9 @@ def select(study: Study, run: RunId, variant: str) -> Params:
 
     `variant` is empty for the RL model, or else a hyphen and an objective's name.
     """
+    remarks = study.remarks
+    if variant:  # an objective's card has no row of `contrastive`
+        remarks = [remark for remark in remarks if remark != SEES_OTHER_PICTURES]
     return Params(
         model=run.model,
         seed=run.seed,
@@ -61,7 +65,7 @@ def select(study: Study, run: RunId, variant: str) -> Params:
         decode=study.decode,
         rerank=None if variant else study.rerank,
         no_stutter=study.params.dial.no_stutter,
-        remarks=study.remarks,
+        remarks=remarks,
     )
 
 
@@ -94,7 +98,7 @@ def _copy_training_pictures(task: Task) -> None:
 
 
 def _export_run(params: Params, inputs: Inputs) -> None:
-    """Export the RL model with its chosen switches, and what reranked and distilled need."""
+    """Export the RL model with its chosen switches, and what our own methods need."""
     from capswitch.models.captioner import Captioner
     from capswitch.models.matching.retriever import Listener
     from capswitch.stages.shared.variants import chosen_variants
@@ -120,6 +124,9 @@ def _export_run(params: Params, inputs: Inputs) -> None:
         folder = task.folder("distilled")
         other_methods[DISTILLED] = read_scores(folder)[DISTILLED]["system"]["settings"]
         shutil.copyfile(folder / "weights.safetensors", classifier_file(task.out, DISTILLED))
+    for entry in read_scores(task.folder("test_scores")).values():
+        if is_contrastive(entry["system"]["method"]):
+            other_methods[entry["system"]["method"]] = entry["system"]["settings"]
     if params.model == "pretrained" and not task.has("tokens"):
         from capswitch.models.foreign.hugging_face import hub_of, save_hugging_face
 

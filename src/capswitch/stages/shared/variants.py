@@ -1,12 +1,13 @@
 """A run's variants: each a body with one classifier, whose captions are scored as a system."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from capswitch.config import schema
 from capswitch.config.job_params import SwitchBounds
+from capswitch.core.errors import CapswitchError
 from capswitch.core.files import read_document
 from capswitch.core.registry import CLASSIFIER_LOSSES
 from capswitch.models.captioner import Captioner
@@ -16,7 +17,7 @@ from capswitch.stages.shared.inputs import Inputs
 from capswitch.stages.shared.outputs import Description, read_scores, read_selection
 from capswitch.stages.shared.task import Task
 from capswitch.switch.bundle import dial
-from capswitch.switch.selection import PROMPTED, RERANKED, choose_cells, main_switch
+from capswitch.switch.selection import CONTRASTIVE, PROMPTED, RERANKED, choose_cells, main_switch
 
 
 class Variant(NamedTuple):
@@ -81,9 +82,27 @@ def grid_variants(
         tuning = loss.load()(**cell["settings"])
         path = folder / f"{name}.safetensors"
         classifiers = tuning.methods(Classifier.load(path, device, dtype), frozen)
+        if not isinstance(classifiers, dict) or classifiers.keys() != loss.labels.keys():
+            raise CapswitchError(
+                f'{loss.declared_at}: let methods return {{"{loss.name}": classifier}}.'
+            )
         for method in list(classifiers):  # each leaves the dictionary, so that it can be freed
             description = Description(method=prefix + method, base=base, settings=cell["settings"])
             yield Variant(prefix + method + ending, description, model, classifiers.pop(method))
+
+
+def contrastive_variants(base: Variant, details: Iterable[float]) -> list[Variant]:
+    """Return a variant for each strength of `contrastive`, with the base's model and classifier."""
+    base_method = base.description["method"]
+    method = CONTRASTIVE if base_method == "rl" else f"{CONTRASTIVE}+{base_method}"
+    variants = []
+    for detail in details:
+        settings = base.description["settings"] | {"detail": detail}
+        description = Description(
+            method=method, base=base_method, settings=settings, decoder=CONTRASTIVE
+        )
+        variants.append(base._replace(name=f"{method}-detail{detail}", description=description))
+    return variants
 
 
 def variant_named(inputs: Inputs, name: str) -> Variant:
