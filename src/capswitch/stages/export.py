@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, cast
 from capswitch.config.job_params import (
     Decode,
     Rerank,
-    absent_if_false,
 )
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
@@ -45,7 +44,7 @@ class Params(Section):
     method: str | None = None  # the objective whose chosen model is exported; None for RL's
     decode: Decode
     rerank: Rerank | None = None
-    no_stutter: bool = absent_if_false()
+    no_stutter: bool
     remarks: list[str] | None = None  # for the model card
 
 
