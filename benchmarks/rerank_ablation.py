@@ -45,8 +45,9 @@ def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]
     name = read_selection(task.folder("selection"))["chosen"][RERANKED]
     settings = read_scores(task.folder("dial"))[name]["system"]["settings"]
     rl, switch = systems["rl"], systems["wft_bp"]
+    no_stutter = params.rerank.no_stutter
     turned = rl._replace(
-        model=rl.model.without_stutters(params.no_stutter),
+        model=rl.model.without_stutters(no_stutter),
         classifier=dial(rl.classifier, switch.classifier, settings["detail"]),
     )
     listener = inputs.model(Listener, "listener")
@@ -58,9 +59,10 @@ def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]
     def reranked(system: Any, weights: dict[str, float], **changed: Any) -> list[str]:
         options = params.rerank.options | changed
         size = images_at_once(decode.batch_size, options["beam_size"])
+        model = system.model.without_stutters(no_stutter)
         with fixed_weights():
             batches = (
-                propose(system.model, listener, regions, system.classifier, **options)
+                propose(model, listener, regions, system.classifier, **options)
                 for regions in split.in_order(size)
             )
             return [group[0] for batch in batches for group in batch.best(settings | weights)]
@@ -76,7 +78,7 @@ def decoders(inputs: Inputs, split: Split) -> dict[str, Callable[[], list[str]]]
         "ce, reranked": partial(reranked, systems["ce"], {}),
     }
     if task.has(DISTILLED):
-        student = inputs.model(Captioner, DISTILLED).without_stutters(params.no_stutter)
+        student = inputs.model(Captioner, DISTILLED).without_stutters(no_stutter)
         found[DISTILLED] = partial(plain, rl._replace(model=student, classifier=student.classifier))
     return found
 

@@ -9,10 +9,11 @@ import pytest
 import tokenizers
 import torch
 import transformers as hf
+import yaml
 from tokenizers import implementations
 
 import capswitch
-from capswitch.config.loading import validate
+from capswitch.api.workspace import preset_params
 from capswitch.core.tensor_files import read_tensors, write_tensors
 from capswitch.data.subwords import Subwords
 from capswitch.data.tokens import tokenize, tokenize_characters
@@ -23,6 +24,7 @@ from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import greedy, sample, top_p
 from capswitch.decoding.stutter import suppress_stutters
 from capswitch.models.classifier import Classifier
+from capswitch.pipeline.launcher import read_plan
 from capswitch.switch.bundle import classifier_file
 
 from helpers import CPU, talkative, tiny_listener
@@ -169,14 +171,35 @@ def test_the_beam_keeps_the_scores_of_the_captions_that_are_left(split):
 
 def test_no_candidate_for_reranking_stutters(split):
     model, regions = talkative(split, "att2in"), split.regions(range(16))
-    search = partial(propose, model, tiny_listener(split), regions, model.classifier, beam_size=4)
+    arguments = (tiny_listener(split), regions, model.classifier)
     for no_stutter in (False, True):
-        groups = search(guidance=0.5, no_stutter=no_stutter).captions
+        marked = model.without_stutters(no_stutter)
+        groups = propose(marked, *arguments, beam_size=4, guidance=0.5).captions
         assert any(stutters(caption) for group in groups for caption in group) != no_stutter
 
 
-def test_an_existing_study_keeps_its_captions():
-    assert [validate({"version": n}, "").dial.no_stutter for n in (1, 2, 3)] == [False, False, True]
+@pytest.mark.parametrize(
+    ("header", "in_study", "in_export"),
+    [
+        ({"version": 3}, True, True),
+        ({"version": 3, "dial": {"no_stutter": False}}, False, False),
+        ({"version": 2}, False, True),
+        ({}, False, True),
+        ({"dial": {"no_stutter": True}}, True, True),
+    ],
+)
+def test_an_earlier_study_keeps_its_results_and_its_export_stops_stutters(
+    tmp_path, monkeypatch, header, in_study, in_export
+):
+    monkeypatch.chdir(tmp_path)
+    values = yaml.safe_load(preset_params("smoke", ["distil.enabled=true"]))
+    del values["version"], values["dial"]
+    (tmp_path / "params.yaml").write_text(yaml.safe_dump(values | header))
+    params = {job.stage: job.params for job in read_plan().jobs.values()}
+    assert bool(params["dial"]["dial"]["no_stutter"]) == in_study
+    for stage in ("dial", "distil", "decode_test"):
+        assert params[stage]["rerank"].get("no_stutter", False) == in_study
+    assert params["export"]["no_stutter"] == in_export
 
 
 def test_a_study_has_no_stutter_in_our_rows(complete):
@@ -213,6 +236,8 @@ def test_an_export_stops_stutters_in_our_methods_alone(complete, tmp_path):
 
     assert stuttering(capswitch.load(folder)) == ["wft_bp"]
     manifest = json.loads((folder / "switch.json").read_text())
-    del manifest["no_stutter"], manifest["methods"]["reranked"]["decode"]["no_stutter"]
+    (folder / "switch.json").write_text(json.dumps(manifest | {"no_stutter": False}))
+    assert len(stuttering(capswitch.load(folder))) == 6
+    del manifest["no_stutter"]  # as in the exports of earlier releases
     (folder / "switch.json").write_text(json.dumps(manifest))
-    assert len(stuttering(capswitch.load(folder))) == 6, "an earlier export decodes as it did"
+    assert stuttering(capswitch.load(folder)) == ["wft_bp"]

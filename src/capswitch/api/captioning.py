@@ -340,7 +340,7 @@ class Model:
     def _reranker(self, detail: float, beam_size: int, count: int) -> Decode:
         """Return what gives each image the `count` candidates that the listener ranks best."""
         settings = self._manifest.methods[RERANKED]
-        model = self._captioner
+        model = self._captioner.without_stutters(self._manifest.no_stutter)
         classifier = self._classifier(settings["switch"], detail)
         listener = Listener.load(self._folder / LISTENER, self._device)
         # An export that lacks this key keeps the meaning that it had when it was made.

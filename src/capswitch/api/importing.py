@@ -48,8 +48,7 @@ def _manifest(run: ForeignRun) -> Manifest:
     # The paper decodes with the bias product at β′ = 1, and plainly below that.
     has_product = run.settings.get("beta_prime", 0) >= 1
     default = "wft_bp" if has_product else next(iter(run.classifiers), None)
-    methods = dict.fromkeys(run.classifiers, run.settings)
-    return Manifest(methods, default, run.decode, no_stutter=True)
+    return Manifest(dict.fromkeys(run.classifiers, run.settings), default, run.decode)
 
 
 def _write(imported: ForeignRun, out: Path) -> None:

@@ -24,7 +24,7 @@ FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
         "distil.length_weight": None,
         "distil.guidance": 0.0,
     },
-    2: {"dial.no_stutter": False},
+    2: {"dial.no_stutter": None},
 }
 
 

@@ -115,8 +115,7 @@ class Rerank(Section):
     @property
     def options(self) -> dict[str, Any]:
         """The keyword arguments of `rerank.propose`."""
-        keys = {"beam_size", "prefer_ended", "guidance", "no_stutter"}
-        return self.decode.model_dump() | self.model_dump(include=keys)
+        return self.decode.model_dump() | self.pick(["beam_size", "prefer_ended", "guidance"])
 
 
 class SwitchBounds(Section):

@@ -357,10 +357,11 @@ class DecodeByModel(ByModel, Decode):
 
 class Dial(Section):
     detail: AnyNumberOf[Share] = key([], "The settings, from 0 to 1, at which to draw the curve.")
-    no_stutter: bool = key(
+    no_stutter: bool | None = key(
         True,
         "Keep the dial's mixes, `reranked` and `distilled` from "
-        "[stuttering](reranking.md#no-stutter).",
+        "[stuttering](reranking.md#no-stutter). With null, only exports do, and the study's "
+        "results are those of false.",
     )
 
 

@@ -52,7 +52,6 @@ def propose(
     listener_regions: Regions | None = None,
     prefer_ended: bool = True,
     guidance: float = 0.0,
-    no_stutter: bool = False,
     **beam_options: Any,
 ) -> Candidates:
     """Return as many scored captions for each image as the beam is wide.
@@ -65,7 +64,6 @@ def propose(
     bonuses = None
     if guidance:
         bonuses = guidance * word_fits(listener, listener_regions, model.vocabulary)
-    model = model.without_stutters(no_stutter)
     count = beam_options["beam_size"]
     decoded = beam_search(model, regions, count, bonuses, classifier=classifier, **beam_options)
 

@@ -126,7 +126,7 @@ def _searches(params: Params, maker: CaptionMaker, switch: Variant) -> Iterator[
     for detail in params.dial.detail:
         is_mix = 0 < detail < 1  # the ends are the papers' methods
         turned = switch._replace(
-            model=switch.model.without_stutters(params.dial.no_stutter and is_mix),
+            model=switch.model.without_stutters(is_mix and bool(params.dial.no_stutter)),
             classifier=dial(rl_classifier, switch.classifier, detail),
         )
         yield [_Cell("dial", {"detail": detail}, maker.generate(turned, "val"))]

@@ -59,7 +59,7 @@ def select(study: Study, run: RunId, variant: str) -> Params:
         method=variant.removeprefix("-") or None,
         decode=study.decode,
         rerank=None if variant else study.rerank,
-        no_stutter=study.params.dial.no_stutter,
+        no_stutter=study.params.dial.no_stutter is not False,
         remarks=study.remarks,
     )
 

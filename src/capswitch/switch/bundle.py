@@ -28,7 +28,7 @@ class Manifest:
     decoder: str = "beam"
     tokenizer: str = "words"
     precision: str = "auto"
-    no_stutter: bool = False  # for the dial's mixes and `distilled`; `reranked` has its own options
+    no_stutter: bool = True  # for the dial's mixes, `reranked` and `distilled`
 
     def stops_stutters(self, method: str | None, detail: float | None) -> bool:
         """Return whether to keep these captions from stuttering. The papers' own never are."""
@@ -40,10 +40,7 @@ class Manifest:
         """Write the manifest, and a file for each method's classifier."""
         for method, classifier in classifiers.items():
             classifier.save(classifier_file(folder, method))
-        stored = asdict(self)
-        if not self.no_stutter:  # an older study's export stays as it was
-            del stored["no_stutter"]
-        write_document(folder / MANIFEST, "switch", stored)
+        write_document(folder / MANIFEST, "switch", asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":

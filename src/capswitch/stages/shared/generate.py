@@ -174,6 +174,7 @@ class CaptionMaker:
         set_size: int | None = None,
     ) -> list[System]:
         """Return the split's captions under each weighting. A set is the best candidates."""
+        model = model.without_stutters(rerank.no_stutter)
         listener = self.inputs.model(Listener, "listener")
         if set_size is None:
             set_size = self.params.diversity.captions if self.params.diversity else 1

@@ -152,9 +152,8 @@ class Study:
         # Without the length penalty, as the length has its own term in the choice.
         beam_keys = {"max_steps", "suppress_unknown", "ban_bad_endings"}
         beam = self.params.decode.model_dump(include=beam_keys)
-        return part_of(
-            self.params.rerank, Rerank, decode=beam, no_stutter=self.params.dial.no_stutter
-        )
+        no_stutter = bool(self.params.dial.no_stutter)
+        return part_of(self.params.rerank, Rerank, decode=beam, no_stutter=no_stutter)
 
     @property
     def switch_bounds(self) -> SwitchBounds:
