@@ -47,9 +47,13 @@ def step_of(objective, split, model=None):
     loss, logged, _ = objective(model, replace(batches[0], epoch=10))
     gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
     gradients = torch.cat([each.flatten() for each in gradients])
-    # The terms of a weighted sum count through their total.
-    totals = [each.item() for name, each in logged.items() if not name.startswith("reward_")]
+    totals = [each.item() for each in without_terms(logged).values()]
     return [loss.item(), 1000 * gradients.abs().mean(), *totals]
+
+
+def without_terms(logged):
+    """The terms of a weighted sum count through their total."""
+    return {name: value for name, value in logged.items() if not name.startswith("reward_")}
 
 
 def moments_of_change(before, after):
@@ -70,7 +74,7 @@ def values_of(path):
     if path.suffix == ".md":  # a model card's wording is no result
         return []
     if path.name == "curve.json":
-        return numbers_in(json.loads(path.read_text())["points"])
+        return numbers_in(list(map(without_terms, json.loads(path.read_text())["points"])))
     if path.suffix == ".json":
         return moments(numbers_in(json.loads(path.read_text())) or [0])
     if path.suffix == ".png":

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from capswitch.models.classifier import Classifier
     from capswitch.stages.shared.inputs import Inputs
 
-VERSION = 3
+VERSION = 4
 
 
 class Params(Section):
