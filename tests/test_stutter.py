@@ -9,11 +9,9 @@ import pytest
 import tokenizers
 import torch
 import transformers as hf
-import yaml
 from tokenizers import implementations
 
 import capswitch
-from capswitch.api.workspace import preset_params
 from capswitch.core.tensor_files import read_tensors, write_tensors
 from capswitch.data.subwords import Subwords
 from capswitch.data.tokens import tokenize, tokenize_characters
@@ -28,6 +26,7 @@ from capswitch.pipeline.launcher import read_plan
 from capswitch.switch.bundle import classifier_file
 
 from helpers import CPU, talkative, tiny_listener
+from studies import unpack_study
 
 WORDS = ["a", "on", "dog", "trampoline", "black-and-white"]
 # Each kind learns these as pieces, so that "trampoline" has two or more.
@@ -179,27 +178,22 @@ def test_no_candidate_for_reranking_stutters(split):
 
 
 @pytest.mark.parametrize(
-    ("header", "in_study", "in_export"),
+    ("dial", "rerun", "in_export"),
     [
-        ({"version": 3}, True, True),
-        ({"version": 3, "dial": {"no_stutter": False}}, False, False),
-        ({"version": 2}, False, True),
-        ({}, False, True),
-        ({"dial": {"no_stutter": True}}, True, True),
+        ({}, set(), True),
+        ({"no_stutter": False}, set(), False),
+        ({"no_stutter": True}, {"dial", "distil", "decode_test"}, True),
     ],
 )
-def test_an_earlier_study_keeps_its_results_and_its_export_stops_stutters(
-    tmp_path, monkeypatch, header, in_study, in_export
+def test_a_released_study_keeps_its_results_until_it_asks_for_the_rule(
+    tmp_path, monkeypatch, dial, rerun, in_export
 ):
-    monkeypatch.chdir(tmp_path)
-    values = yaml.safe_load(preset_params("smoke", ["distil.enabled=true"]))
-    del values["version"], values["dial"]
-    (tmp_path / "params.yaml").write_text(yaml.safe_dump(values | header))
-    params = {job.stage: job.params for job in read_plan().jobs.values()}
-    assert bool(params["dial"]["dial"]["no_stutter"]) == in_study
-    for stage in ("dial", "distil", "decode_test"):
-        assert params[stage]["rerank"].get("no_stutter", False) == in_study
-    assert params["export"]["no_stutter"] == in_export
+    unpack_study("fe4f275", "finished", tmp_path / "study")
+    monkeypatch.chdir(tmp_path / "study")
+    plan = read_plan({"dial": dial} if dial else {})
+    changed = {plan.jobs[job].stage for job, why in plan.reasons.items() if "no_stutter" in why}
+    assert changed - {"export"} == rerun
+    assert plan.jobs["export/att2in-seed0"].params["no_stutter"] == in_export
 
 
 def test_a_study_has_no_stutter_in_our_rows(complete):

@@ -7,13 +7,14 @@ from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from capswitch.config import schema
 from capswitch.config.job_params import (
     Decode,
     Evaluate,
     Rerank,
     SetSize,
     SwitchBounds,
+    absent_if_false,
+    part_of,
 )
 from capswitch.config.schema import Section
 from capswitch.core.progress import progress_bar
@@ -42,6 +43,11 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
+class Dial(Section):
+    detail: list[float]
+    no_stutter: bool = absent_if_false()
+
+
 class Params(Section):
     model: str
     seed: int
@@ -52,7 +58,7 @@ class Params(Section):
     curve_metrics: list[str] | None = None
     precision: str | None = None
     rerank: Rerank | None = None
-    dial: schema.Dial
+    dial: Dial
 
 
 def select(study: Study, run: RunId) -> Params:
@@ -66,7 +72,7 @@ def select(study: Study, run: RunId) -> Params:
         curve_metrics=study.curve_metrics("val"),
         precision=study.scoring_precision("val"),
         rerank=study.rerank,
-        dial=study.params.dial,
+        dial=part_of(study.params.dial, Dial, no_stutter=study.no_stutter),
     )
 
 
@@ -126,7 +132,7 @@ def _searches(params: Params, maker: CaptionMaker, switch: Variant) -> Iterator[
     for detail in params.dial.detail:
         is_mix = 0 < detail < 1  # the ends are the papers' methods
         turned = switch._replace(
-            model=switch.model.without_stutters(is_mix and bool(params.dial.no_stutter)),
+            model=switch.model.without_stutters(is_mix and params.dial.no_stutter),
             classifier=dial(rl_classifier, switch.classifier, detail),
         )
         yield [_Cell("dial", {"detail": detail}, maker.generate(turned, "val"))]

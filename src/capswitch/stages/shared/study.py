@@ -152,8 +152,12 @@ class Study:
         # Without the length penalty, as the length has its own term in the choice.
         beam_keys = {"max_steps", "suppress_unknown", "ban_bad_endings"}
         beam = self.params.decode.model_dump(include=beam_keys)
-        no_stutter = bool(self.params.dial.no_stutter)
-        return part_of(self.params.rerank, Rerank, decode=beam, no_stutter=no_stutter)
+        return part_of(self.params.rerank, Rerank, decode=beam, no_stutter=self.no_stutter)
+
+    @property
+    def no_stutter(self) -> bool:
+        """Whether the study's own captions follow the rule. With null, only its exports do."""
+        return bool(self.params.dial.no_stutter)
 
     @property
     def switch_bounds(self) -> SwitchBounds:
