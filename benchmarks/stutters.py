@@ -31,7 +31,7 @@ def stutters(caption: str) -> bool:
 
 def scores_of(evaluation: Evaluation, system: System) -> Columns:
     columns = score_systems(evaluation, ["cider", "judge"], {"": system}).columns[""]
-    share = Column.mean(list(map(stutters, system.tokenized)), "stutters")
+    share = Column.mean(list(map(stutters, system.words)), "stutters")
     return {"stutters": share, "cider": columns["cider"], "judge_r_at_1": columns["judge_r_at_1"]}
 
 
@@ -71,7 +71,7 @@ def main() -> None:
 
     held_out = test.hold_out_human()
     assert held_out
-    human = Column.mean(list(map(stutters, held_out[1].tokenized)), "stutters")
+    human = Column.mean(list(map(stutters, held_out[1].words)), "stutters")
     print("human stutters: {:.1f} ({:.1f} to {:.1f})".format(human.value, *interval([human])))
     for method in after:
         old, new = scores_of(test, before[method]), scores_of(test, after[method])
