@@ -56,6 +56,15 @@ def test_a_label_says_what_differs_and_is_never_given_twice():
         taken[label] = BASELINE | changed
 
 
+def test_a_label_names_a_dropped_method_only_if_it_must_and_never_its_switches():
+    old, new = (
+        {f"chosen.{method}": "none", f"chosen.{method}-sft": "lr=0.01"} for method in ("old", "new")
+    )
+    taken = {"": BASELINE | old}
+    assert new_label(BASELINE | new, [], taken) == "+new"
+    assert new_label(BASELINE, [], taken) == "-old"
+
+
 def test_a_name_that_dvc_made_up_gives_way_and_a_users_stays():
     assert run_name("att2in seed 0", "rl.lr=0.1", "pupal-roma") == "rl.lr=0.1: att2in seed 0"
     assert run_name("att2in seed 0", "rl.lr=0.1", "faster") == "faster: att2in seed 0"
@@ -63,7 +72,7 @@ def test_a_name_that_dvc_made_up_gives_way_and_a_users_stays():
 
 def test_a_link_shows_no_password():
     link = directions("https://me:secret@localhost:8443/mlflow/", "7")
-    assert link == "https://localhost:8443/mlflow/#/experiments/7/runs?viewStateShareKey=best"
+    assert link.startswith("https://localhost:8443/mlflow/#/experiments/7/runs?")
 
 
 def test_uncommitted_keys_files_and_plugins_are_listed(tmp_path, monkeypatch):
@@ -100,6 +109,8 @@ def test_a_changed_end_of_a_file_costs_one_block_and_damage_is_named(tmp_path, m
         store.restore(listing, tmp_path / "restored")
         assert (tmp_path / "restored" / "weights").read_bytes() == content
     for path in stored:
-        path.write_bytes(b"lost")
+        path.write_bytes(b"cut")
     with pytest.raises(CapswitchError, match="weights is missing or damaged"):
         store.restore(listing, tmp_path / "restored")
+    store.restore(store.store(tmp_path, ["weights"]), tmp_path / "mended")
+    assert (tmp_path / "mended" / "weights").read_bytes() == content

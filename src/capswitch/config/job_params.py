@@ -118,6 +118,10 @@ class Rerank(Section):
         return self.decode.model_dump() | self.pick(["beam_size", "prefer_ended", "guidance"])
 
 
+class Contrastive(Section):
+    detail: list[float]
+
+
 class SwitchBounds(Section):
     min_cider_share: float
     max_chair_rise: float | None

@@ -13,7 +13,7 @@ from capswitch.report.score_tables import interval_cell
 
 # The scores that a card shows, if its study has them, and what each means.
 _SCORES = {
-    "cider": "CIDEr is agreement with people's captions.",
+    "cider": "CIDEr is agreement with the reference captions.",
     "bleu_4": "",
     "r_at_1": (
         "R@1 is the percentage of captions by which the study's retriever finds their own picture "
@@ -185,7 +185,8 @@ def _metadata(card: Card, library: str, task: str) -> str:
         model_name=card.title,
         eval_results=list(_hub_results(card, task)),
     )
-    return metadata.to_yaml()
+    text: str = metadata.to_yaml()
+    return text
 
 
 def _hub_results(card: Card, task: str) -> Iterator[EvalResult]:
