@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import capswitch
-from capswitch.config.remarks import SEES_OTHER_PICTURES
 from capswitch.data.features.store import FeatureStore
+from capswitch.switch.selection import SEES_OTHER_PICTURES
 
 from studies import client_of, runs_of
 

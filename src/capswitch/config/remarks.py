@@ -4,11 +4,7 @@ from collections.abc import Iterator
 
 from capswitch.config.schema import Params
 from capswitch.core.registry import OBJECTIVES
-
-SEES_OTHER_PICTURES = (
-    "contrastive sees the other pictures of its split, which no other row does. R@K ranks those "
-    "same pictures, so its gain holds only for pictures that are captioned together."
-)
+from capswitch.switch.selection import SEES_OTHER_PICTURES
 
 
 def remarks(params: Params) -> Iterator[str]:

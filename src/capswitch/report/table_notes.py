@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from capswitch.config.remarks import SEES_OTHER_PICTURES
 from capswitch.metrics.uncertainty import RESAMPLES
 from capswitch.report.names import score_labels
 from capswitch.report.report_data import ReportData
-from capswitch.switch.selection import CONTRASTIVE, RERANKED, is_contrastive
+from capswitch.switch.selection import CONTRASTIVE, RERANKED, SEES_OTHER_PICTURES, is_contrastive
 
 
 def _tested_methods(data: ReportData) -> set[str]:

@@ -12,7 +12,6 @@ from capswitch.config.job_params import (
     Rerank,
     absent_if_false,
 )
-from capswitch.config.remarks import SEES_OTHER_PICTURES
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
 from capswitch.data.training_pictures import TRAINING_PICTURES
@@ -30,7 +29,13 @@ from capswitch.stages.shared.outputs import (
 )
 from capswitch.stages.shared.study import Study
 from capswitch.stages.shared.task import Lineage, Task
-from capswitch.switch.selection import DISTILLED, RERANKED, is_contrastive, main_switch
+from capswitch.switch.selection import (
+    DISTILLED,
+    RERANKED,
+    SEES_OTHER_PICTURES,
+    is_contrastive,
+    main_switch,
+)
 
 if TYPE_CHECKING:
     from capswitch.models.captioner import Captioner

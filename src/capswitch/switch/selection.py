@@ -10,6 +10,10 @@ RERANKED = "reranked"  # a listener chooses among a wide beam's captions; stores
 DISTILLED = "distilled"  # a captioner that has been taught the choices of `reranked`
 PROMPTED = "prompted"  # a chat model as it came, asked for distinctive detail
 CONTRASTIVE = "contrastive"  # decoded against the image's look-alikes; stores no classifier
+SEES_OTHER_PICTURES = (
+    "contrastive sees the other pictures of its split, which no other row does. R@K ranks those "
+    "same pictures, so any gain holds only for pictures that are captioned together."
+)
 
 
 def is_contrastive(method: str | None) -> bool:
