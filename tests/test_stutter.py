@@ -12,7 +12,6 @@ import transformers as hf
 from tokenizers import implementations
 
 import capswitch
-from capswitch.config.loading import validate
 from capswitch.core.tensor_files import read_tensors, write_tensors
 from capswitch.data.subwords import Subwords
 from capswitch.data.tokens import tokenize, tokenize_characters
@@ -23,9 +22,11 @@ from capswitch.decoding.rerank import propose
 from capswitch.decoding.sampling import greedy, sample, top_p
 from capswitch.decoding.stutter import suppress_stutters
 from capswitch.models.classifier import Classifier
+from capswitch.pipeline.launcher import read_plan
 from capswitch.switch.bundle import classifier_file
 
 from helpers import CPU, talkative, tiny_listener
+from studies import unpack_study
 
 WORDS = ["a", "on", "dog", "trampoline", "black-and-white"]
 # Each kind learns these as pieces, so that "trampoline" has two or more.
@@ -169,14 +170,30 @@ def test_the_beam_keeps_the_scores_of_the_captions_that_are_left(split):
 
 def test_no_candidate_for_reranking_stutters(split):
     model, regions = talkative(split, "att2in"), split.regions(range(16))
-    search = partial(propose, model, tiny_listener(split), regions, model.classifier, beam_size=4)
+    arguments = (tiny_listener(split), regions, model.classifier)
     for no_stutter in (False, True):
-        groups = search(guidance=0.5, no_stutter=no_stutter).captions
+        marked = model.without_stutters(no_stutter)
+        groups = propose(marked, *arguments, beam_size=4, guidance=0.5).captions
         assert any(stutters(caption) for group in groups for caption in group) != no_stutter
 
 
-def test_an_existing_study_keeps_its_captions():
-    assert [validate({"version": n}, "").dial.no_stutter for n in (1, 2, 3)] == [False, False, True]
+@pytest.mark.parametrize(
+    ("dial", "rerun", "in_export"),
+    [
+        ({}, set(), True),
+        ({"no_stutter": False}, set(), False),
+        ({"no_stutter": True}, {"dial", "distil", "decode_test"}, True),
+    ],
+)
+def test_a_released_study_keeps_its_results_until_it_asks_for_the_rule(
+    tmp_path, monkeypatch, dial, rerun, in_export
+):
+    unpack_study("fe4f275", "finished", tmp_path / "study")
+    monkeypatch.chdir(tmp_path / "study")
+    plan = read_plan({"dial": dial} if dial else {})
+    changed = {plan.jobs[job].stage for job, why in plan.reasons.items() if "no_stutter" in why}
+    assert changed - {"export"} == rerun
+    assert plan.jobs["export/att2in-seed0"].params["no_stutter"] == in_export
 
 
 def test_a_study_has_no_stutter_in_our_rows(complete):
@@ -213,6 +230,8 @@ def test_an_export_stops_stutters_in_our_methods_alone(complete, tmp_path):
 
     assert stuttering(capswitch.load(folder)) == ["wft_bp"]
     manifest = json.loads((folder / "switch.json").read_text())
-    del manifest["no_stutter"], manifest["methods"]["reranked"]["decode"]["no_stutter"]
+    (folder / "switch.json").write_text(json.dumps(manifest | {"no_stutter": False}))
+    assert len(stuttering(capswitch.load(folder))) == 6
+    del manifest["no_stutter"]  # as in the exports of earlier releases
     (folder / "switch.json").write_text(json.dumps(manifest))
-    assert len(stuttering(capswitch.load(folder))) == 6, "an earlier export decodes as it did"
+    assert stuttering(capswitch.load(folder)) == ["wft_bp"]

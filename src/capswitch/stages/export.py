@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, cast
 from capswitch.config.job_params import (
     Decode,
     Rerank,
-    absent_if_false,
 )
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
@@ -42,7 +41,7 @@ if TYPE_CHECKING:
     from capswitch.models.classifier import Classifier
     from capswitch.stages.shared.inputs import Inputs
 
-VERSION = 3
+VERSION = 4
 
 
 class Params(Section):
@@ -51,7 +50,7 @@ class Params(Section):
     method: str | None = None  # the objective whose chosen model is exported; None for RL's
     decode: Decode
     rerank: Rerank | None = None
-    no_stutter: bool = absent_if_false()
+    no_stutter: bool
     remarks: list[str] | None = None  # for the model card
 
 
@@ -69,7 +68,7 @@ def select(study: Study, run: RunId, variant: str) -> Params:
         method=variant.removeprefix("-") or None,
         decode=study.decode,
         rerank=None if variant else study.rerank,
-        no_stutter=study.params.dial.no_stutter,
+        no_stutter=study.params.dial.no_stutter is not False,
         remarks=remarks,
     )
 
