@@ -5,10 +5,12 @@ copy of the weights, even where they share a file with a changed last layer.
 """
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -29,16 +31,17 @@ class Blocks:
 
     def store(self, folder: Path, names: Iterable[str]) -> Listing:
         """Upload those blocks of the folder's files that are new, and return the files' listing."""
-        stored = {Path(entry.path).name for entry in self.repository.list_artifacts(_FOLDER)}
+        entries = self.repository.list_artifacts(_FOLDER)
+        sizes = {Path(entry.path).name: entry.file_size for entry in entries}
         listing: dict[str, list[str]] = {name: [] for name in names}
         for name, digests in listing.items():
             with (folder / name).open("rb") as file:
                 while block := file.read(_BLOCK_BYTES):
                     digest = _digest(block)
                     digests.append(digest)
-                    if digest not in stored:
+                    if sizes.get(digest) != len(block):  # an upload may have been cut short
                         self._upload(digest, block)
-                        stored.add(digest)
+                        sizes[digest] = len(block)
         return listing
 
     def restore(self, listing: Listing, folder: Path) -> None:
@@ -62,7 +65,9 @@ class Blocks:
             f"A part of the model's {name} is missing or damaged: {self.location}/{_FOLDER}/"
             f"{digest}. Load it with the MLFLOW_TRACKING_URI that it was logged to, or restore it."
         )
-        with TemporaryDirectory() as scratch:
+        # MLflow would print a bar for each block.
+        no_bar = patch.dict(os.environ, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false")
+        with TemporaryDirectory() as scratch, no_bar:
             try:
                 path = self.repository.download_artifacts(f"{_FOLDER}/{digest}", scratch)
             except (MlflowException, OSError) as error:
