@@ -1,4 +1,4 @@
-"""Caption a split plainly, with the rival prompt, by `contrastive`, and against a blank picture.
+"""Caption a split plainly, by `contrastive`, and by that with a blank picture or no contrast.
 
 Run it in a study of the `vlm` preset, after `snakemake --until corpus`. It writes a file of
 captions for each row, and the references, for `capswitch score`. See docs/results.md.
@@ -19,7 +19,7 @@ from capswitch.data.chat import ChatModel, chat_hub, working_dtype
 from capswitch.data.corpus import Corpus
 from capswitch.data.features.store import ImageFeatures
 from capswitch.data.images import open_image, open_small
-from capswitch.decoding.contrastive import contrastive
+from capswitch.decoding.contrastive import DETAILED_PROMPT, OPENING, contrastive
 from capswitch.decoding.look_alikes import (
     ENCODER_SIDE,
     LookAlikeEncoder,
@@ -29,7 +29,7 @@ from capswitch.decoding.look_alikes import (
 from capswitch.decoding.sampling import greedy
 from capswitch.models.foreign.chat import ChatCaptioner
 
-_ROWS = ("plain", "prompted", "blank", "contrastive")
+_ROWS = ("plain", "alone", "blank", "contrastive")
 _BATCH_SIZE, _MAX_STEPS = 16, 48  # as `capswitch caption` has them on a CPU
 
 
@@ -41,7 +41,8 @@ class Rows:
         self.chat = ChatModel(chat_hub(params["base"]), dtype, params["chat"]["image_size"])
         self.chat.model.to(device)
         self.model = ChatCaptioner(self.chat, params["prompt"], 0, "auto").eval()
-        self.rival = self.model.with_prompt(params["chat"]["rival_prompt"])
+        self.detailed = self.model.with_prompt(DETAILED_PROMPT)
+        self.opening = self.model.vocabulary.encode_opening(OPENING)
         self.grey = self.chat.features("", Image.new("RGB", (224, 224), "grey"))
 
     def regions(self, images: list[ImageFeatures]) -> Regions:
@@ -51,12 +52,13 @@ class Rows:
     def plain(self, images: list[ImageFeatures], _: list[int]) -> torch.Tensor:
         return greedy(self.model, self.regions(images), max_steps=_MAX_STEPS).sentences.tokens
 
-    def prompted(self, images: list[ImageFeatures], _: list[int]) -> torch.Tensor:
-        return greedy(self.rival, self.regions(images), max_steps=_MAX_STEPS).sentences.tokens
-
     def contrastive(self, images: list[ImageFeatures], sizes: list[int]) -> torch.Tensor:
-        decoded = contrastive(self.model, self.regions(images), sizes, max_steps=_MAX_STEPS)
-        return decoded.sentences.tokens
+        options = {"max_steps": _MAX_STEPS, "opening": self.opening}
+        return contrastive(self.detailed, self.regions(images), sizes, **options).sentences.tokens
+
+    def alone(self, images: list[ImageFeatures], _: list[int]) -> torch.Tensor:
+        """The same prompt, opening and rules, with no contrast."""
+        return self.contrastive(images, [1] * len(images))
 
     def blank(self, images: list[ImageFeatures], _: list[int]) -> torch.Tensor:
         """The same decoder, with a grey picture as each picture's only look-alike."""

@@ -9,6 +9,7 @@ from PIL import Image
 import capswitch
 from capswitch import CapswitchError
 from capswitch.decoding import look_alikes
+from capswitch.decoding.contrastive import DETAILED_PROMPT
 
 from chat_models import save_chat_model
 from helpers import command, command_json
@@ -74,6 +75,16 @@ def test_contrastive_changes_a_chat_models_captions_and_one_picture_gets_its_own
     alone = [model.caption(picture, 1, method="contrastive")[0] for picture in PICTURES]
     assert together != alone == model.caption(photos, 0, method="contrastive")
     assert model.caption(PICTURES, 1, method="contrastive") == together
+
+
+def test_contrastive_asks_for_detail_unless_it_is_given_a_prompt(tmp_path, photos, monkeypatch):
+    monkeypatch.setattr(look_alikes, "ENCODER", "pixels")
+    folder = save_chat_model("llava", tmp_path / "model")
+    model = capswitch.load(folder, max_tokens=STEPS)
+    assert model.one_caption(None, "contrastive", None, 0).settings["prompt"] == DETAILED_PROMPT
+    assert all(text.startswith("The") for text in model.caption(photos, method="contrastive"))
+    prompted = capswitch.load(folder, **OPTIONS).caption(photos, method="contrastive")
+    assert not any(text.startswith("The") for text in prompted)
 
 
 def test_a_picture_that_the_processor_refuses_is_named_alone(tmp_path, photos, capsys):

@@ -100,6 +100,16 @@ def test_a_lone_picture_and_copies_get_the_caption_of_no_contrast(captioner):
     assert captions_of(model, regions.repeated(2), [2] * len(plain), detail=1)[::2] == plain
 
 
+@pytest.mark.parametrize("captioner", ["idefics3"], indirect=True)
+def test_with_an_opening_a_caption_is_one_sentence_that_starts_so(captioner):
+    model, regions = captioner
+    opening, full_stop = model.vocabulary.encode_opening("The red"), model.vocabulary.ids["."]
+    weight, bias = model.classifier.copy()
+    bias[full_stop] += 100
+    options = {"classifier": Classifier(weight, bias), "opening": opening}
+    assert captions_of(model, regions, SIZES, **options) == [[*opening, full_stop]] * sum(SIZES)
+
+
 def test_the_classifier_beneath_is_the_one_given(captioner):
     model, regions = captioner
     word = model.vocabulary.ids["red"]

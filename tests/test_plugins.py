@@ -14,7 +14,7 @@ from hatchling.builders.wheel import WheelBuilder
 from PIL import Image
 
 from capswitch.config.loading import flatten, parse_yaml, validate
-from capswitch.config.remarks import remarks
+from capswitch.config.remarks import remarks, remarks_on_export
 from capswitch.core import plugins
 from capswitch.core.digests import digest_of, file_digest
 from capswitch.core.errors import CapswitchError
@@ -319,6 +319,8 @@ def test_a_reward_may_give_lists_but_no_other_shape(split, tmp_path):
 def test_an_objective_that_needs_the_listener_is_cautioned(tmp_path):
     params = load(tmp_path, CODE["self_retrieval"], comparisons={"methods": "self_retrieval"})
     assert any("R@K columns flatter self_retrieval" in remark for remark in remarks(params))
+    (own,) = remarks_on_export(params, "self_retrieval")
+    assert "flatter self_retrieval" in own and own not in remarks_on_export(params, None)
 
 
 LOSS = "@classifier_loss('mine')\ndef mine(a, b, c, *, {}): ..."

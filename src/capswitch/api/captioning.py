@@ -32,7 +32,7 @@ from capswitch.core.registry import DECODERS
 from capswitch.core.tensor_files import read_tensors
 from capswitch.data.batches import Regions
 from capswitch.decoding.beam import beam_search
-from capswitch.decoding.contrastive import DEFAULT_DETAIL, contrastive
+from capswitch.decoding.contrastive import DEFAULT_DETAIL, DETAILED_PROMPT, OPENING, contrastive
 from capswitch.decoding.decoder_state import Decoded
 from capswitch.decoding.diverse_beam import distinct_captions
 from capswitch.decoding.look_alikes import GROUP_SIZE
@@ -121,6 +121,7 @@ class Model:
         self._device = device
         self._image_size = image_size
         self._given_batch_size = batch_size
+        self._is_prompt_free = source.folder is None and prompt is None
         if source.folder is None:
             self._captioner = load_chat_model(source, device, image_size)
             steps = _SENTENCE_STEPS if prompt is None else _ANSWER_STEPS
@@ -258,6 +259,10 @@ class Model:
     ) -> Captioning:
         """Return the work of a decoder that carries `width` captions for each image."""
         readers = [self._features]
+        prompt = self._captioner.settings.get("prompt")
+        if self._is_prompt_free and is_contrastive(options["method"]):
+            prompt = DETAILED_PROMPT
+            readers = [ChatReader(self._captioner.chat, prompt)]
         if options["method"] == RERANKED and self._captioner.is_chat:
             description = read_document(self._folder / LISTENER / "model.json", Listener.kind)
             size = description["settings"]["feature_size"]
@@ -267,7 +272,7 @@ class Model:
             return [[text.replace(" ", "") for text in texts] for texts in decode(regions, sizes)]
 
         settings = options | {
-            "prompt": self._captioner.settings.get("prompt"),
+            "prompt": prompt,
             "image size": self._image_size,
             "max tokens": self._max_steps,
             "seed": seed,
@@ -320,6 +325,9 @@ class Model:
         search = partial(
             contrastive, classifier=classifier, detail=detail, max_steps=self._max_steps
         )
+        if self._is_prompt_free:
+            model = model.with_prompt(DETAILED_PROMPT)
+            search = partial(search, opening=cast(Any, model.vocabulary).encode_opening(OPENING))
 
         def decode(regions: Sequence[Regions], group_sizes: Sequence[int]) -> Captions:
             return _best_captions(model, search(model, regions[0], group_sizes))

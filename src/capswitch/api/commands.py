@@ -79,7 +79,8 @@ def track(_: Namespace) -> None:
 
     params = load_params()
     models, way_to_runs = track_results(params)
-    print(f"MLflow's experiment '{params.tracking.experiment}' is up to date. Models: {models}.")
+    experiment = params.tracking.experiment
+    print(f"MLflow's experiment '{experiment}' is up to date. Models in results/: {models}.")
     print(f"Compare runs: {way_to_runs}")
 
 

@@ -21,10 +21,25 @@ def remarks(params: Params) -> Iterator[str]:
         and params.rerank.beam_size < params.diversity.captions
     ):
         yield "The sets of reranked are smaller than the others. Raise rerank.beam_size."
-    with_listener = [method for method in trained if _learns_from_listener(params, method)]
+    yield from _on_objectives(params, trained)
+    yield from _on_our_methods(params)
+    yield from _on_the_paper(params)
+
+
+def remarks_on_export(params: Params, objective: str | None) -> list[str]:
+    """Return those on one export's scores: an objective's, or with None the RL model's."""
+    own = _on_objectives(params, [objective]) if objective else _on_our_methods(params)
+    return [*own, *_on_the_paper(params)]
+
+
+def _on_objectives(params: Params, objectives: list[str]) -> Iterator[str]:
+    with_listener = [method for method in objectives if _learns_from_listener(params, method)]
     if with_listener and params.evaluate.retriever is None and not params.base:
         methods = ", ".join(with_listener)
         yield f"The retriever's R@K columns flatter {methods}, trained with the listener."
+
+
+def _on_our_methods(params: Params) -> Iterator[str]:
     if params.rerank.enabled and params.evaluate.retriever is None:
         if "judge" in params.evaluate.metrics:
             advice = "The judge's do not."
@@ -37,6 +52,9 @@ def remarks(params: Params) -> Iterator[str]:
         )
     if params.contrastive.enabled:
         yield SEES_OTHER_PICTURES
+
+
+def _on_the_paper(params: Params) -> Iterator[str]:
     papers_setup = {
         "its detector features (features.path)": params.features.path,
         "its retriever, VSE++ (evaluate.retriever)": params.evaluate.retriever,

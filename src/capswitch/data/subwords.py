@@ -80,8 +80,11 @@ class Answers(Subwords):
 
     def encode(self, tokenized: str, max_words: int | None = None) -> list[int]:
         text = _as_text(tokenized, max_words)
-        sentence = f"{self.prefix}{text[:1].upper()}{text[1:]}."
-        ids: list[int] = self.tokenizer.encode(sentence, add_special_tokens=False)
+        return self.encode_opening(f"{text[:1].upper()}{text[1:]}.")
+
+    def encode_opening(self, text: str) -> list[int]:
+        """Return the tokens of an answer that starts with exactly this text."""
+        ids: list[int] = self.tokenizer.encode(self.prefix + text, add_special_tokens=False)
         return ids
 
     def spell(self, ids: Iterable[int]) -> str:

@@ -20,6 +20,13 @@ from capswitch.models.classifier import Classifier
 DEFAULT_DETAIL = 0.5
 MAX_STRENGTH = 4.0  # the weight of the contrast at detail 1
 MIN_PLAUSIBILITY = 0.15  # a token needs this share of the likeliest token's probability
+# For a chat model that has no prompt of the user's or a study's. Without the opening, a model that
+# is asked for detail writes headings and lists.
+DETAILED_PROMPT = (
+    "Describe this image in one short sentence, with the details that set it apart from similar "
+    "images."
+)
+OPENING = "The image shows"
 
 
 @torch.no_grad()
@@ -31,18 +38,21 @@ def contrastive(
     classifier: Classifier | None = None,
     detail: float = DEFAULT_DETAIL,
     max_steps: int = 20,
+    opening: Sequence[int] = (),
 ) -> Decoded:
     """Return one caption for each image. `regions` has one group of look-alikes after another.
 
     `detail`, from 0 to 1, is the strength of the contrast. At 0, or in a group of one, a caption
-    has the likeliest token at every step.
+    has the likeliest token at every step. With an `opening`, a caption is a single sentence that
+    starts with those tokens.
     """
     vocabulary = model.vocabulary
     state = DecoderState(model, regions, classifier, width=max(group_sizes))
     captions = WholeSentences(vocabulary, sum(group_sizes), max_steps, state.device)
     slots, offsets, is_member = (to_device(each, state.device) for each in _layout(group_sizes))
     live = torch.ones_like(slots, dtype=torch.bool)
-    for _ in range(max_steps):
+    is_last = captions.kinds.is_stop if opening else captions.kinds.is_end
+    for step in range(max_steps):
         rows = torch.arange(len(slots), device=state.device)
         members = rows[:, None] + offsets  # [images, width]
         log_probs = state.advance().log_softmax(-1)  # [reading image, caption, vocabulary]
@@ -55,11 +65,13 @@ def contrastive(
         captions.restrict(own, state.images)
         scores = own + detail * MAX_STRENGTH * log_shares
         tokens = scores.masked_fill(~_is_plausible(own, captions.kinds), -torch.inf).argmax(-1)
+        if step < len(opening):
+            tokens.fill_(opening[step])
         tokens = tokens.masked_fill(~live, vocabulary.end)
         captions.append(tokens, own, state.images)
         state.tokens = tokens[members]
 
-        live = ~captions.kinds.is_end[tokens]
+        live = ~is_last[tokens]
         is_group_done = ~live[members].any(1)
         live, slots, offsets, is_member = state.drop(is_group_done, live, slots, offsets, is_member)
         if len(live) == 0:

@@ -11,6 +11,7 @@ from capswitch.config.job_params import (
     Decode,
     Rerank,
 )
+from capswitch.config.remarks import remarks_on_export
 from capswitch.config.schema import Section
 from capswitch.core.run_id import RunId
 from capswitch.data.training_pictures import TRAINING_PICTURES
@@ -31,7 +32,6 @@ from capswitch.stages.shared.task import Lineage, Task
 from capswitch.switch.selection import (
     DISTILLED,
     RERANKED,
-    SEES_OTHER_PICTURES,
     is_contrastive,
     main_switch,
 )
@@ -59,17 +59,15 @@ def select(study: Study, run: RunId, variant: str) -> Params:
 
     `variant` is empty for the RL model, or else a hyphen and an objective's name.
     """
-    remarks = study.remarks
-    if variant:  # an objective's card has no row of `contrastive`
-        remarks = [remark for remark in remarks if remark != SEES_OTHER_PICTURES]
+    objective = variant.removeprefix("-") or None
     return Params(
         model=run.model,
         seed=run.seed,
-        method=variant.removeprefix("-") or None,
+        method=objective,
         decode=study.decode,
         rerank=None if variant else study.rerank,
         no_stutter=study.params.dial.no_stutter is not False,
-        remarks=remarks,
+        remarks=remarks_on_export(study.params, objective),
     )
 
 
