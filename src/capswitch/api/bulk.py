@@ -231,13 +231,17 @@ def _drop_other_settings(
             holders = [output for output in outputs if output.holds_any(journal.entries(digest))]
             if holders and not overwrite:
                 changes = "; ".join(
-                    f"{key} was {former.get(key)!r}, and is now {value!r}"
+                    f"{key} was {_shown(former.get(key))}, and is now {_shown(value)}"
                     for key, value in settings.items()
                     if former.get(key) != value
                 )
                 raise CapswitchError(
                     f"The captions in {some(holders)} were made with other settings: {changes}. "
                     "Add --overwrite to replace all captions, edited ones too, or --mix to keep "
-                    "them and caption only the other pictures."
+                    "them and caption only the other pictures. To keep both, give another --out."
                 )
             journal.forget(digest)
+
+
+def _shown(setting: object) -> str:
+    return "not set" if setting is None else repr(setting)

@@ -205,6 +205,8 @@ class Model:
             width = beam_size or self._manifest.decode.get("beam_size", 1)
             decode = self._decoder(method, detail, beam_size)
         options = {"method": method, "detail": detail, "beam size": width, "count": 1}
+        if is_contrastive(method):
+            options["beam size"] = 1  # its width is that of a group
         return self._captioning(decode, width, seed, options)
 
     def several_captions(
