@@ -110,7 +110,7 @@ class Fixed(Reward):
 
 def test_two_rewards_with_weights_2_and_1():
     total = WeightedSum((2, Fixed(0.5, 1.0)), (1, Fixed(0.25, -3.0)))
-    assert total(None, None).tolist() == [[1.25, -1.0]]
+    assert total(Sentences.pad([[[3, 0], [4, 0]]]), None).tolist() == [[1.25, -1.0]]
 
 
 def test_each_term_is_logged_for_the_samples_and_not_for_the_greedy_baseline(split):

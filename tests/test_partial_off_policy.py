@@ -135,7 +135,7 @@ def test_the_entropy_bonus_by_hand(split):
 def test_the_count_bonus_by_hand(split):
     model, batches, objective = tiny_model(split), batches_of(split), CountBonus(Setup(), eta=2.0)
     objective.prepare(model, batches)
-    objective.reward = lambda *_: 0.0
+    objective.reward = lambda *_: [[0.0, 0.0]]
     rollout = Rollout.of(model, split.regions([0]), Sentences.pad([[[3, 0], [3, 4, 0]]]))
     a, b = torch.randn(2, 16)
     rollout = rollout._replace(hidden=torch.stack([a, 2 * a, a, 3 * a, b]))  # a four times

@@ -66,7 +66,9 @@ def test_after_a_kill_the_same_command_reaches_the_same_weights(finished, study,
         "seconds"
     ]
     # From the first save, or else from the job's start.
-    window = {"features": 0.05, "retriever": 0.2, "ce": 0.6, "rl": 0.4}.get(stage, 0.7 * seconds)
+    # The limit is for a job that was timed on a busy machine, or the kill could come too late.
+    usual = min(0.7 * seconds, 0.3)
+    window = {"features": 0.05, "retriever": 0.2, "ce": 0.6, "rl": 0.4}.get(stage, usual)
     delay = random.Random(trial).uniform(0, window)
     stop_midway(study, stage, signal.SIGKILL, delay)
     saved = stage in SAVED_STATE and unfinished(study, stage, SAVED_STATE[stage])

@@ -22,7 +22,8 @@ from capswitch.provenance import user_files
 from helpers import CHECKOUT
 
 MANUAL = (CHECKOUT / "docs" / "plugins.md").read_text()
-SHOW_TELL = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[3]
+EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+(SHOW_TELL,) = (code for code in EXAMPLES if '"show_tell"' in code)
 
 # What a function of a plug-in does, and the files that its job then rests on.
 USES = {

@@ -51,7 +51,10 @@ def _items(model_input: Any) -> list[Any]:
         model_input = model_input["image" if "image" in columns else columns[0]]
     if isinstance(model_input, np.ndarray) and model_input.dtype.kind in "OSU":
         return list(model_input.ravel())
-    return list(model_input) if isinstance(model_input, list | tuple | pd.Series) else [model_input]
+    if not isinstance(model_input, list | tuple | pd.Series):
+        return [model_input]
+    # A request may hold a table as a list of its rows.
+    return [_items(item)[0] if isinstance(item, Mapping) else item for item in model_input]
 
 
 def _as_image(item: Any) -> Any:
